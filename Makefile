@@ -29,7 +29,7 @@ lint: .venv/.developed
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fuzzcrash
 
 corpus: .venv/.installed
-	$(BIN)/python -m fuzzcrash.regenerate corpus/valid
+	$(BIN)/python -m fuzzcrash.campaign.build_corpus corpus/valid
 
 bench: .venv/.installed
 	$(BIN)/python bench/speed.py

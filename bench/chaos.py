@@ -16,8 +16,8 @@ from random import Random
 
 import psutil
 
-from fuzzcrash.index import read_status
-from fuzzcrash.store import Store
+from fuzzcrash.report.index import read_status
+from fuzzcrash.store.findings import Store
 
 VICTIMS = ("controller", "generator", "server", "child")
 _PATIENCE = 300.0

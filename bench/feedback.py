@@ -15,15 +15,16 @@ from random import Random
 from speed import blind, simple_ops, tree_cpu
 from tally import ops_of
 
-from fuzzcrash import plot
-from fuzzcrash.campaign import Campaign, Settings
-from fuzzcrash.catalog import Catalog
-from fuzzcrash.confirm import Examiner, open_examiner
-from fuzzcrash.coverage import open_coverage
-from fuzzcrash.diagnosis import diagnose
-from fuzzcrash.environment import probe
-from fuzzcrash.outcome import Kind, of_death
-from fuzzcrash.severity import MEMORY_ERRORS
+from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.native.coverage import open_coverage
+from fuzzcrash.report import plot
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.outcome import Kind, of_death
+from fuzzcrash.triage.confirm import Examiner, open_examiner
+from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.severity import MEMORY_ERRORS
 
 WAYS = {"blind": "Blind baseline", "none": "No feedback", "errors": "Error messages", "coverage": "Coverage"}
 _BLIND_SECONDS = 0.45

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import known
 
-from fuzzcrash.catalog import load_catalog
-from fuzzcrash.environment import probe
-from fuzzcrash.render import lines_of_code
-from fuzzcrash.sandbox import open_sandbox
+from fuzzcrash.case.render import lines_of_code
+from fuzzcrash.catalog.load import load_catalog
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.runner import open_sandbox
 
 
 def main() -> None:

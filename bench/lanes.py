@@ -9,12 +9,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash import finding as file_format
-from fuzzcrash.campaign import Campaign, Settings
-from fuzzcrash.catalog import Catalog
-from fuzzcrash.confirm import Examiner, open_examiner
-from fuzzcrash.environment import probe
-from fuzzcrash.store import Store
+from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import finding as file_format
+from fuzzcrash.triage.confirm import Examiner, open_examiner
 
 MANY_LANES, MANY_FINDINGS = 256, 5000
 

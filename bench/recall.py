@@ -8,12 +8,13 @@ from pathlib import Path
 
 import known
 
-from fuzzcrash.campaign import Campaign, Settings
-from fuzzcrash.catalog import Catalog
-from fuzzcrash.confirm import Examiner, open_examiner
-from fuzzcrash.environment import probe
+from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.finding import Finding
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.triage.confirm import Examiner, open_examiner
+from fuzzcrash.triage.finding import Finding
 
 
 def matches(bug: known.Bug, finding: Finding, catalog: Catalog) -> bool:

@@ -13,13 +13,14 @@ from random import Random
 
 import psutil
 
-from fuzzcrash.campaign import Campaign, Settings
-from fuzzcrash.catalog import Catalog
-from fuzzcrash.child import Cover, Options
-from fuzzcrash.confirm import open_examiner
-from fuzzcrash.environment import probe
-from fuzzcrash.sandbox import Sandbox
-from fuzzcrash.skips import skip_reason
+from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.catalog.skips import skip_reason
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.sandbox.child import Cover, Options
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage.confirm import open_examiner
 
 BASELINE = Path(__file__).with_name("blind_baseline.py").read_text()
 

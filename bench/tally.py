@@ -5,15 +5,15 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.catalog import Catalog, load_catalog
-from fuzzcrash.diagnosis import culprit
-from fuzzcrash.environment import probe
-from fuzzcrash.fault import parse
-from fuzzcrash.finding import Finding
-from fuzzcrash.ledger import Ledger
-from fuzzcrash.sandbox import open_sandbox
-from fuzzcrash.severity import MEMORY_ERRORS
-from fuzzcrash.store import Store
+from fuzzcrash.catalog.load import Catalog, load_catalog
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.runner import open_sandbox
+from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage.crash_log import parse
+from fuzzcrash.triage.diagnosis import culprit
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.severity import MEMORY_ERRORS
 
 GROUPS = {
     "raw ops with a CPU kernel": lambda target: target.op and target.has_cpu_kernel,

@@ -5,9 +5,9 @@ import sys
 
 def main() -> int:
     try:
-        from fuzzcrash import cli
+        from fuzzcrash.cli import parser
 
-        return cli.main()
+        return parser.main()
     except KeyboardInterrupt:
         print("stopped", file=sys.stderr)
         return 130

@@ -1,4 +1,4 @@
-"""Reads the search's quick way to say a tensor or a plain call, which `fuzzcrash/shorthand.py` writes."""
+"""Reads the search's quick way to say a tensor or a plain call, which `fuzzcrash/case/wire.py` writes."""
 
 from __future__ import annotations
 

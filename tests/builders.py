@@ -2,9 +2,9 @@
 
 from hypothesis import strategies as st
 
-from fuzzcrash import dtypes
-from fuzzcrash.case import FORMS, FUNCTIONS, MODES, Call, Case, Const, DType, Function, Result, Seq, lift, tensor
-from fuzzcrash.finding import Finding
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import FORMS, FUNCTIONS, MODES, Call, Case, Const, DType, Function, Result, Seq, lift, tensor
+from fuzzcrash.triage.finding import Finding
 
 
 def call(api, **arguments):

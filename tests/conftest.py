@@ -13,14 +13,16 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fuzzcrash.campaign import Campaign, Settings
-from fuzzcrash.catalog import load_catalog
-from fuzzcrash.confirm import Examiner
-from fuzzcrash.environment import probe
+from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.files import locked
-from fuzzcrash.sandbox import Limits, open_sandbox
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.runner import Limits, open_sandbox
+from fuzzcrash.triage.confirm import Examiner
 
 ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
 ENVIRONMENTS = Path(os.environ.get("FUZZCRASH_ENVS", ROOT / ".envs"))
 
 settings.register_profile(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fuzzcrash.render import lines_of_code
+from fuzzcrash.case.render import lines_of_code
 
 pytestmark = pytest.mark.old
 GELU = "import tensorflow as tf\nimport tensorflow_addons as tfa\nprint(tfa.layers.GELU()(tf.ones((4, 6))))\n"

@@ -1,0 +1,81 @@
+"""What the target has, what holds the sandbox in, and whether each op library works."""
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fuzzcrash.catalog.load import load_catalog
+from fuzzcrash.sandbox import gpus
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.runner import Limits, open_sandbox
+from fuzzcrash.sandbox.server import Layers
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import abi, repro
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
+
+_DEVICES = """import json
+assert float(tf.matmul([[2.0]], [[3.0]])[0, 0]) == 6
+__answer__ = json.dumps([device.name for device in tf.config.list_logical_devices()])"""
+
+
+@dataclass
+class Checkup:
+    environment: Environment
+    versions: dict[str, str]
+    layers: Layers
+    devices: list[str] = field(default_factory=list)
+    gpus: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    libraries: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def document(self) -> dict[str, Any]:
+        sandbox = {"network": self.layers.network, "files": self.layers.files, "shim": self.layers.shim}
+        shown = {
+            name: getattr(self, name) for name in ("versions", "devices", "gpus", "libraries", "problems", "warnings")
+        }
+        return shown | {"python": self.environment.python, "sandbox": sandbox}
+
+
+def check(environment: Environment, limits: Limits, wishes: gpus.Wishes) -> Checkup:
+    """The server loads no library, so that one which cannot be loaded is a result here and not an error."""
+    with open_sandbox(replace(environment, modules=(), libraries={}), limits) as sandbox:
+        catalog = load_catalog(sandbox)
+        checkup = Checkup(environment, catalog.versions, sandbox.layers)
+        patient = sandbox.patient(120)
+        outcome = patient.fork([_DEVICES])[0]
+        if outcome.kind is Kind.RETURNED:
+            checkup.devices = json.loads(outcome.text)
+        else:
+            checkup.problems.append(f"a matmul fails inside the sandbox: {outcome.signal or outcome.text[:200]}")
+        with gpus.open_gpus(sandbox, wishes, "xla" in catalog.modes) as (_, survey):
+            checkup.gpus = [f"{gpu.index}: {gpu.name}" for gpu in survey.usable]
+            checkup.warnings = sandbox.layers.warnings() + [
+                text for text in survey.problems if text not in survey.broken
+            ]
+            checkup.problems += survey.broken or [survey.why_none()] * (wishes.device == "gpu" and not survey.usable)
+        for module in environment.modules:
+            if (outcome := patient.fork([f"import {module}"])[0]).kind is not Kind.RETURNED:
+                checkup.problems.append(f"{module} cannot be imported: {outcome.signal or outcome.text[:200]}")
+        examiner = Examiner(sandbox, catalog.ops, catalog.versions)
+        for found, trials in abi.try_all(environment, examiner):
+            checkup.libraries |= {trial.path: trial.verdict for trial in trials}
+            checkup.problems += [
+                f"{t.path} {t.verdict}" for t in trials if t.outcome.kind is Kind.RAISED and not t.mismatch
+            ]
+            if found:
+                checkup.findings.append(found)
+                checkup.problems.append(found.title)
+    return checkup
+
+
+def keep(checkup: Checkup, out: Path) -> list[Finding]:
+    """Store the mismatches that a checkup found. A clean one makes no folder."""
+    store = Store(out)
+    if checkup.findings:
+        store.create()
+    return [store.add(found, repro.script(found, checkup.environment))[0] for found in checkup.findings]

@@ -1,0 +1,130 @@
+"""Take the lanes' answers into the store, the schedule and the corpus. A step that meets a full disk can be redone."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+
+from fuzzcrash.campaign.followups import Chores
+from fuzzcrash.campaign.schedule import Schedule
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.generate import seeds
+from fuzzcrash.generate.search import is_ordinary
+from fuzzcrash.generate.seeds import Corpus
+from fuzzcrash.lanes.fuzz_slice import Result, Slice
+from fuzzcrash.lanes.jobs import Answer, Job, Recheck, Shrink
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.store import findings
+from fuzzcrash.store.campaign_state import Standing
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.crash_log import parse
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, FAILS
+
+
+class Keeper:
+    def __init__(
+        self,
+        folder: Store,
+        environment: Environment,
+        tensorflow: str,
+        standing: Standing,
+        schedule: Schedule,
+        chores: Chores,
+        foreign: list[Finding],
+        minimize: bool,
+    ) -> None:
+        """`foreign` holds the op libraries that were built for another TensorFlow. Any crash in one is that finding."""
+        self._store, self._environment, self._tensorflow = folder, environment, tensorflow
+        self._standing, self._schedule, self._chores = standing, schedule, chores
+        self._foreign, self._minimize = foreign, minimize
+        self._repeats: Counter[str] = Counter()
+        self._learned: set[str] = set()
+        # The files are the truth: a finding may have been stored after the standing was last saved, or deleted since.
+        self.new = [id for id, finding in folder.findings.items() if finding.run == standing.run]
+        standing.hit = list(dict.fromkeys(id for id in [*standing.hit, *self.new] if id in folder.findings))
+        for progress in schedule.progress.values():
+            for sighting in [sighting for sighting, id in progress.findings.items() if id not in folder.findings]:
+                progress.sightings.pop(sighting, None)
+
+    def shrink_later(self, finding: Finding) -> None:
+        if finding.case and finding.severity != "none" and self._minimize:
+            self._chores.shrink(finding, self._schedule.valid_calls(finding.api))
+
+    def _hit(self, id: str) -> None:
+        self._standing.hit += [] if id in self._standing.hit else [id]
+
+    def keep(self, found: Finding) -> Finding:
+        stack, standing = {frame.library for frame in parse(found.log).frames}, self._standing
+        found = next((one for one in self._foreign if stack & {Path(path).name for path in one.libraries}), found)
+        found.run = standing.run
+        stored, is_new = self._store.add(found, repro.script(found, self._environment))
+        self._hit(stored.id)
+        if is_new:
+            self.new.append(stored.id)
+            standing.last_finding = standing.last_news = standing.elapsed
+        # A stored case may be a stranger's, so only what this run has made itself is shrunk.
+        if stored.case is found.case:
+            self.shrink_later(stored)
+        return stored
+
+    def _take_slice(self, work: Slice, result: Result) -> None:
+        name, standing, before = work.target.name, self._standing, len(self.new)
+        progress = self._schedule.progress[name]
+        while result.findings:
+            sighting, found = result.findings[0]
+            progress.findings[sighting] = self.keep(found).id
+            result.sightings[sighting] -= 1
+            del result.findings[0]
+        for sighting, hits in (+result.sightings).items():
+            if sighting in progress.findings:
+                self._repeats[progress.findings[sighting]] += hits
+        if result.slow:
+            self._chores.wait_for(name, result.slow[0])
+        if result.accepted and not progress.accepted:
+            standing.last_news = standing.elapsed
+        # Only a call that a target's own simplest mode accepted belongs in the corpus.
+        if result.known.proven and not work.known.proven and work.mode == work.target.modes[0]:
+            self._learned.add(name)
+        self._schedule.record(work, result, len(self.new) - before)
+        standing.calls += result.calls
+        standing.accepted += result.accepted
+        for side, cases in result.compared.items():
+            standing.compared[side] = standing.compared.get(side, 0) + cases
+            standing.refused[side] = standing.refused.get(side, 0) + result.refused[side]
+
+    def take(self, job: Job, answer: Answer) -> None:
+        if isinstance(job, Slice) and isinstance(answer, Result):
+            self._take_slice(job, answer)
+        elif isinstance(job, Recheck) and isinstance(answer, tuple) and answer[0] != CANNOT_RUN:
+            verdict, shown = answer
+            self._store.note_replay(
+                job.finding.id, self._tensorflow, verdict, shown[0].signature * (verdict == FAILS) if shown else ""
+            )
+            if verdict == FAILS:
+                self._hit(job.finding.id)
+            for found in shown if verdict != FAILS else ():
+                self.keep(found)
+        for found in answer if isinstance(answer, list) else ():
+            if not isinstance(job, Shrink):
+                self.keep(found)
+                continue
+            with contextlib.suppress(FuzzcrashError):  # The user has deleted it meanwhile.
+                script = repro.script(found, self._environment)
+                self._store.remember(findings.improve(self._store.path(found.id), job.finding, found, script))
+
+    def save_counts(self, most: int | None = None) -> None:
+        for id in list(self._repeats)[:most]:
+            self._store.count(id, self._repeats[id], self._tensorflow)
+            del self._repeats[id]
+
+    def save_corpus(self, folder: Path, corpus: Corpus) -> None:
+        """What the corpus lacks is a first valid call. The variations on one are cheap to find again."""
+        valid = {name: self._schedule.progress[name].known.valid for name in sorted(self._learned)}
+        learned = {
+            name: list(filter(is_ordinary, cases))
+            for name, cases in valid.items()
+            if cases and repr(cases[0]) not in map(repr, corpus.get(name, ())[:8])
+        }
+        seeds.add(folder, learned)
+        self._learned.clear()

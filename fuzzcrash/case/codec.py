@@ -1,0 +1,237 @@
+"""A Case as lists, dicts, strings and numbers, and back.
+
+Stored cases come from strangers. Every name that the renderer writes without quotes is checked here, so nothing
+in a file can become code.
+"""
+
+import dataclasses
+import functools
+import keyword
+import math
+import re
+import types
+import typing
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import (
+    DEVICES,
+    FORMS,
+    FUNCTIONS,
+    GUARDS,
+    MODES,
+    PARTS,
+    STEPS,
+    Call,
+    Case,
+    Const,
+    DType,
+    Function,
+    Result,
+    Seq,
+    Tensor,
+    Value,
+    tensor,
+)
+from fuzzcrash.case.sides import SIDES
+
+DEEPEST = 16
+MOST_PARTS = 200_000
+"""Values, elements, dimensions and hundreds of characters in one case."""
+MOST_CALLS = 256
+HIGHEST_RANK = 512
+_NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
+_API = re.compile(r"[A-Za-z]\w{0,99}(\.[A-Za-z]\w{0,99}){1,8}", re.ASCII)
+T = TypeVar("T")
+
+
+class Malformed(ValueError):
+    """The data is not what it claims to be. The message says which part."""
+
+
+def expect(value: object, kind: type[T], what: str) -> T:
+    if type(value) is not kind:
+        raise Malformed(f"{what} is {type(value).__name__}, not {kind.__name__}")
+    return value
+
+
+def one_of(value: object, allowed: Collection[str], what: str) -> str:
+    if expect(value, str, what) not in allowed:
+        raise Malformed(f"{what} {str(value)[:40]!a} is unknown")
+    return str(value)
+
+
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
+
+
+def _typed(kind: Any, data: Any, what: str) -> Any:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if data is None else _typed(parts[0], data, what)
+    if origin is list:
+        return [_typed(parts[0], item, what) for item in expect(data, list, what)]
+    if origin is dict:
+        return {key: _typed(parts[1], item, what) for key, item in expect(data, dict, what).items()}
+    if origin is tuple and len(expect(data, list, what)) == len(parts):
+        return tuple(_typed(part, item, what) for part, item in zip(parts, data, strict=True))
+    if dataclasses.is_dataclass(kind):
+        return record(typing.cast(Any, kind), data)
+    if kind in (int, float) and not (isinstance(data, int | float) and abs(data) < 2**63):
+        raise Malformed(f"{what} is not a number of a usable size")
+    return data if kind is object or (kind, type(data)) == (float, int) else expect(data, kind, what)
+
+
+def record(kind: type[T], data: object) -> T:
+    """A dataclass from its JSON, with every type checked. Fields that it does not have are passed over."""
+    given = expect(data, dict, kind.__name__)
+    try:
+        return kind(**{name: _typed(hint, given[name], name) for name, hint in _hints(kind).items() if name in given})
+    except TypeError:
+        raise Malformed(f"{kind.__name__} lacks a field") from None
+
+
+def api_name(value: object) -> str:
+    name = expect(value, str, "an API name")
+    if not _API.fullmatch(name) or any(map(keyword.iskeyword, name.split("."))):
+        raise Malformed(f"{name[:60]!a} is not an API name")
+    return name
+
+
+def _encode_scalar(value: object) -> object:
+    if isinstance(value, bytes):
+        return {"bytes": value.decode("latin-1")}
+    return {"complex": [value.real, value.imag]} if isinstance(value, complex) else value
+
+
+def encode_value(value: Value) -> object:
+    match value:
+        case Const():
+            return _encode_scalar(value.value)
+        case Seq():
+            items = [encode_value(item) for item in value.items]
+            return {"tuple": items} if value.is_tuple else items
+        case Tensor():
+            return {value.form: [value.dtype, list(value.shape), [_encode_scalar(item) for item in value.values]]}
+        case DType():
+            return {"dtype": value.name}
+        case Result():
+            return {"result": [value.call, value.part]}
+        case Function():
+            return {"function": [value.body, None if value.traced is None else list(value.traced)]}
+
+
+def encode(case: Case) -> dict[str, Any]:
+    """Fields that have their default are left out."""
+    calls = [
+        {"api": call.api, "args": [[name, encode_value(value)] for name, value in call.args]}
+        | ({"void": True} if call.void else {})
+        for call in case.calls
+    ]
+    plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device")
+    data = {name: getattr(case, name) for name in fields if getattr(case, name) != getattr(plain, name)}
+    return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
+
+
+class _Decoder:
+    """Counts what it has read: a small pickle can refer to one list a billion times."""
+
+    def __init__(self) -> None:
+        self._left = MOST_PARTS
+
+    def spend(self, parts: int) -> None:
+        self._left -= parts
+        if self._left < 0:
+            raise Malformed(f"the case has more than {MOST_PARTS:,} parts")
+
+    def items(self, data: object, what: str, most: int = MOST_PARTS, least: int = 0) -> list[Any]:
+        items = expect(data, list, what)
+        if not least <= len(items) <= most:
+            raise Malformed(f"{what} has {len(items):,} items, not {least:,} to {most:,}")
+        self.spend(len(items))
+        return items
+
+    def scalar(self, data: object) -> dtypes.Scalar | str | None:
+        if isinstance(data, str):
+            self.spend(len(data) // 100)
+        if isinstance(data, int) and data.bit_length() > 512:
+            raise Malformed("an integer has more than 512 bits")
+        if data is None or isinstance(data, bool | int | float | str):
+            return data
+        tagged = expect(data, dict, "a value")
+        if "complex" in tagged:
+            return complex(*(expect(part, float, "a part") for part in self.items(tagged["complex"], "a number", 2)))
+        text = expect(tagged.get("bytes"), str, "a value")
+        self.spend(len(text) // 100)
+        return text.encode("latin-1", errors="replace")
+
+    def tensor(self, form: str, data: object) -> Tensor:
+        dtype, shape, values = self.items(data, "a tensor", 3, 3)
+        if not all(0 <= expect(size, int, "a size") < 2**63 for size in self.items(shape, "a shape", HIGHEST_RANK)):
+            raise Malformed("a shape has a size that is negative or too large")
+        if math.prod(shape) >= 2**63:
+            raise Malformed("a tensor has 2**63 elements or more")
+        scalars = [self.scalar(value) for value in self.items(values, "the values of a tensor")]
+        numbers = [value for value in scalars if isinstance(value, dtypes.Scalar)]
+        if len(numbers) < len(scalars):
+            raise Malformed("a tensor holds something other than numbers or bytes")
+        return tensor(one_of(dtype, dtypes.DATA, "the dtype"), shape, numbers, form)
+
+    def value(self, data: object, earlier: int, depth: int = 0) -> Value:
+        if depth > DEEPEST:
+            raise Malformed(f"lists are nested more than {DEEPEST} deep")
+        tag, body = next(iter(data.items())) if isinstance(data, dict) and len(data) == 1 else (None, data)
+        if tag == "tuple" or (tag is None and isinstance(body, list)):
+            return Seq(tuple(self.value(item, earlier, depth + 1) for item in self.items(body, "a list")), bool(tag))
+        if tag in FORMS:
+            return self.tensor(str(tag), body)
+        if tag == "dtype":
+            return DType(one_of(body, dtypes.ALL, "the dtype"))
+        if tag == "result":
+            call, part = self.items(body, "a result", 2, 2)
+            if not 0 <= expect(call, int, "the call of a result") < earlier:
+                raise Malformed("a result is used before its call")
+            is_index = type(part) is int and 0 <= part < MOST_PARTS
+            return Result(call, part if part is None or is_index else one_of(part, PARTS, "the attribute"))
+        if tag == "function":
+            name, traced = self.items(body, "a function", 2, 2)
+            if traced is not None:
+                traced = tuple(one_of(item, dtypes.ALL, "the dtype") for item in self.items(traced, "a signature"))
+            return Function(one_of(name, FUNCTIONS, "the function"), traced)
+        return Const(self.scalar(data))
+
+    def call(self, data: object, earlier: int) -> Call:
+        fields = expect(data, dict, "a call")
+        api = fields.get("api") if fields.get("api") in STEPS else api_name(fields.get("api"))
+        args = []
+        for pair in self.items(fields.get("args"), "the arguments of a call", 256):
+            name, value = self.items(pair, "an argument", 2, 2)
+            if expect(name, str, "a keyword") and (not _NAME.fullmatch(name) or keyword.iskeyword(name)):
+                raise Malformed(f"{name[:40]!a} is not a keyword argument")
+            args.append((name, self.value(value, earlier)))
+        call = Call(str(api), tuple(args), expect(fields.get("void", False), bool, "void"))
+        names = [name for name, _ in args if name]
+        if len(set(names)) < len(names) or "__debug__" in names:
+            raise Malformed("a call repeats a keyword, or uses a reserved one")
+        if ("self" in names or api in STEPS) and not isinstance(call.get("self"), Result):
+            raise Malformed("a method is not called on the result of an earlier call")
+        return call
+
+    def case(self, data: object, outer: bool = True) -> Case:
+        fields = expect(data, dict, "the case")
+        calls = self.items(fields.get("calls"), "the list of calls", MOST_CALLS, 1)
+        before = self.items(fields.get("before", []), "the list of earlier cases", MOST_CALLS if outer else 0)
+        return Case(
+            tuple(self.call(call, index) for index, call in enumerate(calls)),
+            one_of(fields.get("mode", "eager"), MODES, "the mode"),
+            None if fields.get("onednn") is None else expect(fields["onednn"], bool, "onednn"),
+            one_of(fields.get("guard", ""), GUARDS, "the guard"),
+            tuple(self.case(earlier, outer=False) for earlier in before),
+            one_of(fields.get("side", ""), ["", *SIDES], "the side"),
+            one_of(fields.get("device", "cpu"), DEVICES, "the device"),
+        )
+
+
+def decode(data: object) -> Case:
+    """Raises Malformed for anything that `encode` could not have made."""
+    return _Decoder().case(data)

@@ -1,0 +1,219 @@
+"""Case: a short list of calls whose arguments are recipes, and the way to run them. Immutable plain data."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from fuzzcrash.case.dtypes import Scalar, coerce
+
+MODES = ("eager", "graph", "xla", "session")
+DEVICES = ("cpu", "gpu")
+GUARDS = ("", "overflow", "underflow")
+FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sparse", "ragged")
+"""How a tensor is passed, simplest first. A "handle" is that of a variable, and a "ref" needs a session.
+
+An "unshaped" tensor is one whose shape a traced function does not know.
+"""
+PARTS = ("handle", "resource_handle")
+STEPS = ("call", "predict", "iterate")
+"""Calls that have no API name: call an object, predict with a layer, and take a few elements of a dataset."""
+FUNCTIONS = {
+    "first": "x[0]",
+    "all": "x",
+    "last": "x[-1]",
+    "pair": "(x[0], x[-1])",
+    "sum": "x[0] + x[-1]",
+    "next": "[item + 1 for item in x]",
+    "small": "tf.reduce_all(x[0] < 3)",
+    "true": "tf.constant(True)",
+    "false": "tf.constant(False)",
+    "one": "tf.constant(1, tf.int64)",
+    "dataset": "tf.data.Dataset.range(2)",
+    "nothing": "[]",
+}
+"""The bodies that a function argument can have. `x` is the tuple of its arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """`values` repeat to fill `shape`. Build one with `tensor`, which makes them fit."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    values: tuple[Scalar, ...]
+    form: str = "tensor"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def listed(self) -> list[Scalar]:
+        """Every element, in row order. For small tensors only."""
+        return [self.values[index % len(self.values)] for index in range(self.size)]
+
+    def change(
+        self,
+        dtype: str | None = None,
+        shape: Iterable[int] | None = None,
+        values: Iterable[Scalar] | None = None,
+        form: str | None = None,
+    ) -> "Tensor":
+        return tensor(
+            dtype or self.dtype,
+            self.shape if shape is None else shape,
+            self.values if values is None else values,
+            form or self.form,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: Scalar | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class DType:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Seq:
+    items: tuple["Value", ...]
+    is_tuple: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What an earlier call returned, or one output or attribute of it."""
+
+    call: int
+    part: int | str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    body: str
+    traced: tuple[str, ...] | None = None
+    """The dtypes of its arguments, for an op that needs a traced function. None leaves it a Python one."""
+
+
+Value = Tensor | Const | DType | Seq | Result | Function
+Argument = tuple[str, Value]
+"""A keyword and its value. The keyword is "" for a positional argument, and "self" for the object of a method."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    api: str
+    args: tuple[Argument, ...] = ()
+    void: bool = False
+    """An op with no output, which a traced function cannot return."""
+
+    def get(self, name: str) -> Value | None:
+        return next((value for key, value in self.args if key == name), None)
+
+    def put(self, name: str, value: Value) -> "Call":
+        """The call with one keyword argument replaced, or added."""
+        if self.get(name) is None:
+            return Call(self.api, (*self.args, (name, value)), self.void)
+        return Call(self.api, tuple((key, value if key == name else old) for key, old in self.args), self.void)
+
+    def map(self, change: Callable[[Value], Value]) -> "Call":
+        """The call with `change` applied to every value, inner ones first."""
+        return Call(self.api, tuple((key, _map(value, change)) for key, value in self.args), self.void)
+
+    def needs(self) -> set[int]:
+        """The earlier calls whose results this one uses."""
+        return {part.call for _, value in self.args for part in walk(value) if isinstance(part, Result)}
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    calls: tuple[Call, ...]
+    mode: str = "eager"
+    onednn: bool | None = None
+    """None when the outcome does not depend on it."""
+    guard: str = ""
+    before: tuple["Case", ...] = ()
+    """Cases that run first in the same process, and may raise."""
+    side: str = ""
+    """Where an eager case also runs, to compare the answers."""
+    device: str = "cpu"
+
+    @property
+    def needs_gpu(self) -> bool:
+        return "gpu" in (self.device, self.side)
+
+    def on_the_cpu(self) -> "Case":
+        return replace(self, device="cpu", side="" if self.side == "gpu" else self.side)
+
+    def values(self) -> Iterator[Value]:
+        """Every argument of its own calls, and every value inside one."""
+        return (part for call in self.calls for _, value in call.args for part in walk(value))
+
+    @property
+    def main(self) -> int:
+        """The position of the last call that has an API name."""
+        return max((index for index, call in enumerate(self.calls) if call.api not in STEPS), default=0)
+
+    def with_call(self, index: int, call: Call) -> "Case":
+        return self.with_calls((*self.calls[:index], call, *self.calls[index + 1 :]))
+
+    def with_calls(self, calls: Iterable[Call]) -> "Case":
+        return Case(tuple(calls), self.mode, self.onednn, self.guard, self.before, self.side, self.device)
+
+    def apis(self) -> list[str]:
+        return [call.api for case in (*self.before, self) for call in case.calls if call.api not in STEPS]
+
+
+def tensor(dtype: str, shape: Iterable[int], values: Iterable[Scalar] = (1,), form: str = "tensor") -> Tensor:
+    """A tensor recipe whose values suit its dtype and are no more than its shape holds."""
+    dimensions = tuple([min(size, 2**63 - 1) for size in shape])
+    fitted = tuple([coerce(value, dtype) for value in tuple(values)[: math.prod(dimensions)]]) or (coerce(0, dtype),)
+    return Tensor(dtype, dimensions, fitted[:1] if fitted.count(fitted[0]) == len(fitted) else fitted, form)
+
+
+def lift(value: object) -> Value:
+    """The Value for a plain Python value. A Value stays as it is."""
+    if isinstance(value, Value):
+        return value
+    if isinstance(value, list | tuple):
+        return Seq(tuple(map(lift, value)))
+    assert value is None or isinstance(value, Scalar | str)
+    return Const(value)
+
+
+def walk(value: Value) -> Iterator[Value]:
+    """Yield a value and all the values inside it."""
+    yield value
+    if isinstance(value, Seq):
+        for item in value.items:
+            yield from walk(item)
+
+
+def _map(value: Value, change: Callable[[Value], Value]) -> Value:
+    if isinstance(value, Seq):
+        value = Seq(tuple(_map(item, change) for item in value.items), value.is_tuple)
+    return change(value)
+
+
+def renumber(call: Call, position: Callable[[int], int]) -> Call:
+    """The call with its references to earlier calls moved."""
+    return call.map(lambda value: Result(position(value.call), value.part) if isinstance(value, Result) else value)
+
+
+def select_calls(case: Case, kept: Iterable[int]) -> Case:
+    """The case with only these calls, and those whose results they need."""
+    wanted = set(kept)
+    for index in reversed(range(len(case.calls))):
+        if index in wanted:
+            wanted |= case.calls[index].needs()
+    order = sorted(wanted)
+    return replace(case, calls=tuple(renumber(case.calls[index], order.index) for index in order))
+
+
+def insert_calls(case: Case, index: int, calls: Iterable[Call]) -> Case:
+    """The case with calls put before position `index`. Their references already count from the start of the case."""
+    added = tuple(calls)
+    later = [renumber(call, lambda old: old + len(added) * (old >= index)) for call in case.calls[index:]]
+    return case.with_calls((*case.calls[:index], *added, *later))

@@ -1,0 +1,290 @@
+"""The one renderer: a Case as Python source. The harness runs this text, and a repro script holds it."""
+
+import functools
+import keyword
+import re
+from collections.abc import Iterable
+
+from fuzzcrash.case import expressions, wire
+from fuzzcrash.case.model import FUNCTIONS, Call, Case, Const, DType, Function, Result, Seq, Tensor, Value, walk
+from fuzzcrash.case.sides import SIDES
+from fuzzcrash.case.sides.gpu import on_the_gpu
+from fuzzcrash.harness.protocol import STATEFUL
+from fuzzcrash.sandbox.environment import Environment
+
+_WIDTH = 120
+_INDENT = "    "
+_TAKEN = frozenset([*keyword.kwlist, "tf", "np", "os", "once", "run", "session", "list", "float", "complex", "bool"])
+_TAKEN |= {"object", "source", "Exception", "expected", "actual"}
+_NOUNS = ("dataset", "iterator", "table", "queue", "barrier", "variable", "layer")
+
+
+@functools.cache
+def _noun(api: str) -> str:
+    """A name for what an API returns."""
+    last = re.sub(r"V\d$", "", api.rpartition(".")[2])
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).lower()
+    if ".layers." in api:
+        return "layer"
+    if api.startswith("tf.data.Dataset."):
+        return "dataset"
+    return next((noun for noun in _NOUNS if words.endswith(noun)), "result" if api == "call" else words)
+
+
+def _setup(case: Case) -> set[int]:
+    """The calls that make an object with state, which cannot be made while a function is traced."""
+    called = {call.get("self") for call in case.calls if call.api == "call"}
+    found: set[int] = set()
+    for index, call in enumerate(case.calls):
+        made = call.api.rpartition(".")[2][0].isupper() and re.match(
+            r"tf\.(Variable|lookup\.|keras\.layers\.)", call.api
+        )
+        if (made or Result(index) in called) and call.needs() <= found:
+            found.add(index)
+    return found
+
+
+class _Writer:
+    """Writes one case. `fast` is for searching: it reuses tensors through the child's memo, and wraps no line."""
+
+    def __init__(self, case: Case, fast: bool, as_function: bool = False) -> None:
+        self.case, self.fast, self.as_function = case, fast, as_function
+        self.outer: list[str] = []
+        self.inner: list[str] = []
+        self.feeds: dict[str, str] = {}
+        self.fed: list[Tensor] = []
+        self.names: dict[int, str] = {}
+        self.used: set[str] = set()
+        self.in_function = False
+
+    def name(self, wanted: str) -> str:
+        name, number = wanted, 1
+        while name in self.used or name in _TAKEN or any(c.api.startswith(f"{name}.") for c in self.case.calls):
+            number += 1
+            name = f"{wanted}_{number}"
+        self.used.add(name)
+        return name
+
+    def hoist(self, wanted: str, expression: str) -> str:
+        """Give an object a name of its own, which also keeps it alive."""
+        name = self.name(wanted)
+        (self.inner if self.case.mode == "session" else self.outer).append(f"{name} = {expression}")
+        return name
+
+    def tensor(self, tensor: Tensor, keyword: str) -> str:
+        key = wire.key(tensor) if self.fast and self.case.mode != "session" else None
+        text = f"once[{key!r}]" if key else expressions.tensor_expression(tensor)
+        if tensor.form in ("variable", "handle"):
+            name = self.hoist("variable", text)
+            if self.case.mode == "session":
+                self.inner.append(f"session.run({name}.initializer)")
+            return name if tensor.form == "variable" else f"{name}.handle"
+        if self.in_function and tensor.form != "ref" and not expressions.is_plain(tensor):
+            name = self.name(keyword or "x")
+            self.feeds[name] = text
+            self.fed.append(tensor)
+            return name
+        return text
+
+    def function(self, function: Function) -> str:
+        text = f"lambda *x: {FUNCTIONS[function.body]}"
+        if function.traced is None:
+            return text
+        specs = ", ".join(f"tf.TensorSpec(None, tf.{dtype})" for dtype in function.traced)
+        text = f"tf.function({text}, autograph=False).get_concrete_function({specs})"
+        return self.hoist("function", f"once[{text!r}]" if self.fast and self.case.mode != "session" else text)
+
+    def value(self, value: Value, keyword: str = "") -> str:
+        match value:
+            case Tensor():
+                return self.tensor(value, keyword)
+            case Const():
+                return expressions.constant(value.value)
+            case Seq():
+                items = [self.value(item, keyword) for item in value.items]
+                if value.is_tuple:
+                    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+                return expressions.listing(items)
+            case DType():
+                return f"tf.{value.name}"
+            case Result():
+                part = "" if value.part is None else f"[{value.part}]" if type(value.part) is int else f".{value.part}"
+                return self.names[value.call] + part
+            case Function():
+                return self.function(value)
+
+    def iterate(self, result: Result) -> str:
+        """An op gives a dataset as a bare variant, and Python must be told what its elements are."""
+        producer, dataset = self.case.calls[result.call], self.value(result)
+        if not producer.api.rpartition(".")[2][0].isupper() or producer.api.startswith("tf.data."):
+            return f"list({dataset}.take(3))"
+        given = producer.get("output_types") or producer.get("components") or DType("string")
+        types = [getattr(part, "name", None) or getattr(part, "dtype", None) for part in walk(given)]
+        specs = "".join(f"tf.TensorSpec(None, tf.{dtype})," for dtype in types if dtype).replace(",t", ", t")
+        return f"list(tf.data.experimental.from_variant({dataset}, ({specs})).take(3))"
+
+    def predict(self, layer: Result, call: Call) -> tuple[str, list[str]]:
+        data = next((value for _, value in call.args if isinstance(value, Tensor)), Tensor("float32", (1,), (1.0,)))
+        source = self.hoist("inputs", f'tf.keras.Input({list(data.shape[1:])}, dtype="{data.dtype}")')
+        return f"tf.keras.Model({source}, {self.value(layer)}({source})).predict", [self.value(data), "verbose=0"]
+
+    def expression(self, call: Call, room: int) -> str:
+        owner = call.get("self") if call.args else None
+        if isinstance(owner, Result) and call.api == "iterate":
+            return self.iterate(owner)
+        if isinstance(owner, Result) and call.api == "predict":
+            function, arguments = self.predict(owner, call)
+        else:
+            function = call.api
+            if owner is not None:
+                function = self.value(owner) + ("" if call.api == "call" else f".{call.api.rpartition('.')[2]}")
+            arguments = [self.value(value) for key, value in call.args if not key]
+            arguments += [f"{key}={self.value(value, key)}" for key, value in call.args if key and key != "self"]
+        return f"{function}({', '.join(arguments)})" if self.fast else _wrap(function, arguments, room)
+
+    def signature(self) -> str:
+        forms = {tensor.form for tensor in self.fed}
+        if "unshaped" not in forms or forms & {"sparse", "ragged"}:
+            return ""
+        specs = [f"tf.TensorSpec({None if t.form == 'unshaped' else list(t.shape)}, tf.{t.dtype})" for t in self.fed]
+        return f"input_signature={expressions.listing(specs)}, "
+
+    def write(self) -> list[str]:
+        calls, mode = self.case.calls, "graph" if self.as_function else self.case.mode
+        if len(calls) == 1 and mode == "eager":
+            line = self.expression(calls[0], _WIDTH)
+            return [*self.outer, line]
+        needed = set().union(*(call.needs() for call in calls))
+        setup = _setup(self.case) if mode in ("graph", "xla") else set()
+        for index, call in enumerate(calls):
+            self.in_function = mode in ("graph", "xla") and index not in setup
+            inside = self.in_function or mode == "session"
+            prefix = suffix = ""
+            if index in needed:
+                self.names[index] = self.name(_noun(call.api))
+                prefix = f"{self.names[index]} = "
+            elif mode == "session":
+                prefix, suffix = "session.run(", ")"
+            elif self.in_function and index == len(calls) - 1 and not call.void:
+                prefix = "return "
+            text = self.expression(call, _WIDTH - len(prefix + suffix + _INDENT * inside))
+            (self.inner if inside else self.outer).append(prefix + text + suffix)
+        if self.as_function:
+            # A layer draws its weights, and they must be the same in every process.
+            seed = ["tf.keras.utils.set_random_seed(0)"] * any(call.api == "call" for call in calls)
+            inputs = _wrap("inputs = ", list(self.feeds.values()), _WIDTH, "[]")
+            return [
+                *seed,
+                *self.outer,
+                f"def run({', '.join(self.feeds)}):",
+                *_indent(self.inner or ["pass"]),
+                "",
+                inputs,
+            ]
+        if not self.inner:
+            return self.outer
+        if mode == "session":
+            return [
+                *self.outer,
+                "with tf.Graph().as_default(), tf.compat.v1.Session() as session:",
+                *_indent(self.inner),
+            ]
+        return [
+            *self.outer,
+            *([""] if self.outer else []),
+            f"@tf.function({self.signature()}autograph=False{', jit_compile=True' * (mode == 'xla')})",
+            f"def run({', '.join(self.feeds)}):",
+            *_indent(self.inner),
+            "",
+            _wrap("run", list(self.feeds.values()), _WIDTH),
+        ]
+
+
+def _indent(lines: Iterable[str]) -> list[str]:
+    return [_INDENT + part if part else "" for line in lines for part in line.split("\n")]
+
+
+def _wrap(function: str, arguments: list[str], room: int, brackets: str = "()") -> str:
+    joined = ", ".join(arguments)
+    if len(function) + len(joined) + 2 <= room:
+        return function + joined.join(brackets)
+    rows = [""]
+    for argument in arguments:
+        if rows[-1] and len(rows[-1] + argument) + 2 * len(_INDENT) >= _WIDTH:
+            rows.append("")
+        rows[-1] += f"{argument}, "
+    return "\n".join([function + brackets[0], *(_INDENT + row.rstrip() for row in rows), brackets[1]])
+
+
+def body(case: Case) -> str:
+    """The statements of a case. They use `tf`, `np` and the names of what the command line loads."""
+    lines: list[str] = []
+    for earlier in case.before:
+        lines += ["try:", *_indent(_Writer(earlier, False).write()), "except Exception:", f"{_INDENT}pass"]
+    if case.side and not SIDES[case.side].apart:
+        return "\n".join([*lines, *_Writer(case, False, as_function=True).write(), SIDES[case.side].code])
+    source = "\n".join(lines + _Writer(case, False).write())
+    return on_the_gpu(source) if case.device == "gpu" else source
+
+
+def answer(case: Case) -> str:
+    """Statements whose answer is what the case returns on its side, or in eager mode if it has none."""
+    code = SIDES[case.side].code if case.side else "actual = run(*inputs)"
+    packed = "from fuzzcrash_harness.answers import pack\n__answer__ = pack(actual)"
+    return "\n".join([*_Writer(case, False, as_function=True).write(), code, packed])
+
+
+def trace(case: Case) -> str:
+    """Statements whose answer is what the case is made of."""
+    code = "from fuzzcrash_harness.answers import inside\n"
+    code += "__answer__ = inside(tf.function(run, autograph=False).get_concrete_function(*inputs))"
+    return "\n".join([*_Writer(case, False, as_function=True).write(), code])
+
+
+def both_sides(case: Case, catching: bool) -> list[str]:
+    """Statements that set `expected` in eager mode and `actual` on the side: to their exceptions too, if `catching`."""
+    lines = _Writer(case, False, as_function=True).write()
+    for name, code in ("expected", SIDES[case.side].reference), ("actual", SIDES[case.side].code):
+        caught = ["try:", *_indent([code]), "except Exception as error:", f"{_INDENT}{name} = error"]
+        lines += caught if catching else [code]
+    return lines
+
+
+def fast_body(case: Case, gpu: bool = False) -> str:
+    """The same statements for a long-lived child, which builds each tensor once. A failure is run again as `body`."""
+    source = "\n".join(_Writer(case, True).write())
+    source = on_the_gpu(source) if gpu else source
+    return source + STATEFUL if len(case.calls) > 1 and _has_state(case) else source
+
+
+def _has_state(case: Case) -> bool:
+    return any(_noun(call.api) in ("queue", "table", "iterator", "stack") for call in case.calls[:-1])
+
+
+def comment(text: str) -> str:
+    """One comment line, whatever the text holds. Python would read "coding:" as the name of a codec for the file."""
+    printable = re.sub(r"[^ -~]+", " ", text)
+    return f"# {re.sub('coding(?=[:=])', 'coding ', printable)}"[: 2 * _WIDTH].rstrip()
+
+
+def script(case: Case, environment: Environment, header: Iterable[str] = (), statements: str = "") -> str:
+    """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
+    statements = statements or body(case)
+    roots = {api.partition(".")[0] for api in case.apis()}
+    lines = [comment(line) for line in header]
+    if case.side == "onednn":
+        lines += ["import os", "", 'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0" if "OTHER_SIDE" in os.environ else "1"']
+    elif case.onednn is not None:
+        lines += ["import os", "", f'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "{int(case.onednn)}"']
+    lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", statements) else []
+    lines += ["import tensorflow as tf"]
+    lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]
+    lines += [""]
+    lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if case.side == "python" else []
+    for name, path in environment.libraries.items():
+        lines += [f"{name} = tf.load_op_library({expressions.constant(path)})"] if name in roots else []
+    return "\n".join([*lines, statements, ""])
+
+
+def lines_of_code(source: str) -> int:
+    return sum(bool(line.strip()) and not line.lstrip().startswith("#") for line in source.splitlines())

@@ -1,0 +1,12 @@
+"""Eager mode again, on a heap whose new blocks are filled with a pattern. Only uninitialised memory can differ."""
+
+from fuzzcrash.case.sides.side import Side
+
+SIDE = Side(
+    """import ctypes
+ctypes.CDLL(None).mallopt(-6, 0x9B)  # M_PERTURB: glibc fills each new block with the byte 0x64
+try:
+    actual = run(*inputs)
+finally:
+    ctypes.CDLL(None).mallopt(-6, 0)"""
+)

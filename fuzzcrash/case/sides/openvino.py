@@ -1,0 +1,23 @@
+"""Converted by OpenVINO, and inferred on the CPU."""
+
+from fuzzcrash.case.sides.side import Side
+
+_IMPORT = """import sys
+sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage data
+import openvino as ov"""
+
+SIDE = Side(
+    f"""{_IMPORT}
+signature = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+function = tf.function(lambda *x: tf.nest.flatten(run(*x))[0], signature, autograph=False)
+model = ov.Core().compile_model(ov.convert_model(function), "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
+actual = model([np.asarray(x) for x in inputs])[0]""",
+    converts=True,
+    needs=f"{_IMPORT}\nov.convert_model",
+    advice="Install openvino 2023.1 or newer in the target, or `pip install 'fuzzcrash[openvino]'`.",
+    first_output_only=True,
+    finest_float="float32",
+    # Its CPU plugin computes 64-bit integers in 32 bits, and strings need an extension.
+    holds=lambda item: not isinstance(item, bytes) and (not isinstance(item, int) or abs(item) < 2**31),
+    patience=10.0,
+)

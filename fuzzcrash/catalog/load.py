@@ -1,0 +1,123 @@
+"""The catalog: every target of one environment, read from its own registry and cached by version."""
+
+import contextlib
+import difflib
+import fnmatch
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fuzzcrash import harness
+from fuzzcrash.case.model import Call, Case
+from fuzzcrash.catalog.skips import unsafe_reason
+from fuzzcrash.catalog.targets import Target, from_inventory
+from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.files import cache_folder, write_atomically
+from fuzzcrash.generate.file_formats import strings_are_harmless
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.runner import Sandbox
+
+_INVENTORY_TIMEOUT = 300.0
+
+
+class Catalog:
+    def __init__(self, inventory: dict[str, Any]) -> None:
+        self.versions: dict[str, str] = inventory["versions"]
+        self.targets = [from_inventory(entry) for entry in inventory["targets"]]
+        self.docs: dict[str, str] = {entry["name"]: entry["doc"] for entry in inventory["targets"]}
+        self.ops: dict[str, str] = {entry["function"]: entry["op"] for entry in inventory["targets"] if "op" in entry}
+        """Each op, by the name of its generated Python function, which is what a traceback shows."""
+        self._by_name = {name: target for target in self.targets for name in (*target.aliases, target.name)}
+
+    def get(self, name: str) -> Target | None:
+        return self._by_name.get(name)
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """The modes that this version can run. `jit_compile` came with TensorFlow 2.5."""
+        has_xla = [int(part) for part in self.versions["tensorflow"].split(".")[:2]] >= [2, 5]
+        return ("eager", "graph", "xla", "session") if has_xla else ("eager", "graph", "session")
+
+    def match(self, patterns: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:
+        """The targets that any pattern names, by any alias. Without patterns, all of them."""
+        names = {name: target for name, target in self._by_name.items() if target.kind != "constructor"}
+        chosen: set[str] = set()
+        for pattern in patterns or ["*"]:
+            found = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+            if not found:
+                raise FuzzcrashError(
+                    f"no target matches {pattern!r}.{_suggest(pattern, names)} See `fuzzcrash targets`."
+                )
+            chosen.update(names[name].name for name in found)
+        for pattern in exclude:
+            chosen.difference_update(names[name].name for name in fnmatch.filter(names, pattern))
+        return [target for target in self.targets if target.name in chosen]
+
+    def check(self, case: Case) -> None:
+        """Refuse a case that calls anything but this catalog's targets."""
+        where = f"TensorFlow {self.versions['tensorflow']}"
+        for api in case.apis():
+            target = self.get(api)
+            if target is None:
+                raise CannotRun(
+                    f"{where} has no target {api}. Give the --python, --module or --op-library that has it."
+                )
+            if reason := unsafe_reason(target):
+                raise FuzzcrashError(f"the case calls {api}, which {reason}. It is not one that fuzzcrash made.")
+        if any(part.mode not in self.modes for part in (case, *case.before)):
+            raise CannotRun(f"{where} has no jit_compile, which this case needs. Give a newer --python.")
+
+    def allows(self, case: Case) -> bool:
+        return all((target := self.get(api)) and not unsafe_reason(target) for api in case.apis())
+
+    def admits(self, case: Case) -> bool:
+        """Whether a case from a file may be a start for fuzzing."""
+        plain = not (case.before or case.side or case.needs_gpu)
+        return plain and self.allows(case) and strings_are_harmless(case)
+
+    def renamed(self, call: Call) -> Call:
+        """The call under its target's own name."""
+        target = self.get(call.api)
+        return replace(call, api=target.name) if target and target.name != call.api else call
+
+
+def _suggest(pattern: str, names: dict[str, Target]) -> str:
+    lower = {name.lower(): name for name in names}
+    wanted = pattern.lower()[:200]
+    close = [name for name in lower if name == wanted] or [name for name in lower if name.endswith(f".{wanted}")]
+    close = close or difflib.get_close_matches(wanted, lower, 1, 0.8)
+    return f" Did you mean {lower[close[0]]}?" if close else ""
+
+
+def _cache_file(environment: Environment) -> Path:
+    """Named after all that the inventory depends on. Installing anything changes the time of site-packages."""
+    tensorflow = Path(environment.places["tensorflow"])
+    paths = [*environment.places.values(), *environment.libraries.values(), str(tensorflow.parent.parent)]
+    stamps = [(str(path), os.stat(path).st_mtime_ns) for path in paths]
+    code = Path(harness.__file__).with_name("inventory.py").read_text()
+    key = repr([environment.python, environment.modules, stamps, os.environ.get("TF_USE_LEGACY_KERAS"), code])
+    return cache_folder() / f"catalog-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
+
+
+def load_catalog(sandbox: Sandbox) -> Catalog:
+    """The catalog of the sandbox's environment. Only the first time does this import TensorFlow."""
+    environment, path = sandbox.environment, _cache_file(sandbox.environment)
+    # A module under development changes without a trace in its top folder, so its targets are listed every time.
+    if not environment.modules:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            return Catalog(json.loads(path.read_bytes()))
+    libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
+    source = "from fuzzcrash_harness import inventory\n"
+    source += f"__answer__ = inventory.describe({list(environment.modules)!r}, {{{libraries}}})"
+    outcome = sandbox.patient(_INVENTORY_TIMEOUT).fork([source])[0]
+    if outcome.kind is not Kind.RETURNED:
+        cause = outcome.signal or outcome.text[:200] or outcome.kind.value
+        raise CannotRun(f"{environment.python} cannot list its ops ({cause}). Repair it, or give another --python.")
+    with contextlib.suppress(OSError):
+        write_atomically(path, outcome.text.encode())
+    return Catalog(json.loads(outcome.text))

@@ -1,0 +1,83 @@
+"""Why a target is not fuzzed. The rules are data, and the first that matches gives the reason."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from fuzzcrash.catalog.targets import Target
+from fuzzcrash.sandbox.server import Layers
+
+
+class Rule(NamedTuple):
+    reason: str
+    applies: Callable[[Target], object]
+
+
+def _op(pattern: str) -> Callable[[Target], object]:
+    search = re.compile(pattern).search
+    return lambda target: target.name.startswith("tf.") and target.op and search(target.op)
+
+
+def _python(pattern: str) -> Callable[[Target], object]:
+    search = re.compile(pattern).search
+    return lambda target: not target.op and search(target.name.rpartition(".")[2])
+
+
+UNSAFE = (
+    Rule("ends the process by design", _op(r"^Abort$")),
+    Rule("loads or runs outside code", _op(r"PyFunc")),
+    Rule("loads or runs outside code", _python(r"^load_\w*library$|^register\w*$|^import_graph_def$")),
+    Rule("needs a network peer", _op(r"DataService|RegisterDataset|DistributedSave|Rpc")),
+    Rule("needs a network peer", _python(r"^distributed_save$")),
+    Rule(
+        "changes a setting of the whole process",
+        _python(r"^(experimental_)?(enable|disable)_|^set_(?!value)|^reset_default|^clear_session|^no_gradient$"),
+    ),
+    Rule("changes a setting of the whole process", _op(r"^FileSystemSetConfiguration$")),
+)
+"""A stored case may not call these either."""
+
+RULES = (
+    *UNSAFE,
+    Rule("needs a TPU", _op(r"TPU")),
+    Rule("waits for other devices", _op(r"^Collective(?!AssignGroup)|^Nccl|^(Send|Recv)$")),
+    Rule("removed from this version of TensorFlow", lambda target: target.removed),
+)
+
+_FILES = re.compile(
+    r"file|save|restore|checkpoint|reader|record|snapshot|cache|summary|writer|debug|print|load|csv_?dataset|lmdb"
+    r"|sql|text_?line|vocab|immutableconst|write_graph|features_dataset|lookup$|vectorization",
+    re.IGNORECASE,
+)
+_NETWORK = re.compile(r"remote|copy(host)?$", re.IGNORECASE)
+
+
+def unsafe_reason(target: Target) -> str | None:
+    return next((rule.reason for rule in UNSAFE if rule.applies(target)), None)
+
+
+def runs_on(target: Target, device: str) -> bool:
+    """Whether a device has a kernel for it. Nothing tells that of the Python API."""
+    if device == "gpu":
+        return (
+            (not target.op or "GPU" in target.devices) and target.modes != ("session",) and ".data." not in target.name
+        )
+    return not target.op or target.has_cpu_kernel or "xla" in target.modes
+
+
+def skip_reason(target: Target, layers: Layers, devices: Sequence[str] = ("cpu",)) -> str | None:
+    """Why a target is skipped in a sandbox with these layers and devices, or None."""
+    reason = next((rule.reason for rule in RULES if rule.applies(target)), None)
+    if not reason and not any(runs_on(target, device) for device in devices):
+        return f"has no {' or '.join(devices).upper().replace(' OR ', ' or ')} kernel"
+    return reason or uncontained_reason(target, layers)
+
+
+def uncontained_reason(target: Target, layers: Layers) -> str | None:
+    # A file name can be a URL, so whatever opens files needs the network layer too.
+    opens = _FILES.search(target.name) or any(re.search("file|path|dir|url", param.name) for param in target.params)
+    if opens and not layers.files:
+        return "touches files, and this kernel offers no file sandbox"
+    if (opens or _NETWORK.search(target.name)) and not layers.network:
+        return "can open connections, and this kernel offers no network sandbox"
+    return None

@@ -1,0 +1,144 @@
+"""Target: something that can be called, with what the generator needs to know about its parameters."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Const, DType, Seq, Value
+from fuzzcrash.generate.file_formats import is_harmless
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    name: str
+    kind: str
+    """"input" for an op's tensor, the type of an op's attribute such as "list(int)", or "any" in the Python API."""
+    required: bool = True
+    dtypes: tuple[str, ...] = ()
+    """The element types that it may have. Those with a CPU kernel, where the registry says."""
+    group: str = ""
+    """Parameters of one group have the same dtype."""
+    count: str = ""
+    """An input that is a list. Lists of one count have the same length."""
+    ref: bool = False
+    choices: tuple[str, ...] = ()
+    default: Value | None = None
+    minimum: int | None = None
+    positional: bool = False
+    about: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    name: str
+    kind: str
+    """"op", "function", "method", "layer", or "constructor" for what only builds arguments."""
+    params: tuple[Param, ...] = ()
+    aliases: tuple[str, ...] = ()
+    op: str | None = None
+    inputs: tuple[Param, ...] = ()
+    """What a layer is called with."""
+    outputs: tuple[str, ...] = ()
+    """The dtype of each output of an op, or "" where it varies."""
+    modes: tuple[str, ...] = ("eager", "graph", "xla")
+    """The modes that can run it, simplest first."""
+    devices: tuple[str, ...] = ()
+    stateful: bool = False
+    removed: bool = False
+    makes: str = ""
+    """"dataset" or "transformation", for a function of `tf.data` whose result must be used before anything runs."""
+
+    def param(self, name: str) -> Param | None:
+        return next((param for param in (*self.params, *self.inputs) if param.name == name), None)
+
+    @property
+    def has_cpu_kernel(self) -> bool:
+        return "CPU" in self.devices or "DEFAULT" in self.devices
+
+
+def _default(data: Any) -> Value | None:
+    if isinstance(data, dict):
+        return DType(data["dtype"]) if data["dtype"] in dtypes.ALL else None
+    if isinstance(data, list):
+        return Seq(tuple(_default(item) or Const(None) for item in data))
+    return None if data is None or (isinstance(data, str) and not is_harmless(data)) else Const(data)
+
+
+def _allowed(attr: dict[str, Any]) -> tuple[str, ...]:
+    declared, compiled = attr["dtypes"] or dtypes.DATA, attr["kernel_dtypes"]
+    both = tuple(name for name in dtypes.DATA if name in declared and name in compiled)
+    return both or tuple(name for name in dtypes.DATA if name in declared) or dtypes.DATA
+
+
+def _op_params(entry: dict[str, Any]) -> tuple[Param, ...]:
+    attrs, keywords = {attr["name"]: attr for attr in entry["attrs"]}, entry["keywords"]
+    params = []
+    for arg in entry["inputs"]:
+        group, count = arg["type_attr"] or arg["type_list_attr"], arg["number_attr"] or arg["type_list_attr"]
+        allowed = _allowed(attrs[group]) if group else (arg["dtype"] if arg["dtype"] in dtypes.ALL else "float32",)
+        name, minimum = keywords.get(arg["name"], arg["name"]), attrs[count]["minimum"] if count else None
+        params.append(Param(name, "input", True, allowed, group, count, arg["ref"], minimum=minimum))
+    for attr in entry["attrs"]:
+        if attr["name"] in keywords:
+            params.append(
+                Param(
+                    keywords[attr["name"]],
+                    attr["type"],
+                    attr["required"],
+                    _allowed(attr) if "type" in attr["type"] else (),
+                    choices=tuple(attr["strings"]),
+                    default=_default(attr["default"]),
+                    minimum=attr["minimum"],
+                )
+            )
+    return tuple(params)
+
+
+def _op_modes(entry: dict[str, Any]) -> tuple[str, ...]:
+    compiles = ("xla",) if "XLA_CPU_JIT" in entry["devices"] else ()
+    # Eager execution refuses refs, and has no step for a TensorArray or a stack to live in.
+    if any(arg["ref"] for arg in entry["inputs"] + entry["outputs"]) or "SessionTensor" in entry["op"]:
+        return ("session",)
+    if re.match(r"TensorArray|Stack(Push|Pop|Close)?V2|GetSessionHandle|Placeholder$", entry["op"]):
+        return ("graph", "session", *compiles) if "Session" not in entry["op"] else ("session",)
+    return ("eager", "graph", *compiles) if {"CPU", "DEFAULT", "GPU"} & set(entry["devices"]) else compiles
+
+
+def _python_param(data: dict[str, Any]) -> Param:
+    choices = tuple(dict.fromkeys(re.findall(r"""["']([A-Za-z][\w-]{0,24})["']""", data["about"])))
+    choices = tuple(filter(is_harmless, choices))
+    return Param(
+        data["name"],
+        "any",
+        data["required"],
+        choices=choices,
+        default=_default(data["default"]),
+        positional=data["positional"],
+        about=data["about"][:160],
+    )
+
+
+def from_inventory(entry: dict[str, Any]) -> Target:
+    """The Target for one entry of the harness's inventory."""
+    name, kind = entry["name"], entry["kind"]
+    if kind == "op":
+        return Target(
+            name,
+            kind,
+            _op_params(entry),
+            op=entry["op"],
+            outputs=tuple(arg["dtype"] for arg in entry["outputs"]),
+            modes=_op_modes(entry),
+            devices=tuple(entry["devices"]),
+            stateful=entry["stateful"],
+            removed=entry["removed"],
+        )
+    # Keras's own documentation says `keras.ops.abs` for `tf.keras.ops.abs`.
+    aliases = [*entry["aliases"], *(alias[3:] for alias in [name, *entry["aliases"]] if alias.startswith("tf.keras."))]
+    params, inputs = (tuple(map(_python_param, entry[key])) for key in ("parameters", "inputs"))
+    modes = ("eager", "graph") if ".data." in name else ("eager", "graph", "xla")
+    session = ("session",) if name.startswith("tf.compat.v1.") else ()
+    returns = entry["doc"].partition("Returns:")[2][:120] if ".data.experimental." in name else ""
+    makes = "transformation" if "transformation" in returns else "dataset" if "dataset" in returns.lower() else ""
+    return Target(name, kind, params, tuple(aliases), inputs=inputs, modes=modes + session, makes=makes)

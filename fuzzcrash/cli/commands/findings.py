@@ -1,0 +1,73 @@
+"""The commands that read the folder: `list`, `status`, `show` and `report`."""
+
+from argparse import Namespace
+from collections import Counter
+from dataclasses import asdict
+
+from fuzzcrash.cli import display, screen
+from fuzzcrash.cli.commands.shared import check_output, is_open, named_views, write_output
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.report import html, markdown, sarif
+from fuzzcrash.report.index import Index, read_status
+
+
+def list_findings(arguments: Namespace) -> int:
+    index = Index(arguments.out)
+    for problem in index.unreadable:
+        display.note(f"warning: {problem}")
+    last = index.last_run() if arguments.new else None
+    found = [
+        one
+        for one in index.summaries
+        if one.severity in (arguments.severity or [one.severity])
+        and one.status in (arguments.status or [one.status])
+        and (not arguments.new or one.run == last)
+    ]
+    if arguments.json:
+        display.document([index.document(one.id) for one in found])
+        return 0
+    shown = found if arguments.all or arguments.severity or arguments.status else list(filter(is_open, found))
+    if shown:
+        display.findings(shown)
+    hidden = f"; --all shows {len(found) - len(shown)} more" if len(shown) < len(found) else ""
+    display.note(f"{display.by_severity(Counter(one.severity for one in shown))} in {arguments.out}/{hidden}")
+    return 0
+
+
+def status(arguments: Namespace) -> int:
+    standing, history, census = read_status(arguments.out)
+    if arguments.json:
+        display.document(asdict(standing) | {"history": list(map(asdict, history)), "coverage": asdict(census)})
+    else:
+        screen.show(standing, history, census, arguments.out)
+    return 0
+
+
+def show(arguments: Namespace) -> int:
+    (view,) = named_views(arguments)
+    if arguments.json:
+        display.document(view.document() | {"script": view.script(), "stack": view.stack()})
+    else:
+        display.finding(view, with_script=True)
+    return 0
+
+
+def report(arguments: Namespace) -> int:
+    check_output(arguments.output)
+    views = named_views(arguments)
+    if arguments.format == "md" and not arguments.names:
+        views = [view for view in views if is_open(view.finding)]
+        if not views:
+            raise FuzzcrashError(f"there is no open finding in {arguments.out}. See `fuzzcrash list --all`.")
+    if arguments.format == "html":
+        text = html.render(views) if arguments.names else html.render(views, *read_status(arguments.out)[1:])
+    else:
+        text = {"md": markdown, "sarif": sarif}[arguments.format].render(views)
+    if arguments.output:
+        write_output(arguments.output, text)
+        display.note(f"wrote {arguments.output}")
+    if arguments.json:
+        display.document({"format": arguments.format, "file": arguments.output and str(arguments.output), "text": text})
+    elif not arguments.output:
+        print(text, end="")
+    return 0

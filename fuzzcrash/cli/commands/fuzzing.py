@@ -1,0 +1,150 @@
+"""The commands about a target: `run`, `targets` and `doctor`."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+from fuzzcrash.campaign import doctor
+from fuzzcrash.campaign.loop import open_campaign
+from fuzzcrash.catalog.skips import skip_reason
+from fuzzcrash.cli import display, screen
+from fuzzcrash.cli.commands.shared import is_open
+from fuzzcrash.cli.commands.target import named_environment, named_limits, named_wishes, open_target
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.report.index import summarize
+from fuzzcrash.report.views import View
+from fuzzcrash.sandbox import gpus
+from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.findings import Store
+from fuzzcrash.units import clock
+
+_MOST_IN_A_SUMMARY = 15
+
+
+def run(arguments: Namespace) -> int:
+    settings = Settings(
+        patterns=arguments.patterns,
+        exclude=arguments.exclude,
+        seconds=arguments.time,
+        calls=arguments.calls,
+        jobs=arguments.jobs,
+        seed=arguments.seed,
+        isolate=arguments.isolate == "call",
+        modes=arguments.mode,
+        sides=list(arguments.compare),
+        limits=named_limits(arguments),
+        out=arguments.out,
+        corpus=arguments.corpus,
+        plateau=arguments.until_plateau,
+        gpus=named_wishes(arguments),
+        ray=arguments.ray,
+        feedback=arguments.feedback,
+    )
+    with open_campaign(named_environment(arguments), settings, display.note) as campaign:
+        for warning in campaign.warnings:
+            display.note(f"warning: {warning}")
+        status = campaign.status()
+        display.note(
+            f"TensorFlow {status.tensorflow}, targets: {status.targets:,}, lanes: {campaign.lanes}, seed: {status.seed}"
+        )
+        if campaign.resumed:
+            left = f", with {clock(status.time_left)} left" if status.time_left else ""
+            display.note(f"resuming after {clock(status.elapsed)} and {status.calls:,} calls{left}")
+        with screen.watching() as watcher:
+            campaign.run(watcher)
+    status, standing = campaign.status(), campaign.standing
+    paused = ["the run was paused for a time, because a disk was full"] * campaign.was_paused
+    for warning in paused:
+        display.note(f"warning: {warning}")
+    found = sorted(campaign.findings(), key=lambda one: one.rank())
+    if arguments.json:
+        progress = campaign.schedule.progress
+        display.document(
+            {
+                "calls": campaign.calls,
+                "accepted": campaign.accepted,
+                "targets": {name: {"calls": one.calls, "accepted": one.accepted} for name, one in progress.items()},
+                "findings": [View(campaign.store.path(one.id), one).document() for one in found],
+                "compared": {
+                    side: {"cases": n, "refused": standing.refused[side]} for side, n in standing.compared.items()
+                },
+                "new": campaign.new,
+                "seed": status.seed,
+                "warnings": campaign.warnings + campaign.notices + paused,
+                "blocks": status.blocks,
+                "state": status.state,
+                "elapsed": status.elapsed,
+                "resumed": campaign.resumed,
+            }
+        )
+    else:
+        display.say(screen.totals(status))
+        for side, cases in standing.compared.items():
+            refused = f", of which it could not compile or convert {standing.refused[side]:,}"
+            display.say(f"{cases:,} cases compared under {side}{refused if standing.refused[side] else ''}")
+        display.say(f"{display.by_severity(status.findings)}, {len(campaign.new)} new, in {settings.out}/")
+        if any(map(is_open, found)):
+            display.findings(list(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
+            display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
+        if status.state != "finished":
+            display.say(screen.ENDINGS[status.state])
+    failing = {
+        "any": found,
+        "new": [one for one in found if one.id in campaign.new or one.status == "regressed"],
+        "high": [one for one in found if one.severity == "high"],
+    }
+    return int(any(map(is_open, failing.get(arguments.fail_on, ()))))
+
+
+def targets(arguments: Namespace) -> int:
+    with open_target(arguments) as (examiner, catalog):
+        chosen, layers = catalog.match(arguments.patterns, arguments.exclude), examiner.sandbox.layers
+    has_gpu = arguments.device != "cpu" and gpus.survey(named_wishes(arguments)).usable
+    devices = ["cpu"] * (arguments.device != "gpu") + ["gpu"] * bool(has_gpu)
+    tallies = Ledger(arguments.out).tallies(catalog.versions["tensorflow"])
+    rows = [
+        {"name": one.name, "skipped": skip_reason(one, layers, devices), "kind": one.kind, "aliases": one.aliases}
+        | (tallies[one.name]._asdict() if one.name in tallies else {"calls": 0, "accepted": 0, "error": None})
+        for one in chosen
+    ]
+    if arguments.json:
+        display.document(rows)
+        return 0
+
+    def state(row: Mapping[str, object]) -> str:
+        if row["skipped"] or not row["calls"]:
+            return f"skipped: {row['skipped']}" if row["skipped"] else ""
+        return f"{row['accepted']} of {row['calls']} calls accepted" + (f": {row['error']}" if row["error"] else "")
+
+    display.table(["target", "state"], [[str(row["name"]), state(row)] for row in rows])
+    display.note(f"{len(rows):,} targets, {sum(bool(row['skipped']) for row in rows):,} skipped")
+    return 0
+
+
+def doctor_command(arguments: Namespace) -> int:
+    checkup = doctor.check(named_environment(arguments), named_limits(arguments), named_wishes(arguments))
+    views = [View(Store(arguments.out).path(one.id), one) for one in doctor.keep(checkup, arguments.out)]
+    if arguments.json:
+        display.document(checkup.document() | {"findings": [view.document() for view in views]})
+        return int(bool(checkup.problems))
+    layers = checkup.layers
+    display.facts(
+        {"target": checkup.environment.python}
+        | {name: text for name, text in checkup.versions.items() if text}
+        | {
+            "devices": ", ".join(checkup.devices),
+            "GPUs": ", ".join(checkup.gpus) or "none",
+            "network sandbox": ", ".join(layers.network) or "none",
+        }
+        | {"file sandbox": ", ".join(layers.files) or "none", "shim": "loaded" if layers.shim else "missing"}
+    )
+    for path, verdict in checkup.libraries.items():
+        display.say(f"{Path(path).name}: {verdict}")
+    for line in [
+        *(f"warning: {text}" for text in checkup.warnings),
+        *(f"problem: {text}" for text in checkup.problems),
+    ]:
+        display.say(line)
+    for view in views:
+        display.say(f"stored as {view.path}")
+    return int(bool(checkup.problems))

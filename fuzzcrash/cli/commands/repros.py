@@ -1,0 +1,141 @@
+"""The commands that run one failure: `import`, `minimize` and `replay`."""
+
+import contextlib
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.cli import display
+from fuzzcrash.cli.commands.shared import check_output, named_views, write_output
+from fuzzcrash.cli.commands.target import named_environment, open_target
+from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
+from fuzzcrash.minimizer.import_script import import_script
+from fuzzcrash.minimizer.read_script import read_script
+from fuzzcrash.minimizer.replay import Verdict, check_runnable
+from fuzzcrash.minimizer.replay import replay as replay_finding
+from fuzzcrash.minimizer.verify import polish
+from fuzzcrash.report.views import View
+from fuzzcrash.store import findings
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, DIFFERS, FAILS, history
+
+
+def _import(path: Path, source: str, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> View:
+    with display.activity(f"executing {path} inside the sandbox"):
+        found = import_script(source, str(path), examiner, catalog, list(arguments.compare))
+    folder = Store(arguments.out)
+    folder.create()
+    stored, is_new = folder.add(found, repro.script(found, examiner.sandbox.environment))
+    display.note(f"{'stored as' if is_new else 'the same bug as'} {stored.id}")
+    return View(folder.path(stored.id), stored)
+
+
+def import_command(arguments: Namespace) -> int:
+    source = read_script(arguments.script)
+    findings.check_writable(arguments.out, "--out")
+    with open_target(arguments) as (examiner, catalog):
+        view = _import(arguments.script, source, arguments, examiner, catalog)
+    if arguments.json:
+        display.document(view.document())
+    else:
+        display.finding(view, with_script=True)
+    return 0
+
+
+def _size(finding: Finding, case: Case | None, statements: str) -> str:
+    source = render.body(case) if case else statements
+    lines = render.lines_of_code(source)
+    return f"{lines} line{'s' * (lines != 1)}, {len(source)} characters"
+
+
+def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
+    with display.activity(f"minimizing {view.finding.id}") as tell:
+        smaller = polish(
+            view.finding, examiner, lambda tries, case: tell(f"{tries} tries, {_size(view.finding, case, '')}")
+        )
+    script = repro.script(smaller, examiner.sandbox.environment)
+    if arguments.output:
+        write_output(arguments.output, script)
+    if os.access(view.path.parent, os.W_OK):
+        smaller = findings.improve(view.path, view.finding, smaller, script)
+    if not arguments.json:
+        before = _size(smaller, smaller.original or smaller.case, smaller.original_statements or smaller.statements)
+        display.script(script)
+        where = arguments.output or findings.beside(view.path, ".py")
+        display.say(
+            f"\n# {before} -> {_size(smaller, smaller.case, smaller.statements)}; written to {where}".lstrip("\n")
+        )
+    return View(view.path, smaller)
+
+
+def minimize(arguments: Namespace) -> int:
+    paths = list(dict.fromkeys(map(Store(arguments.out).locate, arguments.names)))
+    if arguments.output and len(paths) > 1:
+        raise FuzzcrashError("-o takes the script of one finding. Name one, or leave -o out.")
+    check_output(arguments.output)
+    sources = {path: read_script(path) for path in paths if path.suffix in (".py", ".md", ".txt")}
+    views = {path: View(path, findings.load(path)) for path in paths if path not in sources}
+    for folder in [arguments.out] * bool(sources) + [path.parent for path in views if not arguments.output]:
+        findings.check_writable(folder, "--out" if sources else "place for the file, or -o")
+    done, status = [], 0
+    with open_target(arguments, views=views.values()) as (examiner, catalog):
+        for view in views.values():
+            check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script)
+        examiner.sandbox.start()
+        for path in paths:
+            try:
+                view = views.get(path) or _import(path, sources[path], arguments, examiner, catalog)
+                # An imported script may be the same bug as a stored one, whose own script is not for that any safer.
+                own = sources.get(path) == view.finding.statements
+                check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script or own)
+                done.append(_minimize(view, arguments, examiner))
+            except DoesNotFail as error:
+                display.note(f"error: {error}")
+                status = error.status
+    if arguments.json:
+        display.document([view.document() | {"script": view.script()} for view in done])
+    return status
+
+
+def replay(arguments: Namespace) -> int:
+    views = named_views(arguments)
+    environments = [named_environment(arguments, python) for python in arguments.python or [None]]
+    columns: list[tuple[str, str, list[Verdict]]] = []
+    for environment in environments:
+        with open_target(arguments, environment, views) as (examiner, catalog):
+            for view in views:
+                with contextlib.suppress(CannotRun):
+                    check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script)
+            version = catalog.versions["tensorflow"]
+            with display.activity(f"replaying on TensorFlow {version}"):
+                verdicts = [replay_finding(v.finding, examiner, catalog, arguments.run_script) for v in views]
+        columns.append((environment.python, version, verdicts))
+    rows = []
+    for index, view in enumerate(views):
+        words = {version: verdicts[index].word for _, version, verdicts in columns}
+        if os.access(view.path.parent, os.W_OK) and set(words.values()) != {CANNOT_RUN}:
+            with findings.editing(view.path) as stored:
+                stored.note_replays({version: word for version, word in words.items() if word != CANNOT_RUN})
+        results = [
+            {"python": python, "tensorflow": version, "verdict": each[index].word, "detail": each[index].detail}
+            for python, version, each in columns
+        ]
+        rows.append({"id": view.finding.id, "file": str(view.path), "results": results, "history": history(words)})
+        if not arguments.json and len(columns) == 1:
+            display.say("{id} on TensorFlow {tensorflow}: {verdict}: {detail}".format(id=view.finding.id, **results[0]))
+    if arguments.json:
+        display.document(rows)
+    elif len(columns) > 1:
+        cells = [
+            [view.finding.id, *(each[at].word for *_, each in columns), str(rows[at]["history"])]
+            for at, view in enumerate(views)
+        ]
+        display.table(["finding", *(version for _, version, _ in columns), ""], cells)
+    words_seen = {verdict.word for *_, verdicts in columns for verdict in verdicts}
+    return 1 if words_seen & {FAILS, DIFFERS} else 3 if CANNOT_RUN in words_seen else 0

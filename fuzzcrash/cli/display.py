@@ -1,0 +1,118 @@
+"""What commands show in a terminal. Without a terminal, it prints plain lines."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from rich.console import Console
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from fuzzcrash.report.index import Summary
+from fuzzcrash.report.views import View, one_line, printable
+from fuzzcrash.triage.severity import SEVERITIES
+
+STYLES = {"high": "bold red", "medium": "yellow", "fails": "red", "gone": "green", "none": "dim"}
+_MOST_DRAWN = 500
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str = "") -> None:
+    print(one_line(text))
+
+
+def note(text: str) -> None:
+    """A line that is not part of a command's result. A closed terminal, or a log on a full disk, stops nothing."""
+    with contextlib.suppress(OSError):
+        print(one_line(text), file=sys.stderr, flush=True)
+
+
+def document(data: object) -> None:
+    # Indenting takes Python's slow encoder, so a long list gets one line for each item.
+    if isinstance(data, list) and len(data) > _MOST_DRAWN:
+        print("[", ",\n".join(map(json.dumps, data)), "]", sep="\n")
+    else:
+        print(json.dumps(data, indent=2))
+
+
+def _grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=bool(header))
+    columns = list(zip(*filter(None, [header, *rows]), strict=True))
+    room = console().width
+    for position, column in enumerate(columns):
+        # The last column gets what is left of the line.
+        width = max(map(len, column)) if position < len(columns) - 1 else max(room, 10)
+        grid.add_column(Text(header[position]) if header else "", no_wrap=True, max_width=width)
+        room -= width + 2
+    for row in rows:
+        grid.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in row))
+    return grid
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    if sys.stdout.isatty() and len(cells) <= _MOST_DRAWN:
+        console().print(_grid(header, cells))
+        return
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    for row in [header, *cells]:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def facts(pairs: Mapping[str, str]) -> None:
+    width = max(map(len, pairs), default=0)
+    for name, text in pairs.items():
+        say(f"{name.ljust(width)}  {text}")
+
+
+def script(source: str) -> None:
+    if sys.stdout.isatty():
+        console().print(Syntax(printable(source).rstrip(), "python", background_color="default"), soft_wrap=True)
+    else:
+        print(printable(source).rstrip())
+
+
+def findings(found: Iterable[Summary]) -> None:
+    table(["id", "severity", "hits", "notes", "title"], [[f.id, f.severity, f.hits, f.notes, f.title] for f in found])
+
+
+def finding(view: View, with_script: bool) -> None:
+    say(f"{view.finding.id}: {view.finding.title}")
+    facts(view.facts() | {"File": str(view.path)})
+    if view.stack():
+        say()
+        for frame in view.stack():
+            say(f"  {frame}")
+    if with_script:
+        say()
+        script(view.script())
+
+
+def by_severity(counts: Mapping[str, int]) -> str:
+    total, parts = sum(counts.values()), [f"{counts[name]:,} {name}" for name in SEVERITIES if counts.get(name)]
+    return f"{total:,} finding{'s' * (total != 1)}" + (f" ({', '.join(parts)})" if parts else "")
+
+
+@contextlib.contextmanager
+def activity(what: str) -> Iterator[Callable[[str], None]]:
+    """Shows on standard error that something is going on, and takes the latest news of it."""
+    if sys.stderr.isatty():
+        with console(stderr=True).status(Text(one_line(what))) as status:
+            yield lambda news: status.update(Text(one_line(f"{what}: {news}")))
+        return
+    shown = time.monotonic()
+    note(what)
+
+    def tell(news: str) -> None:
+        nonlocal shown
+        if time.monotonic() - shown > 2:
+            shown = time.monotonic()
+            note(f"  {news}")
+
+    yield tell

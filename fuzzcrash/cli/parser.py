@@ -1,0 +1,195 @@
+"""The command line: parse it, call one command, and turn errors into one line and an exit status."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fuzzcrash import __version__, units
+from fuzzcrash.case.model import MODES
+from fuzzcrash.case.sides import SIDES
+from fuzzcrash.cli import commands, config, display
+from fuzzcrash.errors import FuzzcrashError, SandboxLost
+from fuzzcrash.triage.finding import STATUSES
+from fuzzcrash.triage.severity import SEVERITIES
+
+_EXIT_STATUSES = (
+    "exit status: 0 done; 1 a failure that was asked about; 2 bad usage or a bad file; 3 the target cannot run"
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise FuzzcrashError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def _typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Lets argparse put the flag's name before the parser's own message."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except FuzzcrashError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _modes(text: str) -> list[str]:
+    if unknown := [mode for mode in text.split(",") if mode not in MODES]:
+        raise FuzzcrashError(f"{unknown[0]!r} is not a mode. Choose from {','.join(MODES)}.")
+    return text.split(",")
+
+
+def _sides(text: str) -> dict[str, str]:
+    """Each side by its name, with the path that follows `python:`."""
+    sides = dict(word.partition(":")[::2] for word in text.split(","))
+    for name, path in sides.items():
+        if name not in SIDES or bool(path) != (name == "python"):
+            known = ",".join(SIDES).replace("python", "python:PATH")
+            raise FuzzcrashError(f"{name + ':' * bool(path) + path!r} is not a side. Choose from {known}.")
+    return sides
+
+
+def _target_options(parser: argparse.ArgumentParser, many_pythons: bool = False) -> None:
+    add = parser.add_argument
+    about = "the target interpreter (default: this one)" + "; repeat it for a table by version" * many_pythons
+    add("--python", metavar="PATH", action="append" if many_pythons else "store", help=about)
+    add("--module", metavar="NAME", action="append", default=[], help="import this module and add its targets")
+    add("--op-library", metavar="FILE.so", action="append", default=[], help="load this library and add its ops")
+    add("--timeout", metavar="10s", type=_typed(units.duration), default=10.0, help="time for one call")
+    add("--memory", metavar="4G", type=_typed(units.memory), default=4 << 30, help="memory for one child")
+    add("--device", choices=["auto", "cpu", "gpu"], default="auto", help="default: auto, the CPU and each free GPU")
+    add("--gpu-memory", metavar="2G", type=_typed(units.memory), default=2 << 30, help="GPU memory for one child")
+    add("--share-gpus", action=argparse.BooleanOptionalAction, default=False, help="also use busy GPUs, and MPS")
+
+
+def _run_options(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, _typed(units.count)
+    add("--time", metavar="90s|10m|8h", type=_typed(units.duration), help="wall time (default: until Ctrl-C)")
+    add("--calls", metavar="N", type=count, help="stop after N calls; the same seed then gives the same cases")
+    add("--jobs", metavar="N", type=count, help="lanes (default: what the cores and the memory allow)")
+    add("--seed", metavar="N", type=int, help="default: a random one")
+    add("--isolate", choices=["batch", "call"], default="batch", help="`call` forks for every call, which is slow")
+    add("--mode", metavar=",".join(MODES), type=_typed(_modes), default=[], help="default: all, by share of time")
+    add(
+        "--feedback",
+        choices=["auto", "coverage", "errors", "none"],
+        default="auto",
+        help="what guides the search (default: coverage, or errors with --calls)",
+    )
+    add("--fail-on", choices=["any", "new", "high"], help="exit 1 if the run hits such a finding")
+    add("--until-plateau", metavar="1h", type=_typed(units.duration), help="stop once nothing is new for this long")
+    add("--ray", metavar="ADDRESS", default="", help="run the lanes on the Ray cluster at HOST:PORT, or `auto`")
+
+
+def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The parser, and that of each command."""
+    parser = _Parser(
+        prog="fuzzcrash", description="A crash-isolating API fuzzer for TensorFlow.", epilog=_EXIT_STATUSES
+    )
+    parser.add_argument("--version", action="version", version=f"fuzzcrash {__version__}")
+    choices = parser.add_subparsers(metavar="COMMAND", required=True)
+    made: dict[str, argparse.ArgumentParser] = {}
+    for name, command in commands.COMMANDS.items():
+        made[name] = sub = choices.add_parser(name, help=command.about, description=command.about, allow_abbrev=False)
+        sub.set_defaults(command=command, name=name)
+        sub.add_argument("--out", metavar="DIR", type=Path, default=Path("crashes"), help="findings (default: crashes)")
+        sub.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
+        sub.add_argument("--config", metavar="FILE", type=Path, help=f"defaults for the flags (default: {config.FILE})")
+    for name in "run", "targets", "minimize", "replay", "import", "triage", "doctor":
+        _target_options(made[name], many_pythons=name == "replay")
+    for name in "run", "targets":
+        made[name].add_argument(
+            "patterns", metavar="PATTERN", nargs="*", default=[], help="such as 'tf.raw_ops.Sparse*' (default: all)"
+        )
+        made[name].add_argument("--exclude", metavar="PATTERN", action="append", default=[], help="leave these out")
+    for name in "run", "triage":
+        about = "valid calls that campaigns learn (default: corpus/learned)"
+        made[name].add_argument("--corpus", metavar="DIR", type=Path, default=Path("corpus/learned"), help=about)
+    for name, many in {"show": 1, "minimize": "+", "replay": "+", "triage": "*", "report": "*"}.items():
+        made[name].add_argument("names", metavar="FINDING", nargs=many, help="a path, a file name, an id or a number")  # type: ignore[arg-type]
+    for name in "minimize", "replay":
+        made[name].add_argument("--run-script", action="store_true", help="execute a script that a .pkl holds")
+    for name in "run", "import", "minimize", "replay":
+        about = f"compare eager mode's answers with these: {','.join(SIDES).replace('python', 'python:PATH')}"
+        made[name].add_argument("--compare", metavar="SIDES", type=_typed(_sides), default={}, help=about)
+    _run_options(made["run"])
+    made["list"].add_argument("--new", action="store_true", help="only those that the last run found first")
+    made["list"].add_argument("--severity", choices=SEVERITIES, action="append", help="only this severity")
+    made["list"].add_argument("--status", choices=STATUSES, action="append", help="only this status")
+    made["list"].add_argument("--all", action="store_true", help="also the ignored, the fixed, and severity none")
+    made["minimize"].add_argument("-o", "--output", metavar="repro.py", type=Path, help="also write the script here")
+    made["import"].add_argument("script", metavar="SCRIPT.py", type=Path)
+    made["triage"].add_argument("--mark", choices=["reported", "ignored", "fixed", "new"], help="set the status")
+    made["triage"].add_argument("--link", metavar="URL", help="where it was reported")
+    made["report"].add_argument("--format", choices=["md", "html", "sarif"], default="md", help="default: md")
+    made["report"].add_argument("-o", "--output", metavar="PATH", type=Path, help="default: standard output")
+    return parser, made
+
+
+def _apply_settings(arguments: argparse.Namespace, argv: Sequence[str] | None) -> None:
+    """Take from the settings file whatever the command line leaves open."""
+    path = arguments.config or config.FILE
+    if not (arguments.config or os.path.lexists(path)):
+        return
+    parser, made = _parser()
+    keys = {
+        action.option_strings[0][2:] if action.option_strings else "targets": action for action in made["run"]._actions
+    }
+    values = config.load(path, {key: action for key, action in keys.items() if key not in ("", "json", "config")})
+    for action in made[arguments.name]._actions:
+        action.default = None
+    flags = vars(parser.parse_known_args(argv)[0]) | {"patterns": getattr(arguments, "patterns", None) or None}
+    # A side that the file names for campaigns would change what `import` looks for.
+    unwanted = ["compare"] * (arguments.name == "import")
+    taken = [name for name in values if hasattr(arguments, name) and flags[name] is None and name not in unwanted]
+    for name in taken:
+        setattr(arguments, name, [values[name]] if (name, arguments.name) == ("python", "replay") else values[name])
+    if taken and hasattr(arguments, "python"):
+        display.note(f"settings from {path}")
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """argparse takes positional arguments in one stretch only. Those after a flag come back as unknown."""
+    parser = _parser()[0]
+    arguments, rest = parser.parse_known_args(argv)
+    listed = getattr(arguments, "patterns", getattr(arguments, "names", None))
+    if rest and (listed is None or arguments.name == "show" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if listed is not None:
+        listed += rest
+    _apply_settings(arguments, argv)
+    return arguments
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, _interrupt)
+    for stream in sys.stdout, sys.stderr:
+        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+    try:
+        arguments = _parse(argv)
+        status = int(arguments.command.run(arguments))
+        sys.stdout.flush()
+        return status
+    except FuzzcrashError as error:
+        display.note(f"error: {error}")
+        return error.status
+    except SandboxLost:
+        display.note("error: the fork server was killed, perhaps for want of memory. Run the command again.")
+        return 3
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        display.note(
+            f"error: {error.filename or 'the system says'}: {error.strerror}. Mend that and run the command again."
+        )
+        return 2

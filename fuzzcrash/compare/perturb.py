@@ -1,0 +1,75 @@
+"""The floats that go into a case, and the case with them a hair away. That shows what rounding alone can do."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Case, Const, DType, Tensor, Value
+from fuzzcrash.case.sides import SIDES
+from fuzzcrash.case.slots import slots
+from fuzzcrash.compare.differences import EPSILON
+
+_WIDER = dict.fromkeys(dtypes.FLOATS, "float64") | {"complex64": "complex128"}
+# A square of the first overflows float32, and a square of the second is a denormal.
+_EXTREMES = {"float16": (250.0, 0.008)}
+_EXTREME, _TINY = 1e18, 1e-18
+
+
+def widened(case: Case) -> Case:
+    def widen(value: Value) -> Value:
+        if isinstance(value, DType):
+            return DType(_WIDER.get(value.name, value.name))
+        return value.change(dtype=_WIDER.get(value.dtype)) if isinstance(value, Tensor) else value
+
+    return case.with_calls(call.map(widen) for call in case.calls)
+
+
+def nudged(case: Case, places: Callable[[], float]) -> Case:
+    """The case with each element of each float tensor moved by a few units in its last place."""
+    # A gradient may take either side of a kink, and most kinks are at zero. Elsewhere, a zero is exact.
+    at_zero = float(any("Grad" in api for api in case.apis()))
+
+    def nudge(value: Value) -> Value:
+        if not isinstance(value, Tensor) or value.dtype not in EPSILON:
+            return value
+        numbers = [item for item in value.listed() if not isinstance(item, bytes)]
+        place = max(EPSILON[value.dtype], EPSILON[SIDES[case.side].finest_float])
+        return value.change(values=[item + (item or at_zero) * places() * place for item in numbers])
+
+    return case.with_calls(call.map(nudge) for call in case.calls)
+
+
+def with_nudged_settings(case: Case, places: float) -> Case:
+    """The same for the floats that are not tensors. An op holds them as float32."""
+
+    def nudge(value: Value) -> Value:
+        if isinstance(value, Const) and isinstance(value.value, float):
+            return Const(value.value * (1 + places * EPSILON["float32"]))
+        return value
+
+    return case.with_calls(call.map(nudge) for call in case.calls)
+
+
+def floats(case: Case) -> Iterator[tuple[str, float]]:
+    """The size of each float that goes in, with its dtype."""
+    for slot in slots(case):
+        if isinstance(slot.value, Tensor) and slot.value.dtype in EPSILON:
+            parts = (complex(item) for item in slot.value.values if not isinstance(item, bytes))
+            yield from ((slot.value.dtype, abs(part.real) + abs(part.imag)) for part in parts)
+        elif isinstance(slot.value, Const) and isinstance(slot.value.value, float):
+            yield "float64", abs(slot.value.value)
+
+
+def coarsest(case: Case) -> str:
+    """The narrowest float that the case computes in."""
+    return max([SIDES[case.side].finest_float, *(dtype for dtype, _ in floats(case))], key=EPSILON.__getitem__)
+
+
+def is_extreme(case: Case, integer_result: bool) -> bool:
+    """Whether a float goes in that is not finite, is a denormal or, for a float result, overflows at the first step."""
+    for dtype, size in floats(case):
+        high, low = _EXTREMES.get(dtype, (_EXTREME, _TINY))
+        high, low = (high**2, low**2) if integer_result else (high, low)
+        if not math.isfinite(size) or size > high or 0 < size < low:
+            return True
+    return False

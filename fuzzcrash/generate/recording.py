@@ -1,0 +1,84 @@
+"""Run code under the harness's recorder, and turn the calls that it noted into cases."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fuzzcrash.case import codec
+from fuzzcrash.case.model import Call, Case, Result
+from fuzzcrash.generate.guess import returns_dataset
+from fuzzcrash.sandbox.child import Options
+from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.runner import Sandbox
+
+
+def _needs(data: Any) -> Iterator[int]:
+    if isinstance(data, dict) and "result" in data:
+        yield data["result"][0]
+    elif isinstance(data, list | dict):
+        for item in data if isinstance(data, list) else data.get("tuple", ()):
+            yield from _needs(item)
+
+
+def _renumbered(data: Any, order: list[int]) -> Any:
+    if isinstance(data, list):
+        return [_renumbered(item, order) for item in data]
+    if isinstance(data, dict) and "result" in data:
+        return {"result": [order.index(data["result"][0]), data["result"][1]]}
+    return {"tuple": _renumbered(data["tuple"], order)} if isinstance(data, dict) and "tuple" in data else data
+
+
+@dataclass
+class Recording:
+    outcome: Outcome
+    calls: dict[int, dict[str, Any]] = field(default_factory=dict)
+    raised: set[int] = field(default_factory=set)
+
+    def _closure(self, numbers: set[int]) -> set[int]:
+        for number in sorted(self.calls, reverse=True):
+            if number in numbers:
+                numbers.update(_needs(self.calls[number]["args"]))
+        return numbers
+
+    def case(self, number: int, with_users: bool = False) -> Case | None:
+        """One call, with the calls that made its handles. None if an argument is nothing that a recipe can say.
+
+        `with_users` adds the earlier calls that used those handles, and so may have changed them.
+        """
+        wanted = self._closure({number})
+        if with_users:
+            earlier = (other for other in self.calls if other < number and other not in self.raised)
+            wanted = self._closure(wanted | {n for n in earlier if wanted & set(_needs(self.calls[n]["args"]))})
+        order = sorted(wanted)
+        try:
+            case = codec.decode(
+                {"calls": [self.calls[n] | {"args": _renumbered(self.calls[n]["args"], order)} for n in order]}
+            )
+        except (KeyError, ValueError):
+            return None
+        if returns_dataset(case.calls[-1]):
+            return case.with_calls([*case.calls, Call("iterate", (("self", Result(len(case.calls) - 1)),))])
+        return case
+
+
+def record(
+    sandbox: Sandbox, sources: Sequence[str], examples: bool = False, gradients: bool = False, like: Case | None = None
+) -> Recording:
+    """Run sources in one fresh fork, with the oneDNN setting and the guard pages of the case `like`."""
+    environment, like = sandbox.environment, like or Case(())
+    libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
+    program = f"""from fuzzcrash_harness.record import Recorder
+recorder = Recorder(note, {list(environment.modules)!r}, {{{libraries}}})
+recorder.gradients = {gradients}
+recorder.run({list(sources)!r}, globals(), {examples})"""
+    options = Options(sandbox.limits.memory, like.guard, direct=examples)
+    with contextlib.closing(sandbox.child(like.onednn is not False, options)) as child:
+        recording = Recording(child.run([program], sandbox.limits.timeout, hasty=examples)[0])
+    for entry in map(json.loads, child.notes):
+        if "raised" in entry:
+            recording.raised.add(entry["raised"])
+        else:
+            recording.calls[entry["id"]] = entry
+    return recording

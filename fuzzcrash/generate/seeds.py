@@ -1,0 +1,106 @@
+"""Valid calls: those that ship with the tool, and those that campaigns learn. A file holds one call on each line."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+
+from fuzzcrash.case import codec
+from fuzzcrash.case.model import Call, Case
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.catalog.targets import Target
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.files import locked, write_atomically
+
+FORMAT = 1
+MOST_FOR_A_TARGET = 4
+_LONGEST_LINE = 64 << 10
+_MOST_DONORS = 4
+Corpus = dict[str, list[Case]]
+
+
+def shipped_folder() -> Path:
+    return Path(str(resources.files("fuzzcrash.corpus"))) / "valid"
+
+
+def _read(path: Path) -> Iterator[Case]:
+    advice = "Move the file away, or give another --corpus."
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+            try:
+                data = json.loads(line) if line.strip() else None
+                if number > 1:
+                    yield from [] if data is None else [codec.decode(data)]
+                elif codec.expect(codec.expect(data, dict, "the first line").get("format"), int, "the format") > FORMAT:
+                    raise FuzzcrashError(f"{path} is in a newer format than this release reads. Upgrade fuzzcrash.")
+            except (ValueError, RecursionError) as error:
+                raise FuzzcrashError(f"line {number} of {path} is not a call ({error}). {advice}") from None
+
+
+def group(cases: Iterable[Case]) -> Corpus:
+    corpus: Corpus = {}
+    for case in cases:
+        corpus.setdefault(case.calls[case.main].api, []).append(case)
+    return corpus
+
+
+def load(folders: Iterable[Path], catalog: Catalog) -> Corpus:
+    """The calls in these folders that this version has the targets for, by target."""
+    usable = []
+    for case in (case for folder in folders for path in sorted(folder.glob("*.jsonl")) for case in _read(path)):
+        if catalog.admits(case):
+            # Which alias is a target's own name depends on the version.
+            usable.append(case.with_calls(catalog.renamed(call) for call in case.calls))
+    return group(usable)
+
+
+def dump(cases: Iterable[Case]) -> bytes:
+    lines = [json.dumps(codec.encode(case), separators=(",", ":")) for case in cases]
+    return "".join(
+        f"{line}\n" for line in [json.dumps({"format": FORMAT}), *lines] if len(line) < _LONGEST_LINE
+    ).encode()
+
+
+def add(folder: Path, learned: Mapping[str, list[Case]]) -> None:
+    """Add calls to a folder, up to a few for each target. The new ones go first."""
+    if not learned:
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "learned.jsonl"
+    with locked(folder):
+        corpus = group(_read(path)) if path.exists() else {}
+        for name, cases in learned.items():
+            # What is held was refused by this version, and may suit another: it keeps half of the places.
+            held = corpus.get(name, [])[: MOST_FOR_A_TARGET // 2]
+            distinct = {repr(case): case for case in [*cases[: MOST_FOR_A_TARGET - len(held)], *held]}
+            corpus[name] = list(distinct.values())
+        write_atomically(path, dump(case for name in sorted(corpus) for case in corpus[name]))
+
+
+def _words(target: Target) -> set[str]:
+    last = target.name.rpartition(".")[2]
+    return {f"#{word.lower()}" for word in re.findall(r"[A-Z]?[a-z]+|\d[Dd]|[A-Z]+(?![a-z])", last)}
+
+
+class Donors:
+    """Finds the valid calls of similar targets. What suits Conv2D's `strides` suits its gradient's too."""
+
+    def __init__(self, targets: Iterable[Target]) -> None:
+        self._having: dict[str, list[str]] = {}
+        for target in targets:
+            for key in self._keys(target):
+                self._having.setdefault(key, []).append(target.name)
+
+    @staticmethod
+    def _keys(target: Target) -> list[str]:
+        return sorted({param.name for param in target.params} | _words(target))
+
+    def of(self, target: Target, valid: Mapping[str, Sequence[Case]]) -> list[Call]:
+        scores: Counter[str] = Counter()
+        for key in self._keys(target):
+            for name in self._having[key] if len(self._having.get(key, ())) < 300 else ():
+                scores[name] += 1 + 100 // len(self._having[key])
+        best = [name for name, _ in scores.most_common(40) if valid.get(name) and name != target.name]
+        return [valid[name][0].calls[valid[name][0].main] for name in best[:_MOST_DONORS]]

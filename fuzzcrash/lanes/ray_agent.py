@@ -1,0 +1,107 @@
+"""The lanes of one Ray actor. It is a process of its own, because a Ray worker has threads and must not fork."""
+
+import contextlib
+import sys
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+from fuzzcrash import __version__
+from fuzzcrash.campaign.planning import open_local_lanes
+from fuzzcrash.compare.judge import check_sides
+from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.lanes.jobs import Answer
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.lanes.workers import Seat, Workers
+from fuzzcrash.native.coverage import Exchange
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.triage.confirm import Examiner, open_examiner
+
+
+class Order(NamedTuple):
+    """What a node is to start, and what it must have in common with the controller."""
+
+    settings: Settings
+    python: str | None
+    other_python: str
+    modules: tuple[str, ...]
+    libraries: list[str]
+    traits: dict[str, str]
+    blocks: str = ""
+    """The build of the controller's coverage."""
+
+
+class Report(NamedTuple):
+    seats: list[Seat]
+    notices: list[str]
+    seat: str = ""
+    answer: Answer = None
+    reached: bytes = b""
+    """Blocks that the controller has not heard of."""
+
+
+def traits(examiner: Examiner) -> dict[str, str]:
+    """All that decides what a case does, and which targets are safe."""
+    layers = examiner.sandbox.layers
+    return {
+        "fuzzcrash": __version__,
+        "TensorFlow": examiner.versions["tensorflow"],
+        "Keras": examiner.versions.get("keras", ""),
+        "other TensorFlow": examiner.other.versions["tensorflow"] if examiner.other else "",
+        "sandbox": ", ".join(
+            ["network"] * bool(layers.network) + ["files"] * bool(layers.files) + ["shim"] * layers.shim
+        ),
+    } | {f"build of {name}": digest for name, digest in examiner.sandbox.environment.builds().items()}
+
+
+def _relay(connection: Connection, workers: Workers, exchange: Exchange | None) -> None:
+    workers.wake_on(connection)
+    names: dict[int, str] = {}
+    while True:
+        done = [(names.pop(id(job)), answer) for job, answer in workers.collect(0.5)]
+        while connection.poll():
+            name, job, reached = connection.recv()
+            if exchange and reached:
+                exchange.hear(reached)
+            if seat := next((seat for seat in workers.seats if seat.name == name), None):
+                names[id(job)] = name
+                workers.submit(job, seat)
+            else:
+                done.append((name, None))
+        for name, answer in done:
+            connection.send(
+                Report(list(workers.seats), workers.notices, name, answer, exchange.news() if exchange else b"")
+            )
+
+
+def _serve(connection: Connection, order: Order) -> None:
+    environment = probe(order.python, order.modules, order.libraries, order.other_python)
+    with open_examiner(environment, order.settings.limits) as (examiner, catalog):
+        ours = traits(examiner)
+        for name, wanted in order.traits.items():
+            if ours.get(name) != wanted:
+                raise CannotRun(f"its {name} is {ours.get(name) or 'missing'}, and not {wanted}")
+        examiner.sandbox.ready()
+        check_sides(order.settings.sides, examiner)
+        with open_local_lanes(order.settings, examiner, catalog) as (_, workers, problems):
+            coverage = workers.coverage
+            exchange = Exchange(coverage) if coverage and coverage.build == order.blocks else None
+            apart = ["its libraries are another build, so its coverage is not merged"] * bool(coverage and not exchange)
+            workers.notices += problems + apart
+            connection.send(Report(list(workers.seats), workers.notices))
+            _relay(connection, workers, exchange)
+
+
+def main() -> None:
+    """Serve on the socket that the command line gives by number, until the actor hangs up."""
+    with contextlib.suppress(EOFError, ConnectionError), Connection(int(sys.argv[1])) as connection:
+        try:
+            _serve(connection, connection.recv())
+        except FuzzcrashError as error:
+            connection.send(error)
+
+
+if __name__ == "__main__":
+    # Through its real name, so that what it sends can be read by others.
+    from fuzzcrash.lanes.ray_agent import main as imported_main
+
+    imported_main()

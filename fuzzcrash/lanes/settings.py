@@ -1,0 +1,48 @@
+"""What a campaign is asked to do."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.gpus import Wishes
+from fuzzcrash.sandbox.runner import Limits
+
+
+@dataclass(frozen=True)
+class Settings:
+    patterns: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    seconds: float | None = None
+    calls: int | None = None
+    jobs: int | None = None
+    seed: int | None = 0
+    """None for a random one, or that of the campaign that is resumed."""
+    isolate: bool = False
+    modes: Sequence[str] = ()
+    sides: Sequence[str] = ()
+    limits: Limits = field(default_factory=Limits)
+    out: Path = Path("crashes")
+    corpus: Path = Path("corpus/learned")
+    shipped: bool = True
+    minimize: bool = True
+    plateau: float | None = None
+    gpus: Wishes = field(default_factory=Wishes)
+    ray: str = ""
+    feedback: str = "auto"
+    count_blocks: bool = False
+    """Record coverage even where it does not guide the search, to compare the kinds of feedback."""
+
+    @property
+    def guide(self) -> str:
+        """Which lane is first to a block depends on the clock, and the cases of a counted run must not."""
+        return self.feedback if self.feedback != "auto" else "errors" if self.calls else "coverage"
+
+    def command(self, environment: Environment) -> str:
+        """What makes two runs the same campaign. Where it runs, and with which limits, may change."""
+        what = [sorted(self.patterns), sorted(self.exclude), sorted(self.modes), sorted(self.sides), self.gpus.device]
+        budget = [self.seconds, self.calls, self.plateau, self.seed, self.isolate, self.guide]
+        target = [os.path.dirname(environment.python), sorted(environment.modules), sorted(environment.libraries)]
+        return hashlib.sha256(ascii([what, budget, target, environment.other_python]).encode()).hexdigest()[:24]

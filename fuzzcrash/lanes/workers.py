@@ -1,0 +1,238 @@
+"""Lanes as local processes: hand a job to an idle one, collect what is done, and replace one that dies."""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import selectors
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple, Protocol
+
+from fuzzcrash.compare.judge import Judge
+from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost, SandboxLost
+from fuzzcrash.harness import contain
+from fuzzcrash.lanes.fuzz_slice import Lane
+from fuzzcrash.lanes.jobs import Answer, Job, needs_gpu, perform
+from fuzzcrash.native.coverage import Coverage
+from fuzzcrash.sandbox import gpus, resources
+from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.runner import open_sandbox
+from fuzzcrash.triage.confirm import Examiner
+
+LANES_OF_A_GPU = 2
+# A server forks one child at a time, in about 15 ms.
+LANES_OF_A_SERVER = 8
+_MOST_FAULTS_IN_A_ROW = 100
+_MOST_GPU_LOSSES_IN_A_ROW = 3
+_TEND_EVERY = 0.5
+_FILES_OF_A_LANE = 8
+
+
+class Seat(NamedTuple):
+    """The place of one lane."""
+
+    name: str
+    device: str = "cpu"
+    """Such as "gpu1", as `nvidia-smi` counts."""
+    pin: Pin | None = None
+
+
+class Lanes(Protocol):
+    """Lanes here or on a cluster."""
+
+    busy: dict[str, Job]
+    """By the name of the seat."""
+    notices: list[str]
+    coverage: Coverage | None
+
+    @property
+    def seats(self) -> Sequence[Seat]:
+        """Those that may have work now."""
+
+    def submit(self, job: Job, seat: Seat) -> None: ...
+
+    def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]: ...
+
+    def close(self) -> None: ...
+
+
+def idle(lanes: Lanes) -> list[Seat]:
+    return [seat for seat in lanes.seats if seat.name not in lanes.busy]
+
+
+def arrange(count: int, usable: Sequence[gpus.Gpu], wishes: gpus.Wishes, asked: bool = False) -> list[Seat]:
+    """A few lanes for each GPU, and the rest on the CPU. With `--device gpu`, as many as were `asked` for and fit."""
+    only = wishes.device == "gpu"
+    turns = [
+        gpu
+        for turn in range(count if only and asked else LANES_OF_A_GPU)
+        for gpu in usable
+        if turn < gpu.room(wishes.memory)
+    ]
+    pinned = turns[: count if only else max(count // 2, 1)]
+    seats = [Seat(str(number), f"gpu{gpu.index}", gpus.pin(gpu, wishes)) for number, gpu in enumerate(pinned, 1)]
+    return seats if only else seats + [Seat(str(number + 1)) for number in range(len(seats), count)]
+
+
+def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None, parent: int) -> None:
+    # The terminal signals the whole group, and it is for the controller to decide what happens then.
+    for number in signal.SIGINT, signal.SIGHUP, signal.SIGTERM:
+        signal.signal(number, signal.SIG_IGN)
+    contain.step_back()
+    contain.die_with_parent(parent)
+    gc.freeze()
+    lane, judge = Lane(examiner, coverage), Judge(examiner, direct=True)
+    while True:
+        job = connection.recv()
+        try:
+            connection.send(perform(lane, judge, examiner, job))
+        except (FuzzcrashError, OSError, SandboxLost) as error:
+            lane.close()
+            judge.close()
+            connection.send(None if isinstance(error, SandboxLost) else error)
+
+
+class Workers:
+    def __init__(
+        self, examiner: Examiner, seats: Sequence[Seat], gpu_only: bool = False, coverage: Coverage | None = None
+    ) -> None:
+        """`examiner` owns its servers. Without `gpu_only`, the lanes of a GPU that is retired move to the CPU."""
+        self.busy: dict[str, Job] = {}
+        self.notices: list[str] = []
+        self.coverage = coverage
+        self._seats, self._awake, self._gpu_only = list(seats), len(seats), gpu_only
+        self._processes: dict[str, tuple[BaseProcess, Connection]] = {}
+        self._since: dict[str, float] = {}
+        self._selector, self._open = selectors.DefaultSelector(), contextlib.ExitStack()
+        self._faults, self._tended = 0, 0.0
+        self._losses: Counter[str] = Counter()
+        self._owners = [examiner]
+        resources.allow_open_files(256 + _FILES_OF_A_LANE * len(seats))
+        for _ in range((len(seats) - 1) // LANES_OF_A_SERVER):
+            own, sandbox = self._open.enter_context(open_sandbox(examiner.sandbox.environment)), examiner.sandbox
+            sandbox = replace(sandbox, servers=own.servers, addresses={**sandbox.addresses, **own.addresses})
+            self._owners.append(replace(examiner, sandbox=sandbox))
+        self._group = {seat.name: position % len(self._owners) for position, seat in enumerate(seats)}
+        # No job takes this long unless its lane is stopped, or is stuck in a driver.
+        self._longest_job = 600 + 100 * examiner.sandbox.limits.timeout
+
+    @property
+    def seats(self) -> Sequence[Seat]:
+        return self._seats[: self._awake]
+
+    def wake_on(self, connection: Connection) -> None:
+        """Have `collect` return as soon as this can be read."""
+        self._selector.register(connection, selectors.EVENT_READ)
+
+    def _start(self, seat: Seat) -> None:
+        owner = self._owners[self._group[seat.name]]
+        owner.start()
+        examiner = replace(owner, sandbox=replace(owner.sandbox, gpu=seat.pin)).for_lanes()
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            arguments = theirs, examiner, self.coverage, os.getpid()
+            process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
+            process.start()
+        self._processes[seat.name] = process, ours
+        self._selector.register(ours, selectors.EVENT_READ, seat.name)
+
+    def submit(self, job: Job, seat: Seat) -> None:
+        if seat.name not in self._processes:
+            self._start(seat)
+        self.busy[seat.name], self._since[seat.name] = job, time.monotonic()
+        with contextlib.suppress(OSError):  # It has died, as `collect` will find.
+            self._processes[seat.name][1].send(job)
+
+    def _tend(self) -> None:
+        """Keep the servers up, end a lane that is stuck, and give way to other jobs when memory is short."""
+        self._tended = time.monotonic()
+        for owner in self._owners:
+            owner.start()
+        for name in self.busy:
+            if self._tended - self._since[name] > self._longest_job:
+                self._processes[name][0].kill()
+        awake = [seat.name for seat in self.seats]
+        resting = [name for name in self._processes if name not in awake]
+        for name in resting:
+            if name not in self.busy:
+                self._end(name)
+        # One lane at a time, and only once the last one has come or gone.
+        spare = resources.free_memory() / resources.MEMORY_OF_A_LANE
+        if spare < 1 and len(awake) > 1 and not resting:
+            self._awake = len(awake) - 1
+            self._notice("memory is short, so some lanes rest until there is more")
+        elif spare > 3 and self._awake < len(self._seats):
+            self._awake += 1
+
+    def _notice(self, text: str) -> None:
+        self.notices += [] if text in self.notices else [text]
+
+    def _lost_gpu(self, name: str, error: GpuLost) -> None:
+        device = next((seat.device for seat in self._seats if seat.name == name), "cpu")
+        self._losses[device] += 1
+        if device != "cpu" and self._losses[device] >= _MOST_GPU_LOSSES_IN_A_ROW:
+            self._notice(f"GPU {device.removeprefix('gpu')} is retired: {error}")
+            moved = [Seat(seat.name) for seat in self._seats if seat.device == device and not self._gpu_only]
+            self._seats = [seat for seat in self._seats if seat.device != device] + moved
+            if not self._seats:
+                raise CannotRun(f"no GPU is left ({error}). Run the command again once one works.")
+
+    def _receive(self, name: str, job: Job | None) -> Answer:
+        try:
+            answer: Answer | Exception = self._processes[name][1].recv()
+        except (EOFError, OSError):
+            # A lane may end on a fault of our own. One must not end a night's run.
+            self._faults += self._end(name) > 0
+            if self._faults > _MOST_FAULTS_IN_A_ROW:
+                raise CannotRun("lanes keep failing. Please report the tracebacks above to fuzzcrash.") from None
+            return None
+        if isinstance(answer, GpuLost):
+            self._lost_gpu(name, answer)
+            return None
+        if isinstance(answer, OSError) and resources.is_for_want_of_space(answer):
+            return None
+        if isinstance(answer, OSError) and resources.is_a_passing_want(answer) and self._faults < _MOST_FAULTS_IN_A_ROW:
+            self._faults += 1
+            self._notice(f"a lane lost its job: {answer.strerror}")
+            time.sleep(_TEND_EVERY)
+            return None
+        if isinstance(answer, Exception):
+            raise answer
+        self._faults = 0
+        if job and needs_gpu(job):
+            self._losses -= Counter({seat.device: 1 for seat in self._seats if seat.name == name})
+        return answer
+
+    def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]:
+        if time.monotonic() - self._tended > _TEND_EVERY:
+            self._tend()
+        for key, _ in self._selector.select(seconds):
+            if key.data:
+                job = self.busy.pop(key.data, None)
+                answer = self._receive(key.data, job)
+                yield from [(job, answer)] if job else []
+
+    def _end(self, name: str) -> int:
+        process, connection = self._processes.pop(name)
+        self._selector.unregister(connection)
+        process.join(0.5 if connection.poll() else 0)
+        process.kill()
+        process.join()
+        connection.close()
+        status = process.exitcode or 0
+        process.close()
+        return status
+
+    def close(self) -> None:
+        for process, _ in self._processes.values():
+            process.kill()
+        for name in list(self._processes):
+            self._end(name)
+        self._selector.close()
+        self._open.close()

@@ -1,0 +1,205 @@
+"""The steps that make a case smaller. A pass is a function that yields candidates, boldest first."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fuzzcrash.case import dtypes, expressions
+from fuzzcrash.case.model import FORMS, MODES, Case, Const, DType, Result, Seq, Tensor, Value, renumber, select_calls
+from fuzzcrash.case.slots import fill, slots
+
+Size = tuple[int, ...]
+
+
+def _weight(value: object) -> int:
+    """How far a value is from the simplest, which is 0. Round numbers weigh less than their neighbours."""
+    if isinstance(value, bytes | str):
+        return len(value)
+    if isinstance(value, complex):
+        return _weight(value.real) + _weight(value.imag)
+    if isinstance(value, float):
+        return 9000 if not math.isfinite(value) else _weight(int(value)) + 3 * (value != int(value))
+    if isinstance(value, int):
+        return 4 * abs(value).bit_length() + min(abs(value).bit_count(), 3) + (value < 0)
+    return 0
+
+
+def size(case: Case) -> Size:
+    """What every step lowers, compared from the left."""
+    cases = [*case.before, case]
+    values = [part for one in cases for part in one.values()]
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    scalars = [value.value for value in values if isinstance(value, Const)] + [v for t in tensors for v in t.values]
+    types = [t.dtype for t in tensors] + [value.name for value in values if isinstance(value, DType)]
+    return (
+        sum(len(one.calls) + sum(call.api == "predict" for call in one.calls) for one in cases),
+        sum(MODES.index(one.mode) + len(MODES) * bool(one.side) for one in cases),
+        len(values),
+        sum(len(t.shape) for t in tensors),
+        sum(_weight(extent) if extent else 6 for t in tensors for extent in t.shape),
+        sum(map(dtypes.ALL.index, types)),
+        len(scalars),
+        sum(map(_weight, scalars)),
+        sum(FORMS.index(t.form) for t in tensors),
+    )
+
+
+def _simpler_scalars(value: Any) -> Iterator[Any]:
+    if isinstance(value, bytes | str):
+        yield from (value[:0], value[:1], value[: len(value) // 2], value[len(value) // 2 :], value[:-1], value[1:])
+    elif isinstance(value, bool):
+        yield False
+    elif isinstance(value, int) and value:
+        sign, bits = (1 if value > 0 else -1), abs(value).bit_length()
+        yield from (0, 1, sign, 2 * sign, *(sign * 2**power for power in (8, 16, 31, 32, bits // 2, bits - 1)))
+        yield from (sign * (abs(value) // 2), value - sign)
+    elif isinstance(value, float | complex):
+        yield from map(type(value), (0, 1, -1))
+
+
+def drop_axes(tensor: Tensor) -> Iterator[Tensor]:
+    """Yield the tensor with half of its axes removed, then with each one, leading axes first."""
+    shape = tensor.shape
+    for kept in (), shape[: len(shape) // 2], shape[: len(shape) * 7 // 8]:
+        yield tensor.change(shape=kept)
+    for axis in range(min(len(shape), 8)):
+        yield tensor.change(shape=shape[:axis] + shape[axis + 1 :])
+
+
+def lower_sizes(tensor: Tensor) -> Iterator[Tensor]:
+    shape = tensor.shape
+    yield tensor.change(shape=[min(extent, 1) for extent in shape])
+    for axis in range(min(len(shape), 8)):
+        for extent in dict.fromkeys([1, *filter(None, _simpler_scalars(shape[axis]))]):
+            yield tensor.change(shape=(*shape[:axis], extent, *shape[axis + 1 :]))
+
+
+def simplify_values(tensor: Tensor) -> Iterator[Tensor]:
+    values = tensor.values
+    for fewer in [0], [1], values[:1], values[-1:], values[: len(values) // 2]:
+        yield tensor.change(values=fewer)
+    for index, value in enumerate(values[:16]):
+        for simpler in _simpler_scalars(value):
+            yield tensor.change(values=(*values[:index], simpler, *values[index + 1 :]))
+
+
+def simplify_dtype(tensor: Tensor) -> Iterator[Tensor]:
+    for dtype in dtypes.DATA[:4]:
+        yield tensor.change(dtype=dtype)
+
+
+def simplify_form(tensor: Tensor) -> Iterator[Tensor]:
+    if tensor.form not in ("handle", "ref"):
+        yield tensor.change(form="tensor")
+    # A list has no dtype of its own, and one that held another dtype would not say what it was.
+    if (
+        expressions.fits_a_list(tensor)
+        and tensor.size
+        and tensor.dtype in ("float32", "int32", "int64", "bool", "string")
+    ):
+        yield tensor.change(form="list")
+
+
+TENSOR_PASSES = (drop_axes, lower_sizes, simplify_dtype, simplify_values, simplify_form)
+
+
+def _smaller_values(value: Value) -> Iterator[Value]:
+    if isinstance(value, Tensor):
+        for step in TENSOR_PASSES:
+            yield from step(value)
+    elif isinstance(value, Const):
+        yield from map(Const, _simpler_scalars(value.value))
+    elif isinstance(value, DType):
+        yield from map(DType, dtypes.DATA[:3])
+    elif isinstance(value, Seq):
+        items = value.items
+        fewer = [(), items[: len(items) // 2], *(items[:at] + items[at + 1 :] for at in range(min(len(items), 8)))]
+        yield from (Seq(kept, value.is_tuple) for kept in fewer)
+
+
+def drop_earlier_cases(case: Case) -> Iterator[Case]:
+    for index, earlier in enumerate(case.before):
+        yield replace(case, before=case.before[:index] + case.before[index + 1 :])
+        for smaller in candidates(earlier):
+            yield replace(case, before=(*case.before[:index], smaller, *case.before[index + 1 :]))
+
+
+def drop_calls(case: Case) -> Iterator[Case]:
+    """Keep one call and what it needs; drop one call; or let the users of a call have its input instead."""
+    positions = range(len(case.calls))
+    for index in positions:
+        yield select_calls(case, [index])
+    for index, call in enumerate(case.calls):
+        others = [other for other in positions if other != index]
+        if others:
+            yield select_calls(case, others)
+        for needed in call.needs():
+            moved = {index: needed}
+            bypassed = [renumber(other, lambda at, moved=moved: moved.get(at, at)) for other in case.calls]  # type: ignore[misc]
+            yield select_calls(case.with_calls(bypassed), others)
+        if call.api == "predict":
+            yield case.with_call(index, replace(call, api="call"))
+
+
+def simplify_mode(case: Case) -> Iterator[Case]:
+    for mode in MODES:
+        yield replace(case, mode=mode, side="", device="gpu" if case.needs_gpu else "cpu")
+
+
+def drop_arguments(case: Case) -> Iterator[Case]:
+    for position, call in enumerate(case.calls):
+        for index, (name, _) in enumerate(call.args):
+            if name != "self":
+                yield case.with_call(position, replace(call, args=call.args[:index] + call.args[index + 1 :]))
+
+
+def _changed(case: Case, change: Callable[[Tensor], Tensor], dtype: tuple[str, str] = ("", "")) -> Case:
+    def visit(value: Value) -> Value:
+        if isinstance(value, Tensor):
+            return change(value)
+        return DType(dtype[1]) if value == DType(dtype[0]) else value
+
+    return case.with_calls(call.map(visit) for call in case.calls)
+
+
+def _resized(case: Case, old: int, new: int) -> Case:
+    return _changed(case, lambda t: t.change(shape=[new if extent == old else extent for extent in t.shape]))
+
+
+def _reshaped(case: Case, old: tuple[int, ...], new: tuple[int, ...]) -> Case:
+    return _changed(case, lambda t: t.change(shape=new) if t.shape == old else t)
+
+
+def _retyped(case: Case, old: str, new: str) -> Case:
+    return _changed(case, lambda t: t.change(dtype=new) if t.dtype == old else t, (old, new))
+
+
+def shrink_together(case: Case) -> Iterator[Case]:
+    """Tensors that must agree can only shrink in step. Each such step also saves a fork for every tensor."""
+    tensors = [slot.value for slot in slots(case) if isinstance(slot.value, Tensor)]
+    yield _changed(case, lambda t: t.change(values=[1]) if t.dtype in dtypes.FLOATS and len(t.values) > 1 else t)
+    for dtype in dict.fromkeys(t.dtype for t in tensors):
+        yield from (_retyped(case, dtype, simpler) for simpler in dtypes.DATA[:4])
+    shapes = [t.shape for t in tensors]
+    for shape in dict.fromkeys(shape for shape in shapes if shapes.count(shape) > 1):
+        example = Tensor("float32", shape, (1.0,))
+        yield from (_reshaped(case, shape, t.shape) for t in (*drop_axes(example), *lower_sizes(example)))
+    for extent in sorted({extent for shape in shapes for extent in shape if extent > 1}, reverse=True):
+        yield from (_resized(case, extent, lower) for lower in (1, 2, extent // 2))
+
+
+def shrink_each(case: Case) -> Iterator[Case]:
+    for slot in slots(case):
+        if not isinstance(slot.value, Result):
+            yield from (fill(case, slot, value) for value in _smaller_values(slot.value))
+
+
+PASSES = (drop_earlier_cases, drop_calls, simplify_mode, drop_arguments, shrink_together, shrink_each)
+
+
+def candidates(case: Case) -> list[Case]:
+    """Every case that is one step smaller."""
+    limit = size(case)
+    distinct = {repr(smaller): smaller for step in PASSES for smaller in step(case)}
+    return [smaller for smaller in distinct.values() if size(smaller) < limit]

@@ -1,0 +1,139 @@
+"""Run a stored finding again, in a new interpreter, and say whether it is still there."""
+
+import os
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import STEPS, Case
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.catalog.skips import uncontained_reason
+from fuzzcrash.compare.judge import Died, check_sides, confirm_mismatch, fails_its_assertion
+from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.sandbox.environment import library_name
+from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.diagnosis import Diagnosis, diagnose
+from fuzzcrash.triage.finding import Finding, family
+from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, DIFFERS, FAILS, GONE
+
+_TRIES_IF_FLAKY = 3
+# What this version lacks says nothing about whether it has the bug.
+_LACKING = re.compile(
+    r"^(ModuleNotFound|Import)Error|^AttributeError: module|unexpected keyword argument|undefined symbol"
+    r"|Op type not registered|Could not find device for node|cannot open shared object"
+)
+
+
+class Verdict(NamedTuple):
+    word: str
+    detail: str
+
+
+def _check_keywords(case: Case, catalog: Catalog) -> None:
+    """A call that an older version has no parameter for says nothing about whether the bug is there."""
+    for call in (call for part in (*case.before, case) for call in part.calls if call.api not in STEPS):
+        target = catalog.get(call.api)
+        for name, _ in call.args if target and target.op else ():
+            if name and target and not target.param(name):
+                raise CannotRun(f"{call.api} has no parameter {name} in this version. Give another --python.")
+
+
+def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts: bool, here: bool = True) -> None:
+    """Refuse a finding that needs what the command line does not name, or that calls what the catalog lacks.
+
+    Unless it is to run `here`, its device is for the caller to find.
+    """
+    environment, layers = sandbox.environment, sandbox.layers
+    if finding.case is None:
+        if not scripts:
+            raise FuzzcrashError(
+                f"{finding.id} holds a script, which could do anything. Read it, then give --run-script."
+            )
+        layers.require_both()
+        return
+    roots = {api.partition(".")[0] for api in finding.case.apis()}
+    for module in finding.modules:
+        if module.partition(".")[0] in roots - set(environment.places):
+            raise CannotRun(f"{finding.id} needs the module {module}. If you trust it, give --module {module}.")
+    for path in finding.libraries:
+        if library_name(path) in roots - set(environment.libraries):
+            raise CannotRun(
+                f"{finding.id} needs the op library {os.path.basename(path)}. If you trust it, give --op-library."
+            )
+    if here and finding.needs_gpu and not sandbox.gpu:
+        raise CannotRun(f"{finding.id} needs a GPU, and none is available: {sandbox.no_gpu}. See `fuzzcrash doctor`.")
+    if finding.silent and not environment.shim():
+        raise CannotRun(f"{finding.id} needs guard pages. Install fuzzcrash again with a C compiler at hand.")
+    if finding.case.side == "python" and not environment.other_python:
+        raise CannotRun(f"{finding.id} compares with another version. Name it with --compare python:PATH.")
+    for case in filter(None, [finding.case, finding.original]):
+        catalog.check(case)
+        for api in case.apis():
+            target = catalog.get(api)
+            if reason := target and uncontained_reason(target, layers):
+                raise CannotRun(f"{finding.id} calls {api}, which {reason}. Use another machine.")
+    _check_keywords(finding.case, catalog)
+
+
+def is_alike(finding: Finding, seen: Diagnosis | Finding) -> bool:
+    """Whether a failure is the finding's. Line numbers and inlining change from one version to the next."""
+    if finding.category == "abi-mismatch" or seen.signature == finding.signature:
+        return True
+    same_words = seen.category != "failed-check" or seen.evidence[:40] == finding.evidence[:40]
+    return family(finding.signature) == family(seen.signature) and same_words and seen.op in (finding.op, None)
+
+
+def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool = False) -> Verdict:
+    sandbox = examiner.sandbox
+    try:
+        check_runnable(finding, sandbox, catalog, scripts)
+        check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
+    except CannotRun as error:
+        return Verdict(CANNOT_RUN, str(error))
+    script = repro.script(finding, sandbox.environment)
+    # Guard pages make a memory error certain. Without them, a flaky one gets a few chances.
+    if finding.guard and sandbox.environment.shim():
+        guards = [finding.guard] if finding.silent else [finding.guard, ""]
+    else:
+        guards = [""] * (_TRIES_IF_FLAKY if finding.flaky else 1)
+    for guard in guards:
+        outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
+        if outcome.failed:
+            seen = diagnose(outcome, finding.case, catalog.ops)
+            return Verdict(FAILS if is_alike(finding, seen) else DIFFERS, seen.title)
+    if finding.kind == "mismatch" and fails_its_assertion(outcome):
+        return Verdict(FAILS, finding.title)
+    if finding.kind == "mismatch" and outcome.kind is Kind.RETURNED:
+        return Verdict(GONE, "the answers agree")
+    if finding.case and finding.kind == "mismatch":
+        # An eager call that now raises has been fixed. If it returns, it is the side that gave no answer.
+        eager = sandbox.fork([render.body(replace(finding.case, side=""))])[0]
+        if eager.kind is Kind.RETURNED:
+            return Verdict(CANNOT_RUN, f"{finding.case.side} gives no answer: {outcome.text}")
+    if finding.category == "abi-mismatch" and "undefined symbol" in outcome.text:
+        return Verdict(FAILS, outcome.text)
+    if _LACKING.search(outcome.text):
+        return Verdict(CANNOT_RUN, outcome.text)
+    return Verdict(GONE, f"raises {outcome.text}" if outcome.kind is Kind.RAISED else "returns")
+
+
+def recheck(finding: Finding, examiner: Examiner) -> tuple[str, list[Finding]]:
+    """A quick replay in forks, for a campaign on a new version: the verdict, and what the case shows there."""
+    assert finding.case
+    if finding.kind == "mismatch":
+        try:
+            shown = list(filter(None, [confirm_mismatch(finding.case, examiner)]))
+        except Died as death:
+            shown = death.confirm()
+        alike = [found for found in shown if found.signature == finding.signature]
+    else:
+        tries = (examiner.examine(finding.case) for _ in range(_TRIES_IF_FLAKY if finding.flaky else 1))
+        shown = next(filter(None, tries), [])
+        alike = [found for found in shown if is_alike(finding, found)]
+    if not shown and _LACKING.search(examiner.run(finding.case, render.body(finding.case)).text):
+        return CANNOT_RUN, []
+    return (FAILS, alike[:1]) if alike else (DIFFERS if shown else GONE, shown)

@@ -1,0 +1,88 @@
+"""What `fuzzcrash minimize` does to one finding: shrink it, and prove the script in a new interpreter."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuzzcrash.compare.judge import check_sides, fails_its_assertion
+from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.lanes.compare_slice import minimize_mismatch
+from fuzzcrash.minimizer.reduce_case import Progress, minimize
+from fuzzcrash.minimizer.reduce_script import reduce_script
+from fuzzcrash.minimizer.replay import is_alike
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.severity import LAYOUT_DEPENDENT
+
+_RUNS_IF_LAYOUT_MATTERS = 2
+
+
+def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
+    """The finding as this version shows it, which may be at another line than where it was found."""
+    assert finding.case
+    where = f"on TensorFlow {examiner.versions['tensorflow']}"
+    seen = next(filter(None, (examiner.observe(finding.case) for _ in range(3 if finding.flaky else 1))), None)
+    if seen is None:
+        raise DoesNotFail(f"{finding.id} does not fail {where}. Give the --python that it was found with.")
+    if not is_alike(finding, seen):
+        raise DoesNotFail(
+            f"{finding.id} fails differently {where} ({seen.title}). Give the --python that it was found with."
+        )
+    return replace(finding, signature=seen.signature, category=seen.category, severity=seen.severity)
+
+
+def _proven(finding: Finding, examiner: Examiner) -> Finding:
+    """Count how often the script's exact text fails in a new interpreter."""
+    sandbox = examiner.sandbox
+    runs = _RUNS_IF_LAYOUT_MATTERS if finding.category in LAYOUT_DEPENDENT else 1
+    script = repro.script(finding, sandbox.environment)
+    outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.hits else 0)]
+    hits = sum(outcome.kind.value == finding.kind and outcome.signal == finding.signal for outcome in outcomes)
+    sure = hits == runs and finding.hits == finding.tries and finding.kind != "oom"
+    return replace(finding, hits=hits, tries=runs, flaky=not sure)
+
+
+def _smaller_mismatches(
+    finding: Finding, examiner: Examiner, done: bool, progress: Progress
+) -> Iterator[Finding | None]:
+    """Smallest first. A side that answers with whatever the heap held may agree on a small case in a new process."""
+    yield finding if done else minimize_mismatch(examiner, finding, progress=progress)
+    as_found = replace(finding, case=finding.original or finding.case)
+    if unshrunk := minimize_mismatch(examiner, as_found, seconds=-1):
+        yield replace(unshrunk, minimized=True)
+
+
+def polish(finding: Finding, examiner: Examiner, progress: Progress = lambda *_: None) -> Finding:
+    """Raises DoesNotFail unless the result's script has failed in a new interpreter."""
+    done = finding.minimized and finding.tensorflow == examiner.versions["tensorflow"]
+    check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
+    if finding.case and finding.kind == "mismatch":
+        for smaller in filter(None, _smaller_mismatches(finding, examiner, done, progress)):
+            script = repro.script(smaller, examiner.sandbox.environment)
+            if fails_its_assertion(examiner.sandbox.interpreter(script, gpu=smaller.needs_gpu)):
+                return smaller
+        raise DoesNotFail(f"{finding.id} shows no mismatch here. Give the --python that it was found with.")
+    if finding.case is None:
+        options = [finding if done else reduce_script(finding, examiner), finding]
+    else:
+        here = _as_it_is_here(finding, examiner)
+        options = [finding if done else minimize(examiner, here, progress=progress) or here]
+        # The smallest overrun that kills a fork may not kill a new interpreter, whose heap is laid out otherwise.
+        options += [
+            replace(finding, case=case, original=finding.original or case, minimized=True)
+            for case in {finding.case, finding.original}
+            if case and finding.hits
+        ]
+    results = []
+    for option in options:
+        results.append(_proven(option, examiner))
+        if results[-1].hits:
+            return results[-1]
+    best = results[0]
+    if best.guard:
+        best = replace(best, signal="SIGSEGV", title=f"SIGSEGV{best.title[best.title.find(' ') :]}")
+        if examiner.sandbox.interpreter(repro.script(best, examiner.sandbox.environment), best.guard).failed:
+            return best
+    raise DoesNotFail(
+        f"{finding.id} does not fail in a new interpreter, so it stays as it was. Try `fuzzcrash replay`."
+    )

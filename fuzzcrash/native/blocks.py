@@ -1,0 +1,176 @@
+"""Index the basic blocks of kernels, shape functions and what they call, from a library's own symbol table."""
+
+import contextlib
+import hashlib
+import io
+import mmap
+import re
+import zipfile
+from array import array
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from elftools.elf.elffile import ELFFile
+from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic
+from numpy.typing import NDArray
+
+from fuzzcrash.files import cache_folder, write_atomically
+from fuzzcrash.native.symbols import function_table
+
+_FORMAT = 2
+# These patterns read mangled names: demangling a million would take longer than all the rest.
+_ROOT = re.compile(rb"OpKernelContext|OpKernelConstruction|InferenceContext|IteratorContext")
+_KERNEL = re.compile(rb"(7Compute|12ComputeAsync|11MakeDataset)E(P\w+OpKernelContext|S\w?_)\w*$")
+_GENERAL = re.compile(
+    rb"_ZZ*N?K?(S[tsaiod]|9__gnu_cxx|4absl|5Eigen|6google|4llvm|4mlir|3xla|4dnnl|\d+grpc|15stream_executor|3cub|8gemmlowp)"
+)
+_LAMBDA = re.compile(rb"_ZNSt17_Function_handlerI[^Z]*Z(?!Z*N?K?(5Eigen|St)).*9_M_invoke")
+_RELOCATION = np.dtype([("slot", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_COMPARES = {
+    getattr(Code, f"CMP_{form}") for form in "RM32_IMM8 RM32_IMM32 EAX_IMM32 RM64_IMM8 RM64_IMM32 RAX_IMM32".split()
+}
+_PADDING = (Mnemonic.NOP, Mnemonic.INT3)
+
+
+class Unindexable(Exception):
+    """The message says why, after the library's name."""
+
+
+class Blocks(NamedTuple):
+    offsets: NDArray[np.uint32]
+    """Where each block starts, in order."""
+    kernels: NDArray[np.int64]
+    """For each function that is a kernel's entry, its first block and the one after its last."""
+    forks: NDArray[np.int64]
+    """For each comparison with a constant, the two blocks that can follow, and the constant."""
+    imports: NDArray[np.uint8]
+    """The names that it calls in other libraries, on lines."""
+
+
+class _Library:
+    def __init__(self, path: str, data: mmap.mmap, elf: ELFFile) -> None:
+        starts, ends, names = (row.tolist() for row in function_table(path))
+        self._data = data
+        self._segments = [s.header for s in elf.iter_segments("PT_LOAD") if s["p_flags"] & 1]
+        self.ends: dict[int, int] = dict(zip(starts, ends, strict=True))
+        self.starts = {self._text(name): start for start, name in zip(starts, names, strict=True)}
+        self.names = {start: name for name, start in self.starts.items()}
+        self._slots: dict[int, int] = {}
+        for section in elf.iter_sections("SHT_RELA"):
+            rows = np.frombuffer(section.data(), _RELOCATION)
+            self._slots.update(rows[rows["symbol"] > 0][["slot", "symbol"]].tolist())
+        self._symbols = np.frombuffer(elf.get_section_by_name(".dynsym").data(), "<u4")[::6]
+        self._strings = elf.get_section_by_name(".dynstr")["sh_offset"]
+
+    def _text(self, position: int) -> bytes:
+        return self._data[position : self._data.find(b"\0", position)]
+
+    def decoder(self, start: int, end: int) -> Decoder:
+        inside = (s for s in self._segments if s["p_vaddr"] <= start < s["p_vaddr"] + s["p_filesz"])
+        shift = next((s["p_offset"] - s["p_vaddr"] for s in inside), None)
+        return Decoder(64, b"" if shift is None else self._data[start + shift : end + shift], ip=start)
+
+    def name_at(self, address: int) -> bytes:
+        """The function at an address, or the one that a stub or a slot of the linker's leads to."""
+        if address in self.names:
+            return self.names[address]
+        jumps = (one for one in self.decoder(address, address + 11) if one.code == Code.JMP_RM64)
+        slot = next((one.ip_rel_memory_address for one in jumps if one.is_ip_rel_memory_operand), address)
+        return self._text(self._strings + int(self._symbols[self._slots[slot]])) if slot in self._slots else b""
+
+
+def _is_wanted(name: bytes) -> bool:
+    """General libraries have many blocks that say nothing of a kernel. Code for a GPU runs without coverage."""
+    return bool(name and (not _GENERAL.match(name) or _LAMBDA.match(name))) and b"GpuDevice" not in name
+
+
+def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], list[tuple[int, int, int]]]:
+    """One function's blocks, the addresses outside it that it uses, and its comparisons."""
+    one, after_branch, compared = Instruction(), True, (0, 0)
+    blocks, targets, used, forks, begun = set[int](), set[int](), set[int](), [], set[int]()
+    while decoder.can_decode:
+        decoder.decode_out(one)
+        flow = one.flow_control
+        begun.add(one.ip)
+        if after_branch and one.mnemonic not in _PADDING:
+            blocks.add(one.ip)
+            after_branch = False
+        if flow == FlowControl.NEXT:
+            code = one.code
+            if code in _COMPARES:
+                compared = one.next_ip, one.immediate(1)
+            elif code in (Code.LEA_R64_M, Code.MOV_R64_RM64) and one.is_ip_rel_memory_operand:
+                used.add(one.ip_rel_memory_address)
+        elif flow == FlowControl.CALL:
+            used.add(one.near_branch_target)
+        elif flow == FlowControl.INDIRECT_CALL:
+            used.update([one.ip_rel_memory_address] * one.is_ip_rel_memory_operand)
+        elif one.is_invalid:
+            return set(), set(), []  # It holds data, which a breakpoint would damage.
+        else:
+            after_branch, target = True, one.near_branch_target
+            (targets if start <= target < end else used).add(target)
+            if flow == FlowControl.CONDITIONAL_BRANCH and compared[0] == one.ip:
+                forks.append((one.next_ip, target, (compared[1] + 2**31) % 2**32 - 2**31))
+    return blocks | targets & begun, used, forks
+
+
+def _index(library: _Library, called: Collection[bytes]) -> Blocks:
+    queued = {name for name in library.starts if (name in called or _ROOT.search(name)) and _is_wanted(name)}
+    waiting, looked, offsets, forks = [library.starts[name] for name in queued], set[int](), array("I"), array("q")
+    done: set[int] = set()
+    while waiting:
+        if (start := waiting.pop()) in done:
+            continue
+        done.add(start)
+        blocks, used, own = _scan(library.decoder(start, library.ends[start]), start, library.ends[start])
+        offsets.extend(blocks)
+        forks.extend(number for fork in own for number in fork)
+        for name in map(library.name_at, used - looked):
+            if name not in queued and _is_wanted(name):
+                queued.add(name)
+                waiting += [library.starts[name]] if name in library.starts else []
+        looked |= used
+        waiting += filter(None, [library.starts.get(library.names[start] + b".cold")])
+    ordered, rows = np.unique(np.asarray(offsets, np.uint32)), np.asarray(forks, np.int64).reshape(-1, 3)
+    rows = rows[np.isin(rows[:, :2], ordered).all(1)]
+    rows[:, :2] = np.searchsorted(ordered, rows[:, :2])
+    entries = {
+        library.starts[name] for name in queued & library.starts.keys() if _KERNEL.search(name) and _ROOT.search(name)
+    }
+    kernels = np.searchsorted(ordered, [(start, library.ends[start]) for start in sorted(entries)]).reshape(-1, 2)
+    imports = np.frombuffer(b"\n".join(sorted(queued - library.starts.keys())), np.uint8)
+    return Blocks(ordered, kernels[kernels[:, 0] < kernels[:, 1]], rows, imports)
+
+
+def _build_id(path: str, elf: Any) -> str:
+    """Some wheels are linked without one. Where each of their functions starts and ends does as well."""
+    notes = (note for section in elf.iter_sections("SHT_NOTE") for note in section.iter_notes())
+    if found := next((note["n_desc"] for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), None):
+        return str(found)
+    small = Path(path).stat().st_size < 64 << 20
+    return hashlib.sha256(Path(path).read_bytes() if small else function_table(path).tobytes()).hexdigest()
+
+
+def load(path: str, callers: Sequence[Blocks] = (), tell: Callable[[str], None] = lambda _: None) -> Blocks:
+    """The blocks of one library, with those that `callers` reach in it. `tell` hears if that takes a while."""
+    with open(path, "rb") as file:
+        elf = ELFFile(file)
+        if elf["e_machine"] != "EM_X86_64":
+            raise Unindexable("is not for x86-64")
+        if not elf.get_section_by_name(".symtab"):
+            raise Unindexable("is stripped")
+        called = b"\n".join(caller.imports.tobytes() for caller in callers)
+        key = hashlib.sha256(f"{_FORMAT} {_build_id(path, elf)}".encode() + called).hexdigest()[:24]
+        cached = cache_folder() / f"blocks-{key}.npz"
+        with contextlib.suppress(OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile), np.load(cached) as kept:
+            return Blocks(**kept)
+        tell(f"indexing the blocks of {Path(path).name}, once")
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            blocks, packed = _index(_Library(path, data, elf), set(called.split())), io.BytesIO()
+    np.savez(packed, **blocks._asdict())
+    with contextlib.suppress(OSError):
+        write_atomically(cached, packed.getvalue())
+    return blocks

@@ -1,0 +1,148 @@
+"""Which blocks have been reached, and by which target first, in memory that this machine's lanes and children share."""
+
+import contextlib
+import mmap
+import os
+import platform
+import uuid
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from elftools.common.exceptions import ELFError
+from numpy.typing import NDArray
+
+from fuzzcrash.native import blocks
+from fuzzcrash.native.blocks import Blocks, Unindexable
+from fuzzcrash.sandbox.child import Cover, Options, memory_file
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.runner import Sandbox
+
+# Each of these calls into the later ones. Which of them holds the kernels depends on the version.
+_WHEEL = ("python/_pywrap_tensorflow_internal.so", "libtensorflow_cc.so.?", "libtensorflow_framework.so.?")
+NOBODY = 0xFFFF
+"""The owner of a block whose target is not one of the campaign's."""
+
+
+class Coverage:
+    def __init__(self, libraries: Mapping[str, Blocks]) -> None:
+        counts = [len(one.offsets) for one in libraries.values()]
+        firsts, self.total = np.cumsum([0, *counts]), sum(counts)
+        file = memory_file()
+        os.ftruncate(file, 6 * self.total)
+        shared = mmap.mmap(file, 0)
+        offsets = np.frombuffer(shared, np.uint32, self.total)
+        np.concatenate([one.offsets for one in libraries.values()], out=offsets)
+        self.cover = Cover(uuid.uuid4().hex, list(zip(libraries, counts, strict=True)), file)
+        self.build = f"{self.total} {zlib.crc32(offsets.data)}"
+        """The same wherever the blocks are."""
+        self.owners = np.frombuffer(shared, np.uint16, self.total, 4 * self.total)
+        """For each block, the number of the target that reached it first, or 0."""
+        placed = list(zip(libraries.values(), firsts, strict=False))
+        self._kernels = np.concatenate([one.kernels + first for one, first in placed])
+        self._forks = np.concatenate([one.forks + np.array([first, first, 0]) for one, first in placed]).T.copy()
+
+    def close(self) -> None:
+        os.close(self.cover.file)
+
+    def _snapshot(self) -> NDArray[np.uint16]:
+        """Children write all the time, and whatever reads an array twice must not see it change."""
+        return self.owners.copy()
+
+    def reached(self) -> int:
+        return int(np.count_nonzero(self.owners))
+
+    def by_owner(self) -> NDArray[np.int64]:
+        return np.bincount(self.owners[self.owners > 0], minlength=NOBODY + 1)
+
+    def kernels(self) -> dict[int, tuple[int, int]]:
+        """For each owner, the reached blocks and all blocks of the kernels that it was the first to enter."""
+        owners = self._snapshot()
+        reached, found = np.flatnonzero(owners), dict[int, tuple[int, int]]()
+        entered = self._kernels[owners[self._kernels[:, 0]] > 0]
+        counts = np.diff(np.searchsorted(reached, entered))[:, 0].tolist()
+        for (first, end), count in zip(entered.tolist(), counts, strict=True):
+            seen, total = found.get(owner := int(owners[first]), (0, 0))
+            found[owner] = seen + count, total + end - first
+        return found
+
+    def constants(self, owner: int) -> list[int]:
+        """What a target's code compares with, where the comparison has gone only one way."""
+        one, other = self.owners[self._forks[0]], self.owners[self._forks[1]]
+        return sorted(set(self._forks[2][((one | other) == owner) & ((one == 0) | (other == 0))].tolist()))
+
+    def dump(self) -> bytes:
+        return zlib.compress(self._snapshot().data, 1)
+
+    def restore(self, data: bytes, stored: Sequence[str], numbers: Mapping[str, int]) -> None:
+        """Take in a dump whose owners were the targets `stored`, counted from 1. What cannot be read is found again."""
+        renumbered = np.full(NOBODY + 1, NOBODY, np.uint16)
+        renumbered[: len(stored[: NOBODY - 1]) + 1] = [0, *(numbers.get(name, NOBODY) for name in stored[: NOBODY - 1])]
+        with contextlib.suppress(zlib.error, ValueError):
+            owners = np.frombuffer(zlib.decompressobj().decompress(data, 2 * self.total), np.uint16)
+            self.owners[:] = renumbered[owners.reshape(self.total)]
+
+
+class Exchange:
+    """One end of the merging of two machines' coverage. Each block crosses once."""
+
+    def __init__(self, coverage: Coverage) -> None:
+        self._owners, self._crossed = coverage.owners, np.zeros(coverage.total, bool)
+
+    def news(self) -> bytes:
+        fresh = np.flatnonzero((self._owners > 0) > self._crossed)
+        self._crossed[fresh] = True
+        return np.stack([fresh, self._owners[fresh]]).astype(np.uint32).tobytes()
+
+    def hear(self, news: bytes) -> None:
+        fresh, owners = np.frombuffer(news, np.uint32).reshape(2, -1)
+        unseen = self._owners[fresh] == 0
+        self._owners[fresh[unseen]], self._crossed[fresh] = owners[unseen], True
+
+
+def _index_all(environment: Environment, tell: Callable[[str], None]) -> tuple[dict[str, Blocks], list[str]]:
+    home, found, reasons = Path(environment.places["tensorflow"]).parent, dict[str, Blocks](), []
+    wheel = [str(path) for pattern in _WHEEL for path in sorted(home.glob(pattern))]
+    for path in [*wheel, *environment.libraries.values()]:
+        try:
+            found[path] = blocks.load(path, list(found.values()) if path in wheel else [], tell)
+        except (Unindexable, ELFError, OSError) as error:
+            reasons.append(f"{Path(path).name} {error if isinstance(error, Unindexable) else 'cannot be read'}")
+    return {path: one for path, one in found.items() if len(one.offsets)}, reasons
+
+
+def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
+    """Whether a child lives through its breakpoints, and what does not work."""
+    source = "tf.raw_ops.Neg(x=tf.constant(1.0))\n__answer__ = '\\0'.join(unarmed)"
+    with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
+        child.owner = NOBODY
+        outcome = child.run([source], 60)[0]
+    if outcome.kind is not Kind.RETURNED:
+        return False, [f"a child cannot run with breakpoints ({outcome.signal or outcome.kind.value})"]
+    return True, [f"the code of {Path(path).name} cannot be changed" for path in outcome.text.split("\0") if path]
+
+
+@contextlib.contextmanager
+def open_coverage(
+    sandbox: Sandbox, tell: Callable[[str], None] = lambda _: None
+) -> Iterator[tuple[Coverage | None, list[str]]]:
+    """The coverage of a sandbox's libraries if any can have it, and one warning if some cannot."""
+    libraries: dict[str, Blocks] = {}
+    if platform.machine() != "x86_64":
+        reasons = [f"the processor is {platform.machine()}, and not x86-64"]
+    elif not sandbox.environment.shim():
+        reasons = ["fuzzcrash was installed without a C compiler"]
+    else:
+        libraries, reasons = _index_all(sandbox.environment, tell)
+    with contextlib.ExitStack() as stack:
+        coverage = stack.enter_context(contextlib.closing(Coverage(libraries))) if libraries else None
+        works, problems = _try_out(sandbox, coverage) if coverage else (False, [])
+        coverage, reasons = coverage if works else None, reasons + problems
+        reasons += ["no library has a kernel"] * (not coverage and not reasons)
+        where = " there" * bool(coverage)
+        yield (
+            coverage,
+            [f"{', and '.join(reasons)}: no block coverage{where}, so error messages guide the search"] * bool(reasons),
+        )

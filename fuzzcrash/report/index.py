@@ -1,0 +1,107 @@
+"""What `list` and `status` need of each finding, cached in the database and read again when its file changes."""
+
+import contextlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fuzzcrash import __version__
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.report.views import View
+from fuzzcrash.store import findings
+from fuzzcrash.store.campaign_state import Census, Latest, Sample, Status
+from fuzzcrash.store.database import Ledger
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.severity import SEVERITIES
+
+_LATEST = 8
+
+
+class Summary(NamedTuple):
+    id: str
+    severity: str
+    status: str
+    hits: str
+    notes: str
+    title: str
+    run: str
+    first_seen: str
+    rank: str
+    """Sorts as the finding's own rank does."""
+
+
+def summarize(finding: Finding) -> Summary:
+    notes = [finding.status] * (finding.status != "new") + ["unminimized"] * (not finding.minimized)
+    notes += ["silent"] if finding.silent else ["flaky"] * finding.flaky
+    rank = "".join(f"{part:02d}" for part in finding.rank())
+    texts = str(finding.count), ",".join(notes), finding.title, finding.run, finding.first_seen
+    return Summary(finding.id, finding.severity, finding.status, *texts, rank)
+
+
+def _cached(text: Any) -> Summary | None:
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        return Summary(*map(str, json.loads(text)))
+    return None
+
+
+class Index:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._documents = folder, dict[str, str]()
+        self.summaries: list[Summary] = []
+        """Most serious first."""
+        self.unreadable: list[str] = []
+        ledger, fresh = Ledger(folder), []
+        cached = {row[0]: row[1:] for row in ledger.summaries()}
+        for id in findings.Store(folder).ids():
+            try:
+                stat = os.stat(f"{folder}/{id}.pkl")
+                stamp = f"{__version__} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+            except OSError:
+                stamp = ""
+            known, text, document = cached.pop(id, (None, "", ""))
+            if not (summary := _cached(text) if known == stamp else None):
+                try:
+                    view = View(Path(f"{id}.pkl"), findings.load(folder / f"{id}.pkl"))
+                except FuzzcrashError as error:
+                    self.unreadable.append(str(error))
+                    continue
+                summary, document = summarize(view.finding), json.dumps(view.document())
+                fresh.append((id, stamp, json.dumps(summary), document))
+            self.summaries.append(summary)
+            self._documents[id] = document
+        self.summaries.sort(key=lambda summary: summary.rank)
+        if fresh or cached:
+            with contextlib.suppress(OSError):  # A folder that cannot be written is only slower to list.
+                ledger.update_summaries(fresh, cached)
+
+    def document(self, id: str) -> dict[str, Any]:
+        """The same as the finding's own."""
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+            document = dict(json.loads(self._documents[id]))
+            prefix = "" if self._folder == Path() else f"{self._folder}/"
+            return document | {name: prefix + document[name] for name in ("file", "repro", "log")}
+        return View(self._folder / f"{id}.pkl", findings.load(self._folder / f"{id}.pkl")).document()
+
+    def last_run(self) -> str | None:
+        """Without a record of it, the last run is that of the newest finding."""
+        newest = max((one for one in self.summaries if one.run), key=lambda one: one.first_seen, default=None)
+        return Ledger(self._folder).last_run() or (newest and newest.run) or None
+
+
+def count_findings(status: Status, found: Iterable[Finding | Summary], new: Iterable[Finding | Summary]) -> None:
+    """Fill in the findings of a status. `new` is in the order in which they were found."""
+    counts = Counter(one.severity for one in found)
+    status.findings = {severity: counts[severity] for severity in SEVERITIES}
+    status.latest = [Latest(one.id, one.severity, one.title) for one in list(new)[: -_LATEST - 1 : -1]]
+
+
+def read_status(folder: Path) -> tuple[Status, list[Sample], Census]:
+    """The latest campaign's status, its history and its coverage. Where none is recorded, the findings still count."""
+    if latest := Ledger(folder).latest():
+        return latest[1], latest[0].history, Ledger(folder).census(latest[0].run)
+    status, found = Status(), sorted(Index(folder).summaries, key=lambda one: (one.first_seen, one.id))
+    count_findings(status, found, found)
+    return status, [], Census()

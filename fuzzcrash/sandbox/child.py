@@ -1,0 +1,250 @@
+"""A lane's end of one forked child: send it source texts, watch it, and say how each one ended."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from fuzzcrash.case.wire import PlainCall
+from fuzzcrash.errors import CannotRun, GpuLost, SandboxLost
+from fuzzcrash.harness import protocol
+from fuzzcrash.sandbox.outcome import Kind, Outcome, of_death
+
+_TICK = 0.03
+_LONGEST_LOG = 64 << 10
+# What a child holds before its first call, and which is not counted against its cap.
+_RESIDENT_AT_START = 1 << 30
+_RETURNED = Outcome(Kind.RETURNED)
+_MOST_SCRATCH = 64 << 20
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The one GPU that a child may use."""
+
+    uuid: str
+    memory: int
+    cache: str
+    """Where the driver keeps the kernels that it has compiled."""
+    mps: bool = False
+    start: float = 120.0
+    """Seconds for a child to start CUDA and run its first op."""
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The blocks whose first hit a child reports."""
+
+    token: str
+    libraries: list[tuple[str, int]]
+    """Each path, with its number of blocks."""
+    file: int
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is fixed for the life of a child."""
+
+    memory: int
+    guard: str = ""
+    """Which end of each tensor meets a guard page: "overflow", "underflow" or none."""
+    watch: int = 0
+    """The size of the blocks whose canary is checked after every write."""
+    threads: int = 1
+    """One keeps a kernel's work on the stack of the kernel, where it can be named."""
+    largest: int = 0
+    """The largest tensor in bytes, if it is to be less than `memory`."""
+    direct: bool = False
+    """Run an eager op without the function around it, which takes 1 ms to build for each new set of attributes."""
+    gpu: Pin | None = None
+    cover: Cover | None = None
+
+    def message(self) -> dict[str, Any]:
+        environment = {"TF_NUM_INTRAOP_THREADS": str(self.threads), "TF_NUM_INTEROP_THREADS": "2"}
+        return asdict(self) | {"environment": environment}
+
+
+def read_log(file: int) -> str:
+    """The end of a log, which is where the last words are."""
+    start = max(0, os.fstat(file).st_size - _LONGEST_LOG)
+    return os.pread(file, _LONGEST_LOG, start).decode(errors="replace")
+
+
+def memory_file() -> int:
+    # Through ctypes, because conda's Python is built without os.memfd_create. The flag is close-on-exec.
+    file = int(ctypes.CDLL(None, use_errno=True).memfd_create(b"fuzzcrash", 1))
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file
+
+
+def _asleep(pid: int) -> bool:
+    """Whether no thread wants the processor. On a busy machine, using none does not show that."""
+    try:
+        return all(path.read_text().rpartition(")")[2][1] == "S" for path in Path(f"/proc/{pid}/task").glob("*/stat"))
+    except OSError:
+        return False
+
+
+def watch(
+    pid: int, ended: Callable[[float], bool], progress: Callable[[], int], timeout: float, memory: int, hasty: bool
+) -> Outcome | None:
+    """Wait for `ended`, or return why the process must be stopped. Time counts from the last progress.
+
+    A hasty watch counts processor time, and gives up at once on a process that is blocked.
+    """
+    seen, since, naps, ticks = -1, 0.0, 0, 0
+    while not ended(_TICK):
+        ticks += 1
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            now = sum(process.cpu_times()[:2]) if hasty else time.monotonic()
+            if progress() != seen:
+                seen, since, naps = progress(), now, 0
+                continue
+            naps = naps + 1 if _asleep(pid) else 0
+            if now - since > timeout or (hasty and naps >= 3):
+                return Outcome(Kind.HUNG, blocked=naps >= 3)
+            # Listing the tree reads every process on the machine, so it is done about once a second.
+            tree = [process, *process.children(recursive=True)] if ticks % 30 == 0 else [process]
+            if sum(member.memory_info().rss for member in tree) > memory + _RESIDENT_AT_START:
+                return Outcome(Kind.OUT_OF_MEMORY)
+    return None
+
+
+class Child:
+    """A forked copy of a server. It ends when a case kills it, or when it is closed."""
+
+    def __init__(self, address: str, options: Options) -> None:
+        self.options, self.alive = options, True
+        self.notes: list[bytes] = []
+        """What the last sources wrote with `note`, which survives a crash."""
+        self.owner = 1
+        """The number under which it notes the blocks that it is the first to reach."""
+        self._lean = 0
+        self._open = contextlib.ExitStack()
+        try:
+            self._fork(address)
+        except BaseException:
+            self.close()
+            raise
+
+    def _fork(self, address: str) -> None:
+        board, self._log = memory_file(), memory_file()
+        self._open.callback(os.close, board)
+        self._open.callback(os.close, self._log)
+        os.ftruncate(board, protocol.BOARD_SIZE)
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+        self._board = self._open.enter_context(contextlib.closing(protocol.Board(board)))
+        self._server = self._open.enter_context(socket.socket(socket.AF_UNIX))
+        self._channel, theirs = socket.socketpair()
+        self._open.enter_context(self._channel)
+        try:
+            with theirs:
+                self._server.connect(address)
+                shared = [self.options.cover.file] if self.options.cover else []
+                protocol.send(self._server, self.options.message(), [theirs.fileno(), board, self._log, *shared])
+            self.pid: int = protocol.receive(self._server)
+            self._await_start()
+        except (EOFError, ConnectionError, FileNotFoundError):
+            raise SandboxLost from None
+        self._events = select.poll()
+        self._events.register(self._channel, select.POLLIN)
+        self._events.register(self._server, select.POLLIN)
+
+    def _await_start(self) -> None:
+        gpu = self.options.gpu
+        self._channel.settimeout(gpu.start if gpu else None)
+        try:
+            started = self._channel.recv(1)
+        except TimeoutError:
+            raise GpuLost("it does not answer") from None
+        self._channel.settimeout(None)
+        if started:
+            return
+        status, log = protocol.receive(self._server), read_log(self._log)
+        cause = log.strip().rpartition("\n")[2][:300]
+        if gpu and status != -signal.SIGKILL:
+            raise GpuLost(f"TensorFlow dies of {of_death(status, log).signal} as it starts" if status < 0 else cause)
+        if status:
+            raise EOFError
+        raise CannotRun(f"a sandboxed child cannot start ({cause}). See `fuzzcrash doctor`.")
+
+    def run(
+        self, sources: Sequence[str | PlainCall], timeout: float, hasty: bool = False, forget: bool = False
+    ) -> list[Outcome]:
+        """Run the sources in order. If one fails, its outcome is the last, and the child is gone."""
+        self._board.clear()
+        with contextlib.suppress(ConnectionError):
+            protocol.send(self._channel, {"sources": sources, "forget": forget, "owner": self.owner})
+        hasty = hasty and not self.options.gpu  # A process that waits for a GPU sleeps, and uses no processor time.
+        failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, hasty)
+        outcomes = self._read_board()
+        if failure:
+            failure = failure._replace(text=read_log(self._log))
+        elif not self._finished():
+            try:
+                failure = of_death(protocol.receive(self._server), read_log(self._log))
+            except EOFError:
+                self.close()
+                raise SandboxLost from None
+        if failure:
+            self.close()
+            # A thread that a case left running can kill the child after the last case has returned.
+            return [*outcomes[: len(sources) - 1], failure]
+        return outcomes
+
+    def _read_board(self) -> list[Outcome]:
+        outcomes, self.notes, fresh = [], [], 0
+        for line in self._board.lines():
+            if line == protocol.RETURNED and not fresh:
+                outcomes.append(_RETURNED)
+            elif (mark := line[:1]) == protocol.NOTE:
+                self.notes.append(line[1:])
+            elif mark == protocol.FRESH and line[1:].isdigit():
+                fresh = int(line[1:10])
+            else:
+                kind = Kind.RETURNED if mark == protocol.RETURNED else Kind.RAISED
+                outcomes.append(Outcome(kind, line[1:].decode(errors="replace"), fresh=fresh))
+                fresh = 0
+        return outcomes
+
+    def _ended(self, seconds: float) -> bool:
+        return bool(self._events.poll(seconds * 1000))
+
+    def _finished(self) -> bool:
+        try:
+            return bool(self._channel.recv(1, socket.MSG_DONTWAIT))
+        except OSError:
+            return False
+
+    def resident(self) -> int:
+        try:
+            return int(psutil.Process(self.pid).memory_info().rss)
+        except psutil.Error:
+            return 0
+
+    def is_bloated(self, growth: int) -> bool:
+        """Whether it has leaked more than `growth` bytes since this was first asked, or has filled its folder."""
+        resident = self.resident()
+        self._lean = self._lean or resident
+        try:
+            files = [entry.stat(follow_symlinks=False) for entry in os.scandir(f"/proc/{self.pid}/cwd")]
+        except OSError:
+            files = []
+        return resident > self._lean + growth or sum(file.st_size + 4096 for file in files) > _MOST_SCRATCH
+
+    def close(self) -> None:
+        """Hang up, at which the server kills the child and all that it started."""
+        self.alive = False
+        self._open.close()

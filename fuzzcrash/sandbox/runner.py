@@ -1,0 +1,105 @@
+"""The sandbox as the rest of fuzzcrash sees it: source texts go in, and outcomes come out."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fuzzcrash.errors import CannotRun
+from fuzzcrash.sandbox.child import Child, Options, Pin
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.server import Layers, Server, find_layers, open_server, run_script
+
+_MEMORY_OF_CUDA = 6 << 30
+# TensorFlow waits 10 s before it refuses an allocation on a GPU, which must not pass for a hang.
+_GPU_ALLOWANCE = 15.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: float = 10.0
+    """Seconds for one call."""
+    memory: int = 4 << 30
+    """Bytes that a child may allocate."""
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    environment: Environment
+    limits: Limits
+    servers: Mapping[bool | str, Server]
+    """The fork servers that this process owns, by their oneDNN setting, which is fixed at import, or "gpu"."""
+    addresses: Mapping[bool | str, str]
+    gpu: Pin | None = None
+    no_gpu: str = "no GPU was asked for"
+    """Why there is none."""
+
+    def start(self) -> None:
+        """Start each server that is not running, without waiting for it."""
+        for server in self.servers.values():
+            server.start()
+
+    def ready(self) -> None:
+        self.start()
+        for server in self.servers.values():
+            server.ready()
+
+    @functools.cached_property
+    def layers(self) -> Layers:
+        return find_layers(self.environment)
+
+    def for_lanes(self) -> "Sandbox":
+        """The same sandbox for other processes, which use the servers and leave it to this one to keep them up."""
+        return replace(self, servers={})
+
+    def patient(self, timeout: float) -> "Sandbox":
+        """The same sandbox for work of our own, which the user's limits for one call must not cut short."""
+        return replace(self, limits=Limits(max(timeout, self.limits.timeout), max(Limits.memory, self.limits.memory)))
+
+    def require_gpu(self) -> None:
+        if self.gpu is None:
+            raise CannotRun(f"a GPU is not available: {self.no_gpu}. See `fuzzcrash doctor`.")
+
+    def _on_the_gpu(self, options: Options) -> Options:
+        self.require_gpu()
+        return replace(options, gpu=self.gpu, memory=options.memory + _MEMORY_OF_CUDA)
+
+    def child(self, onednn: bool, options: Options, gpu: bool = False) -> Child:
+        key, options = ("gpu", self._on_the_gpu(options)) if gpu else (onednn, options)
+        if key in self.servers:
+            self.servers[key].ready()
+        return Child(self.addresses[key], options)
+
+    def fork(
+        self,
+        sources: Sequence[str],
+        onednn: bool = True,
+        guard: str = "",
+        watch: int = 0,
+        threads: int = 1,
+        gpu: bool = False,
+    ) -> list[Outcome]:
+        """Run sources in one fresh fork, up to the first that fails."""
+        with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard, watch, threads), gpu)) as child:
+            return child.run(sources, self.limits.timeout + _GPU_ALLOWANCE * gpu)
+
+    def interpreter(self, script: str, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
+        """Run a script in a new interpreter."""
+        options = Options(self.limits.memory, guard, watch)
+        options = self._on_the_gpu(options) if gpu else options
+        return run_script(self.environment, script, options, self.limits.timeout + 3 * _GPU_ALLOWANCE * gpu)
+
+    @contextlib.contextmanager
+    def with_gpu(self, pin: Pin) -> Iterator["Sandbox"]:
+        """The same sandbox with one more server, the only one whose children can reach the driver."""
+        with open_server(self.environment, True, pin) as server:
+            addresses = {**self.addresses, "gpu": server.address}
+            yield replace(self, servers={**self.servers, "gpu": server}, addresses=addresses, gpu=pin)
+
+
+@contextlib.contextmanager
+def open_sandbox(environment: Environment, limits: Limits | None = None) -> Iterator[Sandbox]:
+    """A sandbox whose servers start when they are first needed, and end with the block."""
+    with open_server(environment, True) as on, open_server(environment, False) as off:
+        yield Sandbox(environment, limits or Limits(), {True: on, False: off}, {True: on.address, False: off.address})

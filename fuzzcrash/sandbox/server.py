@@ -1,0 +1,244 @@
+"""Start and stop target interpreters: fork servers, and new interpreters that run one script."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from fuzzcrash import harness
+from fuzzcrash.errors import CannotLoad, CannotRun
+from fuzzcrash.files import scratch_folder
+from fuzzcrash.harness import protocol
+from fuzzcrash.sandbox.child import Options, Pin, read_log, watch
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.outcome import Kind, Outcome, of_death
+
+# The harness is loaded by its path and under a name of its own: nothing is installed into the target.
+_BOOTSTRAP = """
+import sys
+sys.path[:] = [place for place in sys.path if place]
+import importlib, importlib.util, json
+spec = importlib.util.spec_from_file_location("fuzzcrash_harness", sys.argv[1])
+sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+entry, config = sys.argv[2], json.loads(sys.argv[3])
+del sys.argv[1:]
+getattr(importlib.import_module("fuzzcrash_harness.server"), entry)(config)
+"""
+_LONGEST_IMPORT = 300.0
+_IMPORT_ALLOWANCE = 30.0
+_MOST_FAILED_STARTS = 5
+_MEMORY_OF_AN_IMPORT = 512 << 20
+
+
+@dataclass(frozen=True)
+class Layers:
+    """What holds a sandbox in, and whether it has the shim."""
+
+    network: tuple[str, ...]
+    files: tuple[str, ...]
+    shim: bool
+
+    def require_both(self) -> None:
+        if not (self.network and self.files):
+            raise CannotRun("a script can do anything, and this kernel cannot hold it in. See `fuzzcrash doctor`.")
+
+    def warnings(self) -> list[str]:
+        """What is lost for want of each."""
+        lost = {
+            "this kernel offers no Landlock or mount namespace: targets that touch files are skipped": self.files,
+            "this kernel offers no network namespace or seccomp: file and network targets are skipped": self.network,
+            "fuzzcrash was installed without a C compiler: there are no native stacks and no guard pages, so silent "
+            "memory errors are missed and bugs are told apart by op and message alone": self.shim,
+        }
+        return [text for text, present in lost.items() if not present]
+
+
+def _spawn(
+    environment: Environment,
+    scratch: Path,
+    entry: str,
+    config: dict[str, Any],
+    variables: dict[str, str],
+    log: IO[bytes],
+    files: tuple[int, ...] = (),
+) -> subprocess.Popen[bytes]:
+    variables = environment.variables(scratch) | variables
+    if shim := environment.shim():
+        # LD_PRELOAD has no way to quote a space or a colon, and the install path may have either.
+        (scratch / "shim.so").symlink_to(shim)
+        variables["LD_PRELOAD"] = "./shim.so"
+    config = {"gpu": None} | config | {"scratch": str(scratch), "parent": os.getpid(), "without": environment.without}
+    return subprocess.Popen(
+        [environment.python, "-c", _BOOTSTRAP, str(harness.__file__), entry, json.dumps(config)],
+        env=variables,
+        cwd=scratch,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=log,
+        pass_fds=files,
+        start_new_session=True,
+    )
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+class Server:
+    """One fork server. Its socket listens from the start, so a lane may connect while TensorFlow still loads."""
+
+    def __init__(self, environment: Environment, folder: Path, onednn: bool, gpu: Pin | None = None) -> None:
+        """A server with a `gpu` lets its children reach the driver. Each of them names its own GPU."""
+        self._environment, self._folder, self._onednn, self._gpu = environment, folder, onednn, gpu
+        self._scratch = Path(tempfile.mkdtemp(dir=folder))
+        # A socket's path may have 107 bytes, and the folder's may be longer.
+        self._place = os.open(folder, os.O_RDONLY)
+        self.address = f"/proc/{os.getpid()}/fd/{self._place}/{self._scratch.name}.socket"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(self.address)
+        self._listener.listen(1024)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready, self._failed_starts = False, 0
+
+    def start(self) -> None:
+        """Start the process unless it is running. Returns at once."""
+        if self._process and self._process.poll() is None:
+            return
+        if self._process:
+            self._count_a_death()
+        self._stop()
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._status, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        config = {
+            "listener": self._listener.fileno(),
+            "status": theirs.fileno(),
+            "modules": self._environment.modules,
+            "libraries": self._environment.libraries,
+            "gpu": self._gpu and asdict(self._gpu),
+        }
+        # oneDNN's own allocator pools blocks, which hides overruns, and waits 10 s before it gives up on one.
+        variables = {"TF_ENABLE_ONEDNN_OPTS": str(int(self._onednn)), "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
+        with theirs:
+            files = (self._listener.fileno(), theirs.fileno())
+            self._process = _spawn(self._environment, self._scratch, "serve", config, variables, self._log, files)
+
+    def _count_a_death(self) -> None:
+        """Lanes wait for a server that is starting, so one that never gets further must be an error."""
+        said: dict[str, Any] = {"loading": "tensorflow"}
+        self._status.settimeout(0)
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                said |= protocol.receive(self._status)
+        self._failed_starts = 0 if self._ready or "ready" in said else self._failed_starts + 1
+        if self._failed_starts >= _MOST_FAILED_STARTS:
+            raise self._refusal(said["loading"], said.get("error") or self._last_words())
+
+    def ready(self) -> None:
+        """Start the process if need be, and wait until it has imported everything."""
+        self.start()
+        loading = "tensorflow"
+        self._status.settimeout(_LONGEST_IMPORT)
+        while not self._ready:
+            try:
+                message = protocol.receive(self._status)
+            except TimeoutError:
+                message = {"error": f"no answer in {_LONGEST_IMPORT:.0f} s"}
+            except EOFError:
+                message = {"error": self._last_words()}
+            loading = message.get("loading", loading)
+            self._ready = "ready" in message
+            if "error" in message:
+                self._stop()
+                raise self._refusal(loading, message["error"])
+
+    def _last_words(self) -> str:
+        assert self._process
+        status = self._process.wait()
+        ending = f"it died of {of_death(status, '').signal}" if status < 0 else f"it exited with status {status}"
+        return ": ".join([ending, *read_log(self._log.fileno()).strip().splitlines()[-1:]])
+
+    def _refusal(self, loading: str, cause: str) -> CannotRun:
+        python, cause = self._environment.python, " ".join(cause.split())[:600]
+        if loading == "tensorflow":
+            return CannotRun(f"{python} cannot import TensorFlow ({cause}). Repair it, or give another --python.")
+        return CannotLoad(f"{python} cannot load {loading} ({cause}). See `fuzzcrash doctor`.", loading, cause)
+
+    def _stop(self) -> None:
+        if self._process:
+            _end(self._process)
+            self._status.close()
+            self._log.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._process, self._ready = None, False
+
+    def close(self) -> None:
+        self._stop()
+        self._listener.close()
+        os.close(self._place)
+
+
+@contextlib.contextmanager
+def open_server(environment: Environment, onednn: bool, gpu: Pin | None = None) -> Iterator[Server]:
+    """A fork server that is not started yet."""
+    with scratch_folder() as folder, contextlib.closing(Server(environment, folder, onednn, gpu)) as server:
+        yield server
+
+
+def find_layers(environment: Environment) -> Layers:
+    """The layers that this kernel gives a sandbox, found without importing TensorFlow."""
+    with scratch_folder() as folder, tempfile.TemporaryFile(dir=folder) as log:
+        _spawn(environment, folder, "report_layers", {}, {}, log).wait()
+        words = read_log(log.fileno()).strip().rpartition("\n")[2]
+    try:
+        network, files, shim = json.loads(words)
+    except ValueError:
+        raise CannotRun(
+            f"{environment.python} cannot start in the sandbox ({words[:200]}). Give another --python."
+        ) from None
+    return Layers(tuple(network), tuple(files), shim)
+
+
+def run_script(environment: Environment, script: str, options: Options, timeout: float) -> Outcome:
+    """Run a script in a new interpreter, inside the sandbox but with TensorFlow's default settings."""
+    with scratch_folder() as folder, tempfile.TemporaryFile(dir=folder) as log:
+        (folder / "script.py").write_text(script, encoding="utf-8")
+        options = replace(options, memory=options.memory + _MEMORY_OF_AN_IMPORT)
+        config: dict[str, Any] = {"script": str(folder / "script.py"), "options": options.message()}
+        config["gpu"] = config["options"]["gpu"]
+        variables = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"} if options.guard else {}
+        process = _spawn(environment, Path(tempfile.mkdtemp(dir=folder)), "run_script", config, variables, log)
+
+        def ended(seconds: float) -> bool:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(seconds)
+            return process.returncode is not None
+
+        try:
+            stopped = watch(process.pid, ended, lambda: 0, timeout + _IMPORT_ALLOWANCE, options.memory, hasty=False)
+        finally:
+            _end(process)
+        text = read_log(log.fileno())
+    if re.search(r'^fuzzcrash: no TensorFlow|/tensorflow/__init__.py", line \d+ in <module>', text, re.MULTILINE):
+        cause = re.findall(r"^fuzzcrash: raised (.*)", text, re.MULTILINE) or [of_death(process.returncode, "").signal]
+        raise CannotRun(
+            f"{environment.python} cannot import TensorFlow ({cause[0]}). Repair it, or give another --python."
+        )
+    if stopped:
+        return stopped._replace(text=text)
+    if process.returncode:
+        return of_death(process.returncode, text)
+    raised = re.search(r"^fuzzcrash: raised (.*)", text, re.MULTILINE)
+    return Outcome(Kind.RAISED, raised[1]) if raised else Outcome(Kind.RETURNED)

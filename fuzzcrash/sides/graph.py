@@ -1,5 +1,0 @@
-"""A traced function, which Grappler optimizes."""
-
-from fuzzcrash.sides.side import Side
-
-SIDE = Side("actual = tf.function(run, autograph=False)(*inputs)")

@@ -1,0 +1,220 @@
+"""The folder of findings. One bug is three files: `crash_0042.pkl`, which is the truth, `.py` and `.log`.
+
+Every change is made under a lock on the folder and to the file as it is on disk, so two runs can share it.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from fuzzcrash.case.codec import Malformed
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
+from fuzzcrash.triage import finding as file_format
+from fuzzcrash.triage.finding import LARGEST_FILE, Finding, NewerFormat, now
+
+_NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log)")
+# What a more serious sighting of the same bug leaves as it was.
+_HISTORY = ("id", "count", "first_seen", "run", "status", "link", "replays", "other_signatures", "rechecked")
+
+
+def load(path: Path) -> Finding:
+    """Read one finding, which takes its id from its file."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise Malformed("it is not a regular file")
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise Malformed(f"it is larger than {LARGEST_FILE >> 20} MB")
+        finding = file_format.loads(data)
+    except OSError as error:
+        raise FuzzcrashError(f"cannot read {path}: {error.strerror}. See `fuzzcrash list`.") from None
+    except NewerFormat as error:
+        raise FuzzcrashError(f"cannot read {path}: {error}. Upgrade fuzzcrash.") from None
+    except Malformed as error:
+        raise FuzzcrashError(f"{path} is not a finding: {error}. Give a .pkl file that fuzzcrash wrote.") from None
+    finding.id = path.stem
+    return finding
+
+
+def _is_ours(script: Path) -> bool:
+    with contextlib.suppress(OSError):
+        if script.is_file():
+            with script.open("rb") as file:
+                return b"\n# TensorFlow " in file.read(512)
+    return False
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """The script or the log of the finding at `path`. It is never a file that is somebody else's, or `path` itself."""
+    script, log = path.with_suffix(".py"), path.with_suffix(".log")
+    usual = _NAME.fullmatch(path.name) or _is_ours(script) or not (script.exists() or log.exists())
+    return path.with_suffix(suffix) if usual and path not in (script, log) else path.with_name(path.name + suffix)
+
+
+def save(path: Path, finding: Finding, script: str | None = None) -> None:
+    """Write a finding, with its script and log if `script` is given. The `.pkl` goes last, so it never lacks them."""
+    texts = {} if script is None else {".py": script, ".log": finding.log}
+    files = {beside(path, suffix): text.encode(errors="replace") for suffix, text in texts.items()}
+    write_together(files | {path: file_format.dumps(finding)}, durable=True)
+
+
+@contextlib.contextmanager
+def editing(path: Path) -> Iterator[Finding]:
+    """The finding as it is on disk now, saved when the block ends."""
+    with locked(path.parent):
+        finding = load(path)
+        yield finding
+        save(path, finding)
+
+
+def _adopt(stored: Finding, better: Finding) -> None:
+    """Give a stored finding another case, and all that was measured of it."""
+    also = {*stored.also, *better.also, stored.api} - {better.api}
+    signatures = {*stored.other_signatures, stored.signature} - {better.signature}
+    vars(stored).update({name: value for name, value in vars(better).items() if name not in _HISTORY})
+    stored.also, stored.other_signatures = sorted(also), sorted(signatures)
+
+
+def improve(path: Path, start: Finding, better: Finding, script: str) -> Finding:
+    """Store a minimized form of `start`, unless a more serious case has been stored since that was read."""
+    with locked(path.parent):
+        stored = load(path)
+        if stored.rank()[:2] >= start.rank()[:2]:
+            _adopt(stored, better)
+            save(path, stored, script)
+    return stored
+
+
+def check_writable(folder: Path, option: str) -> None:
+    """Refuse a folder that cannot be made or written, without making it."""
+    nearest = next(place for place in [folder.absolute(), *folder.absolute().parents] if os.path.lexists(place))
+    if not nearest.is_dir():
+        raise FuzzcrashError(f"cannot write in {folder}: {nearest} is not a folder. Give another {option}.")
+    if not os.access(nearest, os.W_OK | os.X_OK) or os.statvfs(nearest).f_blocks == 0:
+        raise FuzzcrashError(f"cannot write in {folder}: permission denied. Give another {option}.")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.findings: dict[str, Finding] = {}
+        """By id, as of the last `refresh` or change."""
+        self.unreadable: dict[str, str] = {}
+        self._by_signature: dict[str, str] = {}
+
+    def path(self, id: str) -> Path:
+        return self.folder / f"{id}.pkl"
+
+    def locate(self, name: str) -> Path:
+        """The file that a user means by a path, a bare file name, an id or a number."""
+        bare = f"crash_{int(name):04d}" if re.fullmatch(r"\d{1,12}", name, re.ASCII) else name
+        for path in Path(name), self.folder / name, self.path(bare), Path(f"{name}.pkl"):
+            if name and os.path.exists(path) and not os.path.isdir(path):
+                sibling = path.with_suffix(".pkl")
+                return sibling if _NAME.fullmatch(path.name) and sibling.exists() else path
+        raise FuzzcrashError(f"there is no finding {name!r}, here or in {self.folder}. See `fuzzcrash list`.")
+
+    def _names(self) -> list[str]:
+        try:
+            return sorted(name for name in os.listdir(self.folder) if _NAME.fullmatch(name))
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise FuzzcrashError(f"cannot read {self.folder}: {error.strerror}. Give another --out.") from None
+
+    def ids(self) -> list[str]:
+        return [name.removesuffix(".pkl") for name in self._names() if name.endswith(".pkl")]
+
+    def _forget(self, id: str) -> None:
+        del self.findings[id]
+        self._by_signature = {signature: other for signature, other in self._by_signature.items() if other != id}
+
+    def refresh(self) -> "Store":
+        """Read the findings that have appeared. One that cannot be read is noted, and left alone."""
+        present = self.ids()
+        for id in set(self.findings).difference(present):
+            self._forget(id)
+        for id in present:
+            if id not in self.findings and id not in self.unreadable:
+                try:
+                    self.remember(load(self.path(id)))
+                except FuzzcrashError as error:
+                    self.unreadable[id] = str(error)
+        return self
+
+    def remember(self, finding: Finding) -> None:
+        self.findings[finding.id] = finding
+        for signature in finding.signature, *finding.other_signatures:
+            self._by_signature.setdefault(signature, finding.id)
+
+    def create(self) -> None:
+        """Make the folder, private: it will hold unfixed vulnerabilities."""
+        check_writable(self.folder, "--out")
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder that holds other things is the user's to share. Each of our files is private anyway.
+        if all(_NAME.fullmatch(name) or name.startswith(".") for name in os.listdir(self.folder)):
+            with contextlib.suppress(PermissionError):
+                self.folder.chmod(0o700)
+        sweep_unfinished(self.folder)
+
+    def _next_id(self) -> str:
+        """The counter outlives deleted findings, so a number that was once quoted never means another bug."""
+        counter = self.folder / ".last-number"
+        used = [int(name[6:].partition(".")[0]) for name in self._names()]
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            used.append(int(counter.read_text()))
+        number = max(used, default=0) + 1
+        write_atomically(counter, f"{number}\n".encode(), durable=True)
+        return f"crash_{number:04d}"
+
+    def _reread(self, id: str) -> Finding | None:
+        """One that has been damaged since it was read is left alone, and its bug is stored anew."""
+        try:
+            return load(self.path(id))
+        except FuzzcrashError as error:
+            self.unreadable[id] = str(error)
+            self._forget(id)
+            return None
+
+    def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
+        """Store a confirmed sighting. Returns the finding that it belongs to, and whether that is a new one."""
+        with locked(self.folder):
+            known = self.refresh()._by_signature.get(found.signature)
+            if known is None or (stored := self._reread(known)) is None:
+                found.id = self._next_id()
+                save(self.path(found.id), found, script)
+                self.remember(found)
+                return found, True
+            better = found.rank() < stored.rank() or (stored.case is None and found.case is not None)
+            if better:
+                _adopt(stored, found)
+            stored.also = sorted({*stored.also, *found.also, found.api} - {stored.api})
+            _count(stored, 1, found.tensorflow)
+            save(self.path(known), stored, script if better else None)
+            self.remember(stored)
+            return stored, False
+
+    def note_replay(self, id: str, tensorflow: str, verdict: str, signature: str = "") -> None:
+        """Record how a finding runs on another version, and the signature that it has there."""
+        with contextlib.suppress(FuzzcrashError), editing(self.path(id)) as stored:
+            stored.note_replays({tensorflow: verdict})
+            stored.rechecked = sorted({*stored.rechecked, tensorflow})
+            stored.other_signatures += [signature] if signature and signature not in self._by_signature else []
+            self.remember(stored)
+
+    def count(self, id: str, hits: int, tensorflow: str) -> None:
+        """Note that a finding was hit again. One that the user has deleted meanwhile stays deleted."""
+        with contextlib.suppress(FuzzcrashError), editing(self.path(id)) as stored:
+            _count(stored, hits, tensorflow)
+            self.remember(stored)
+
+
+def _count(stored: Finding, hits: int, tensorflow: str) -> None:
+    stored.count += hits
+    stored.last_seen = now()
+    stored.note_replays({tensorflow: "fails"})

@@ -1,0 +1,148 @@
+"""Tell an op library that was built against another TensorFlow from one that has bugs."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
+from elftools.elf.elffile import ELFFile
+
+from fuzzcrash.case import expressions, render
+from fuzzcrash.catalog.targets import Target, from_inventory
+from fuzzcrash.generate.guess import guess
+from fuzzcrash.native.symbols import demangle, name_frames, simplify
+from fuzzcrash.sandbox.child import Options
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.crash_log import parse
+from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.finding import Finding
+
+CATEGORY = "abi-mismatch"
+_GUESSES_FOR_AN_OP = 12
+_ENOUGH_CRASHES = 3
+_PATIENCE = 2.0
+_UNDEFINED = re.compile(r"(/[^:]*?\.so[\d.]*): undefined symbol: (\w+)")
+_INVENTORY = "from fuzzcrash_harness import inventory\n__answer__ = inventory.describe_library('library', library)"
+
+
+class Trial(NamedTuple):
+    path: str
+    mismatch: bool
+    verdict: str
+    source: str = ""
+    outcome: Outcome = Outcome(Kind.RETURNED)
+
+
+def _links_to_tensorflow(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            sections = [part for part in ELFFile(file).iter_sections() if isinstance(part, DynamicSection)]
+            return any("tensorflow" in tag.needed for part in sections for tag in part.iter_tags("DT_NEEDED"))
+    except (OSError, ELFError):
+        return False
+
+
+def _libraries(environment: Environment) -> Iterator[tuple[str, list[str]]]:
+    """Each op library of the command line, and each module with the op libraries that it holds."""
+    for path in environment.libraries.values():
+        yield Path(path).name, [path]
+    for root, place in environment.places.items():
+        if root != "tensorflow" and (Path(place).name == "__init__.py" or Path(place).is_dir()):
+            folder = Path(place) if Path(place).is_dir() else Path(place).parent
+            yield root, [str(path) for path in sorted(folder.rglob("*.so")) if _links_to_tensorflow(path)]
+
+
+def _crashes(target: Target, load: str, sandbox: Sandbox) -> list[tuple[str, Outcome]] | None:
+    """The first few guessed calls of an op that crash, or None once one returns."""
+    rng, crashes = Random(0), list[tuple[str, Outcome]]()
+    sources = [load + render.body(guess(target, rng)) for _ in range(_GUESSES_FOR_AN_OP)]
+    while sources and len(crashes) < _ENOUGH_CRASHES:
+        with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory))) as child:
+            while sources and child.alive:
+                source = sources.pop()
+                outcome = child.run([source], sandbox.limits.timeout, hasty=True)[0]
+                if outcome.kind is Kind.RETURNED:
+                    return None
+                crashes += [(source, outcome)] * (outcome.kind is Kind.CRASHED)
+    return crashes
+
+
+def _dies_in_tensorflow_before_any_input(crash: Outcome) -> bool:
+    """A kernel's constructor that faults inside TensorFlow has another idea of TensorFlow's classes."""
+    frames = parse(name_frames(crash.text)).frames
+    constructing = any(frame.function == "tensorflow::CreateOpKernel" for frame in frames)
+    return crash.signal == "SIGSEGV" and constructing and "tensorflow" in frames[0].library
+
+
+def try_library(path: str, examiner: Examiner) -> Trial:
+    """Load a library in a fork, and call each of its ops until a call returns."""
+    sandbox = examiner.sandbox.patient(60)
+    load = f"library = tf.load_op_library({expressions.constant(path)})\n"
+    outcome = sandbox.fork([load + _INVENTORY])[0]
+    if undefined := _UNDEFINED.search(outcome.text):
+        return Trial(path, True, f"undefined symbol {simplify(demangle(undefined[2].encode()))}", load, outcome)
+    if outcome.kind is not Kind.RETURNED:
+        return Trial(path, outcome.failed, f"does not load: {outcome.signal or outcome.text}", load, outcome)
+    targets = [from_inventory(entry) for entry in json.loads(outcome.text)]
+    quick = replace(examiner.sandbox, limits=replace(examiner.sandbox.limits, timeout=_PATIENCE))
+    tried = {target.op: _crashes(target, load, quick) for target in targets if target.modes}
+    doomed = {op: crashes[0] for op, crashes in tried.items() if crashes and len(crashes) >= _ENOUGH_CRASHES}
+    working = [op for op, crashes in tried.items() if crashes is None]
+    for op, (source, crash) in doomed.items():
+        if not working or _dies_in_tensorflow_before_any_input(crash):
+            return Trial(path, True, f"every call to {op} dies of {crash.signal}", source, crash)
+    return Trial(path, False, f"loads, and {len(working)} of its {len(targets)} ops accepted a guessed call")
+
+
+def as_finding(owner: str, trials: Sequence[Trial], examiner: Examiner) -> Finding | None:
+    """One finding for all the mismatched libraries of a module."""
+    bad = [trial for trial in trials if trial.mismatch]
+    if not bad:
+        return None
+    first = bad[0]
+    named = Path(first.path).name + (f" (and {len(bad) - 1} more in {owner})" if bad[1:] else "")
+    seen = diagnose(first.outcome._replace(kind=Kind.CRASHED), None, examiner.ops)
+    return replace(
+        examiner.finding(seen, None, seen),
+        api=owner,
+        title=f"{named} was built against a different TensorFlow: {first.verdict}",
+        signature=f"{CATEGORY} {owner}",
+        category=CATEGORY,
+        severity="low",
+        evidence=first.verdict,
+        statements=f"import numpy as np\nimport tensorflow as tf\n\n{first.source}",
+        libraries=[trial.path for trial in bad],
+        minimized=True,
+    )
+
+
+def try_all(environment: Environment, examiner: Examiner) -> Iterator[tuple[Finding | None, list[Trial]]]:
+    """Try every library that the command line names or that its modules hold."""
+    for owner, paths in _libraries(environment):
+        trials = [try_library(path, examiner) for path in paths]
+        yield as_finding(owner, trials, examiner), trials
+
+
+def _owner(path: str) -> str:
+    inside = re.search(r"/(?:site|dist)-packages/(\w+)/", path)
+    return inside[1] if inside else Path(path).name
+
+
+def behind(outcome: Outcome, examiner: Examiner) -> Finding | None:
+    """The mismatch that explains a script's failure, if a library in its stack or its error has one."""
+    home = str(Path(examiner.sandbox.environment.places["tensorflow"]).parent) + "/"
+    frames = dict.fromkeys(re.findall(r"^fuzzcrash: frame \w+ (/.*)", outcome.text, re.MULTILINE))
+    paths = [path for path in frames if not path.startswith(home) and _links_to_tensorflow(Path(path))]
+    for path in paths + [path for path, _ in _UNDEFINED.findall(outcome.text)]:
+        if found := as_finding(_owner(path), [try_library(path, examiner)], examiner):
+            return found
+    return None

@@ -1,0 +1,207 @@
+"""Confirm a failure in fresh forks, find the cases that it needs, and measure how surely its script reproduces."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case, select_calls
+from fuzzcrash.catalog.load import Catalog, load_catalog
+from fuzzcrash.sandbox.environment import Environment, probe
+from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.diagnosis import Diagnosis, diagnose
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.severity import LAYOUT_DEPENDENT, rank
+
+# A user's TensorFlow has many threads, and the search has one.
+_THREADS_OF_EACH_TRY = (4, 1)
+_MOST_BISECTIONS = 24
+_MOST_EARLIER_CASES = 16
+
+
+def _is_access(diagnosis: Diagnosis) -> bool:
+    return diagnosis.signature.startswith("memory")
+
+
+@dataclass(frozen=True)
+class Examiner:
+    sandbox: Sandbox
+    ops: Mapping[str, str]
+    versions: dict[str, str]
+    docs: Mapping[str, str] = field(default_factory=dict)
+    other: "Examiner | None" = None
+    """For the version that `--compare python:PATH` names."""
+    admits: Callable[[Case], bool] = lambda _: True
+    """Whether a case from a file may be fuzzed."""
+
+    def for_lanes(self) -> "Examiner":
+        return replace(self, sandbox=self.sandbox.for_lanes(), other=self.other and self.other.for_lanes())
+
+    def start(self) -> None:
+        """Start each server that is not running."""
+        for examiner in filter(None, [self, self.other]):
+            examiner.sandbox.start()
+
+    def needs(self, case: Case | None) -> dict[str, Any]:
+        """A case's device, and the modules and libraries of the command line that it calls. A script may call any."""
+        environment = self.sandbox.environment
+        roots = {api.partition(".")[0] for api in case.apis()} if case else None
+        return {
+            "device": "gpu" if case and case.needs_gpu else "cpu",
+            "modules": [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
+            "libraries": [path for name, path in environment.libraries.items() if roots is None or name in roots],
+        }
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        return ("overflow", "underflow") if self.sandbox.environment.shim() else ()
+
+    def run(self, case: Case, source: str, watch: int = 0, threads: int = 1) -> Outcome:
+        """Run a source in a fresh fork that is set up for a case."""
+        for _ in range(2):
+            outcome = self.sandbox.fork([source], case.onednn is not False, case.guard, watch, threads, case.needs_gpu)[
+                0
+            ]
+            if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
+                break
+        return outcome
+
+    def explain(self, outcome: Outcome, case: Case) -> Diagnosis:
+        """Diagnose a failure, with one more run where guard pages leave a doubt."""
+        seen = diagnose(outcome, case, self.ops)
+        block = seen.fault.block
+        if block and seen.fault.found_late == "canary":
+            watched = self.run(case, render.body(case), watch=block.size)
+            return diagnose(watched, case, self.ops) if watched.failed else seen
+        if block and seen.category == "use-after-free":
+            # A wild index can land in a freed block by chance, but not in the same place under both layouts.
+            other = replace(case, guard=next(guard for guard in self.guards if guard != case.guard))
+            again = diagnose(self.run(other, render.body(other)), case, self.ops).fault.block
+            return seen if again == block else diagnose(outcome, case, self.ops, trust_block=False)
+        return seen
+
+    def observe(self, case: Case) -> Diagnosis | None:
+        """How a case fails in a fresh fork, if it does."""
+        outcome = self.run(case, render.body(case))
+        return self.explain(outcome, case) if outcome.failed else None
+
+    def finding(self, seen: Diagnosis, case: Case | None, plain: Diagnosis | None) -> Finding:
+        """`plain` is how it fails without guard pages, which is the signal that a user of the script will get."""
+        seen = replace(seen, signal=plain.signal) if plain else seen
+        return Finding(
+            kind=seen.kind.value,
+            api=seen.api,
+            op=seen.op,
+            signal=seen.signal,
+            title=seen.title,
+            signature=seen.signature,
+            category=seen.category,
+            severity=seen.severity,
+            evidence=seen.evidence,
+            log=seen.log,
+            case=case,
+            site=seen.fault.site,
+            hits=int(plain is not None),
+            tries=1,
+            versions=self.versions,
+            **self.needs(case),
+        )
+
+    def measure(self, finding: Finding) -> Finding:
+        """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
+        if finding.hits and finding.kind == "crash":
+            script = repro.script(finding, self.sandbox.environment)
+            plain = replace(finding.case or Case(()), guard="")
+            outcomes = [self.run(plain, script, threads=threads) for threads in _THREADS_OF_EACH_TRY]
+            finding.hits += sum(
+                outcome.kind is Kind.CRASHED and outcome.signal == finding.signal for outcome in outcomes
+            )
+            finding.tries += len(outcomes)
+        if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):
+            finding.gpu_only, finding.title = True, f"{finding.title} (GPU only)"
+        # Forks share one heap layout, so they cannot show that such a fault is sure. A new interpreter can.
+        finding.flaky = finding.hits < finding.tries or finding.category in LAYOUT_DEPENDENT or finding.kind == "oom"
+        return finding
+
+    def examine(self, case: Case) -> list[Finding]:
+        """The bugs that a case shows alone, with and without guard pages. An overrun can come before a CHECK."""
+        if case.main and case.mode != "eager" and not case.before:
+            # In a graph nothing shows which call was running. It may be one that only makes a handle.
+            prefix = select_calls(case, range(case.main))
+            if (alone := self.observe(prefix)) and alone.kind is not Kind.HUNG:
+                return self.examine(prefix)
+        bare = replace(case, guard="")
+        plain = self.observe(bare)
+        if case.needs_gpu:
+            # A bug that the CPU shows too is better reported there, where anybody can run it.
+            found = self.examine(bare.on_the_cpu()) if plain else []
+            own = plain and plain.signature not in [finding.signature for finding in found]
+            return [self.measure(self.finding(plain, bare, plain)), *found] if plain and own else found
+        if plain and plain.kind is not Kind.CRASHED:
+            return [self.measure(self.finding(plain, bare, plain))]
+        guarded: list[tuple[Diagnosis, Case]] = []
+        for guard in sorted(self.guards, key=lambda guard: guard != case.guard):
+            seen = self.observe(replace(case, guard=guard))
+            if seen and seen.kind is Kind.CRASHED and _is_access(seen):
+                guarded.append((seen, replace(case, guard=guard)))
+            if seen and (seen.fault.block or not _is_access(seen) or seen.category == "null-dereference"):
+                break
+        found = []
+        if plain and not (guarded and _is_access(plain)):
+            found.append(self.finding(plain, bare, plain))
+        if guarded:
+            seen, case = min(guarded, key=lambda pair: rank(pair[0].severity, pair[0].category))
+            alike = plain and (plain.signature, plain.category) == (seen.signature, seen.category)
+            found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
+        return [self.measure(finding) for finding in found]
+
+    def _first_to_fail(self, cases: Sequence[Case], guard: str) -> int | None:
+        sources, last = [render.body(case) for case in cases], cases[-1]
+        outcomes = self.sandbox.fork(sources, last.onednn is not False, guard, gpu=last.needs_gpu)
+        return len(outcomes) - 1 if outcomes[-1].kind is Kind.CRASHED else None
+
+    def _bisect(self, earlier: list[Case], last: Case) -> list[Case]:
+        """Drop as many of the earlier cases as a few runs allow, so that the last one still crashes."""
+        size, runs = len(earlier), 0
+        while size > 1 and runs < _MOST_BISECTIONS:
+            size, start = (min(size, len(earlier)) + 1) // 2, 0
+            while start < len(earlier) and runs < _MOST_BISECTIONS:
+                fewer, runs = earlier[:start] + earlier[start + size :], runs + 1
+                if self._first_to_fail([*fewer, last], last.guard) == len(fewer):
+                    earlier = fewer
+                else:
+                    start += size
+        return earlier
+
+    def _suspects(self, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
+        yield case
+        history = [*recent, case]
+        # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
+        for guard in dict.fromkeys([*self.guards[: not case.needs_gpu], case.guard]) if recent else ():
+            if (index := self._first_to_fail(history, guard)) is not None:
+                last = replace(history[index], guard=guard)
+                if last != case:
+                    yield last
+                earlier = self._bisect(history[:index], last)
+                if 0 < len(earlier) <= _MOST_EARLIER_CASES:
+                    yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
+
+    def confirm(self, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
+        """What a case that killed a child comes to. `recent` is what that child ran before it."""
+        return next(filter(None, map(self.examine, self._suspects(case, recent))), [])
+
+
+@contextlib.contextmanager
+def open_examiner(environment: Environment, limits: Limits | None = None) -> Iterator[tuple[Examiner, Catalog]]:
+    """An examiner for a target, with its catalog. Its servers end with the block."""
+    with contextlib.ExitStack() as stack:
+        other = None
+        if environment.other_python:
+            second = probe(environment.other_python, environment.modules, list(environment.libraries.values()))
+            other = stack.enter_context(open_examiner(second, limits))[0]
+        sandbox = stack.enter_context(open_sandbox(environment, limits))
+        catalog = load_catalog(sandbox)
+        yield Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, other, catalog.admits), catalog

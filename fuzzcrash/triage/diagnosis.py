@@ -1,0 +1,103 @@
+"""From a failed outcome to a diagnosis: which op, what class, and the signature that tells one bug from another."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from fuzzcrash.case.model import Case
+from fuzzcrash.native.symbols import name_frames
+from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.triage.crash_log import Fault, parse
+from fuzzcrash.triage.severity import MEMORY_ERRORS, Failure, classify
+
+_SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so")
+# Code that every kernel calls, and that fails only because its caller did not check something.
+_COMMON = re.compile(
+    r"(std|absl|Eigen|google|__gnu_cxx|llvm|ml_dtypes|tsl|ducc0|dnnl|gemmlowp|icu\w*)::|dnnl_|mkldnn|_*(mem|str)[a-z]{3}|__|\?$"
+    r"|xla::(Shape|XlaBuilder|Literal|MutableLiteral|LayoutUtil|primitive_util|[A-Z]\w+$|internal|operator)"
+    r"|tensorflow::(internal|gtl|core|strings|errors|port|thread|Tensor(Shape\w*|Buffer|Reference)?::|PartialTensorShape"
+    r"|Op(KernelContext|KernelConstruction|InputList|OutputList)::|XlaOpKernelContext::|Get(Tensor|Filter)\w*Dim|Shard|Variant::"
+    r"|BCast|TypedAllocator|Buffer::|\w*Allocator::|ShapeFromFormat|TensorShapeTo|MklDnn|TFShapeTo|CalculateTFStrides"
+    r"|PrepareToUpdateVariable|EnsureSparseVariableAccess|GetInputTensorFromVariable|GetResourceFromContext"
+    r"|LookupResource|HandleFromInput|CheckNotInComputeAsync|AttachDef"
+    r"|sparse::|shape_inference::InferenceContext::|batch_util::|tensor::|ConstantFolding::|MakeShape|Conv\w+Dimensions)"
+)
+# From here up, the stack is the same for every op.
+_RUNTIME = re.compile(
+    r"tensorflow(::(ThreadPoolDevice|Device::|\w*Executor\w*::|\w*FunctionLibraryRuntime\w*::|KernelAndDevice|Eager"
+    r"|XlaCompilationDevice|ShapeRefiner|grappler::SymbolicShapeRefiner|CreateOpKernel|kernel_factory|register_\w+$|OpKernel::)|$)"
+    r"|TFE?_|_?Py|pybind11"
+)
+# Iterating a dataset runs these, whichever dataset op is at fault.
+_PLUMBING = ("IteratorGetNext", "IteratorGetNextSync", "MakeIterator", "DeleteIterator", "TakeDataset")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    kind: Kind
+    signal: str | None
+    api: str
+    op: str | None
+    category: str
+    severity: str
+    evidence: str
+    signature: str
+    fault: Fault
+    log: str
+
+    @property
+    def title(self) -> str:
+        what = {Kind.HUNG: "Hang", Kind.OUT_OF_MEMORY: "Out of memory"}.get(self.kind, self.signal or "Exit")
+        what = "CUDA fault" if self.category == "gpu-fault" else what
+        return f"{what} in {self.op or self.api}: {self.evidence}"
+
+
+def culprit(fault: Fault) -> str:
+    """The innermost function that is neither common code nor the runtime, or "" if the stack shows none."""
+    for function, library in fault.frames:
+        if _SYSTEM_LIBRARY.match(library) or _COMMON.match(function):
+            continue
+        if fault.guessed and not function.endswith("::Compute"):
+            continue
+        return "" if _RUNTIME.match(function) or "python3" in library or library == "python" else function
+    return ""
+
+
+def _attribute(case: Case | None, fault: Fault, ops: Mapping[str, str]) -> tuple[str, str | None]:
+    """The API and the op that were running. Building an argument runs ops too, and one of those may be the one."""
+    running = ops.get(fault.python_function)
+    if case is None:
+        return f"tf.raw_ops.{running}" if running else "script", running
+    main = case.calls[case.main].api
+    own = main.rpartition(".")[2]
+    is_op = own in ops.values() and main.count(".") == (2 if main.startswith("tf.raw_ops.") else 1)
+    if named := next((api for api in case.apis() if running and api.endswith(f".{running}")), None):
+        return named, running
+    if running is None or running in _PLUMBING or (is_op and case.calls[-1].api == "iterate"):
+        return main, own if is_op else None
+    return f"tf.raw_ops.{running}" if is_op else main, running
+
+
+def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_block: bool = True) -> Diagnosis:
+    """`ops` gives each op by the name of its Python function. `case` is None for a script."""
+    log = name_frames(outcome.text)
+    fault = parse(log)
+    fault = fault if trust_block else replace(fault, block=None)
+    rule = classify(Failure(outcome.kind, outcome.signal, fault))
+    api, op = _attribute(case, fault, ops)
+    # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
+    blind = fault.found_late or rule.category in ("heap-corruption", "hang", "out-of-memory")
+    where = ("" if blind else culprit(fault)) or op or api
+    # One missing bounds check gives a null, near or wild address, as the index varies.
+    family = "memory" if rule.category in (*MEMORY_ERRORS, "null-dereference") else rule.category
+    if rule.category == "stack-overflow":
+        # The stack ends anywhere in a cycle of calls, so the cycle is named by its most frequent member.
+        names = sorted(frame.function for frame in fault.frames if not _COMMON.match(frame.function))
+        where = max(names, key=names.count, default=where)
+    signature = " ".join(filter(None, [family, fault.site if family == "failed-check" else "", where]))
+    if rule.category == "gpu-fault":
+        signature = f"gpu-fault {fault.words} {op or api}"
+    evidence = rule.evidence(fault) + (f" (under {case.side})" if case and case.side else "")
+    return Diagnosis(
+        outcome.kind, outcome.signal, api, op, rule.category, rule.severity, evidence, signature, fault, log
+    )

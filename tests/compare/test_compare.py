@@ -1,0 +1,180 @@
+"""The oracle: what it accuses, and what it lets pass."""
+
+import contextlib
+import json
+import math
+
+import pytest
+from builders import call
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fuzzcrash.case.model import Case, Const, DType, Result, tensor
+from fuzzcrash.case.sides import SIDES
+from fuzzcrash.compare import differences, preconditions
+from fuzzcrash.compare.judge import Judge, Verdict, confirm_mismatch, fails_its_assertion, finding_of
+from fuzzcrash.lanes.compare_slice import minimize_mismatch
+from fuzzcrash.minimizer.import_script import import_script
+from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.report import markdown
+from fuzzcrash.report.views import View
+from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.triage import repro
+
+
+def answer(values, dtype="float32"):
+    return differences.unpack(json.dumps([{"dtype": dtype, "shape": [len(values)], "values": values}]))
+
+
+def floats(*values, dtype="float32"):
+    return tensor(dtype, [len(values)], values)
+
+
+@pytest.fixture(scope="module")
+def judge(examiner):
+    with contextlib.closing(Judge(examiner)) as made:
+        yield made
+
+
+@given(st.lists(st.floats(width=32), min_size=1, max_size=5), st.floats(-1e-4, 1e-4))
+def test_rounding_is_never_a_difference(values, error):
+    assert differences.differences(answer(values), answer([value * (1 + error) for value in values]), "float32") == []
+
+
+@given(st.integers(-(2**63), 2**64 - 2))
+def test_integers_must_be_equal_however_large(value):
+    assert differences.differences(answer([value], "uint64"), answer([value + 1], "uint64"), "float32")[0].where.all()
+
+
+def test_structure_shape_and_dtype_are_compared():
+    one = answer([1.0])
+    for other in one * 2, answer([1.0, 1.0]), answer([1.0], "float64"):
+        assert differences.differences(one, other, "float32")[0].where is None
+
+
+def test_a_difference_that_a_nudge_explains_is_noise():
+    expected, actual = answer([1.0, 1.0]), answer([2.0, 2.0])
+    (found,) = differences.differences(expected, actual, "float32")
+    assert differences.beyond_noise(found, expected[0], actual[0], answer([1.5, 1.0])).where.tolist() == [False, True]
+    assert differences.beyond_noise(found, expected[0], actual[0], answer([1.5, 0.5])) is None
+
+
+@pytest.mark.parametrize("side", [name for name in SIDES if name not in ("python", "gpu")])
+def test_every_side_runs_and_agrees_on_an_ordinary_call(judge, side):
+    case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=floats(3.0, 0.5)),), side=side)
+    assert judge.ask(case, side)[0].values.tolist() == [-2.0, 4.5]
+    assert judge.verdict(case) is None
+
+
+@pytest.mark.parametrize(
+    ("calls", "category"),
+    [
+        ([call("tf.math.reduce_max", input_tensor=floats(1.0, math.nan, 3.0, 2.0, 0.0))], "non-finite"),
+        ([call("tf.raw_ops.RightShift", x=floats(50, 9, dtype="int8"), y=floats(-3, -70, dtype="int8"))], "undefined"),
+        ([call("tf.raw_ops.Cast", x=floats(300.5, dtype="float32"), DstT=DType("int8"))], "wrong-values"),
+        (
+            [call("tf.raw_ops.GatherV2", params=floats(1.0, 2.0), indices=floats(7, dtype="int32"), axis=0)],
+            "one-raises",
+        ),
+        ([call("tf.raw_ops.ClipByValue", t=floats(0.0), clip_value_min=1.0, clip_value_max=floats(0.0))], "undefined"),
+        ([call("tf.raw_ops.Mean", input=tensor("int32", [1, 1, 0]), axis=[0, 1, 2])], "non-finite"),
+        ([call("tf.image.convert_image_dtype", image=floats(2.65), dtype=DType("int32"))], "undefined"),
+        ([call("tf.raw_ops.Tan", x=floats(math.pi / 2, 1e9))], None),
+        ([call("tf.raw_ops.Sum", input=floats(*[1e8, 1.0, -1e8] * 20), axis=0)], None),
+        ([call("tf.raw_ops.Cumsum", x=tensor("bfloat16", [900], [1.0]), axis=0)], None),
+    ],
+    ids=lambda value: value[0].api if isinstance(value, list) else value,
+)
+def test_classes_under_xla(judge, calls, category):
+    verdict = judge.verdict(Case(tuple(calls), side="xla"))
+    assert (verdict and verdict.category) == category
+
+
+def test_a_side_that_cannot_compile_is_counted_and_not_reported(judge):
+    before = judge.refusals
+    assert (
+        judge.verdict(Case((call("tf.raw_ops.StringLength", input=tensor("string", [1], [b"a"])),), side="xla")) is None
+    )
+    assert judge.refusals == before + 1
+
+
+def test_uninitialised_output_is_a_leak_and_random_output_is_not(judge, examiner):
+    leak = Case((call("planted.Unwritten", data=tensor("float32", [64]), index=0),), side="heap")
+    assert confirm_mismatch(leak, examiner).category == "uninitialised"
+    assert (
+        judge.verdict(Case((call("tf.raw_ops.RandomUniform", shape=[9], dtype=DType("float32")),), side="graph"))
+        is None
+    )
+
+
+def test_a_crash_on_a_side_is_a_crash_that_names_it(examiner):
+    (found,) = examiner.examine(Case((call("planted.FailedCheck", data=floats(1.0), index=Const(-1)),), side="graph"))
+    assert (found.kind, found.title.endswith("(under graph)")) == ("crash", True)
+
+
+def test_a_chain_minimizes_to_a_script_that_prints_both_and_fails(examiner, tmp_path):
+    cast = call("tf.raw_ops.Cast", x=Result(0), DstT=DType("int8"), Truncate=False)
+    found = confirm_mismatch(Case((call("tf.raw_ops.Square", x=floats(1.5, 2.5, 17.5)), cast), side="xla"), examiner)
+    smaller = minimize_mismatch(examiner, found)
+    script = repro.script(smaller, examiner.sandbox.environment)
+    assert smaller.minimized and "Truncate" not in script and 'print("eager:"' in script
+    assert fails_its_assertion(examiner.sandbox.interpreter(script))
+    assert "The docs say: `Cast x of type SrcT" in markdown.render([View(tmp_path / "x.pkl", smaller)])
+
+
+def test_a_campaign_finds_and_groups_mismatches(fuzz):
+    campaign = fuzz("tf.raw_ops.RightShift", calls=250, sides=["xla"])
+    assert "mismatch xla undefined RightShift" in [one.signature for one in campaign.findings()]
+    assert campaign.standing.compared["xla"] > 10
+
+
+def test_import_checks_the_calls_of_a_script(examiner, catalog):
+    source = "import tensorflow as tf\ntf.abs([1.0])\ntf.math.argmax(tf.constant([1.0, 2.0, float('nan')]))\n"
+    found = import_script(source, "report.py", examiner, catalog, ["xla"])
+    assert (found.kind, found.api) == ("mismatch", "tf.math.argmax")
+
+
+def test_a_rule_on_axes_or_a_lookalike_name_excuses_nothing(catalog):
+    for api in "tf.raw_ops.Sum", "tf.raw_ops.ConcatV2", "tf.nn.conv2d", "tf.nn.weighted_moments":
+        assert preconditions.leeway(api, catalog.docs[api]) == ""
+    assert "implementation defined" in preconditions.leeway(
+        "tf.raw_ops.RightShift", catalog.docs["tf.raw_ops.RightShift"]
+    )
+
+
+def test_a_script_with_a_second_process_passes_when_the_answers_agree(examiner):
+    case = Case((call("tf.raw_ops.Identity", input=floats(1.5, dtype="bfloat16")),), side="onednn")
+    found = finding_of(case, Verdict("wrong-shape", "bfloat16[1] in eager mode, and float32[1]", "onednn"), examiner)
+    assert examiner.sandbox.interpreter(repro.script(found, examiner.sandbox.environment)).kind is Kind.RETURNED
+
+
+def test_a_side_that_gives_no_answer_is_not_a_fix(examiner, catalog):
+    case = Case((call("tf.raw_ops.StringLength", input=tensor("string", [1], [b"a"])),), side="xla")
+    found = finding_of(case, Verdict("wrong-values", "1 in eager mode, and 2", "xla"), examiner)
+    assert replay(found, examiner, catalog).word == "cannot run"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "void"),
+    [
+        ({"sorted_inputs": tensor("float32", [2, 2], [1, 5, 2, 3])}, False),
+        ({"sorted_inputs": tensor("float32", [2, 2], [1, 5, 3, 2])}, True),
+        ({"boundaries": [2.0, 1.0]}, True),
+        ({"min": 0.0, "max": 1.0}, False),
+        ({"min": 1.0, "max": 1.0}, True),
+        ({"sorted": False}, True),
+        ({"predictions": tensor("float32", [1, 3]), "targets": [2]}, False),
+        ({"predictions": tensor("float32", [1, 3]), "targets": [3]}, True),
+        ({"fill_mode": "WRAP"}, False),
+        ({"fill_mode": "SIDEWAYS"}, True),
+        ({"orig_output": floats(1.0)}, True),
+    ],
+)
+def test_a_broken_precondition_voids_the_answer(arguments, void):
+    assert preconditions.is_off_contract(call("tf.raw_ops.AnyGrad", **arguments), 0, 'fill_mode: "wrap"') == void
+
+
+def test_a_python_api_that_draws_numbers_inside_is_not_accused(judge):
+    image = tensor("float32", [4, 4], [1, 2, 3])
+    assert judge.verdict(Case((call("tf.nn.dropout", x=image, rate=0.5, seed=1),), side="xla")) is None
+    assert preconditions.is_random(["StatelessRandomUniformV2"]) and not preconditions.is_random(["Range", "Round"])

@@ -1,0 +1,54 @@
+"""Ray, which runs only in a network namespace that has nothing but loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from conftest import ROOT
+
+from fuzzcrash.files import cache_folder
+
+ALONE = ["unshare", "-rn", sys.executable]
+
+
+@pytest.fixture(autouse=True)
+def _namespace():
+    if subprocess.run([*ALONE, "-c", ""]).returncode:
+        pytest.skip("this kernel gives no network namespace")
+
+
+def test_two_nodes_share_a_campaign_a_lost_one_ends_nothing_and_another_version_is_refused(tmp_path, planted_library):
+    # The path of a socket has 107 bytes, and Ray's own part of it is long.
+    with tempfile.TemporaryDirectory() as short:
+        variables = os.environ | {"PYTHONPATH": str(ROOT / "bench"), "RAY_TMPDIR": short, "TMPDIR": short}
+        variables |= {"HOME": short, "XDG_CACHE_HOME": str(cache_folder().parent)}
+        command = [*ALONE, ROOT / "tests" / "lanes" / "two_nodes.py", planted_library]
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr + (tmp_path / "run.log").read_text()
+    run = json.loads(done.stdout.splitlines()[-1])
+    assert sorted(one["op"] for one in run["findings"]) == ["DivideByZero", "NullRead"] and run["blocks"] > 0
+    lost, refused = run["warnings"]
+    assert "lost" in lost and "refused, because its TensorFlow is 2.99.0, and not 2.22.0" in refused
+
+
+@pytest.mark.parametrize(
+    ("resources", "device", "groups"),
+    [
+        ({"CPU": 20, "GPU": 2}, "auto", [[2, True], [2, True], [8, False], [8, False]]),
+        ({"CPU": 3, "GPU": 4}, "gpu", [[2, True], [1, True]]),
+        ({"CPU": 9, "GPU": 1}, "cpu", [[4, False], [5, False]]),
+    ],
+)
+def test_each_gpu_is_asked_for_by_an_actor_of_its_own(resources, device, groups):
+    ask = "import json; from fuzzcrash import cluster, gpus, settings\n"
+    ask += f"print(json.dumps(cluster.divide({resources}, settings.Settings(gpus=gpus.Wishes({device!r})))))"
+    assert json.loads(subprocess.check_output([*ALONE, "-c", ask])) == groups
+
+
+def test_an_address_with_no_cluster_is_an_error(tmp_path, catalog):
+    command = [*ALONE, "-m", "fuzzcrash", "run", "tf.abs", "--calls", "9", "--ray", "127.0.0.1:6379"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "cannot join a Ray cluster" in done.stderr, os.listdir(tmp_path)) == (3, True, [])

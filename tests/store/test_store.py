@@ -1,0 +1,175 @@
+"""The folder of findings, and files from strangers."""
+
+import multiprocessing
+import os
+import pickle
+import stat
+
+import pytest
+from builders import finding
+from conftest import FIXTURES
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fuzzcrash import units
+from fuzzcrash.case.codec import Malformed
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.store import findings
+from fuzzcrash.store.campaign_state import Progress, Status
+from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import finding as file_format
+
+GOOD = file_format.dumps(finding())
+
+
+@pytest.fixture
+def folder(tmp_path):
+    made = Store(tmp_path / "crashes")
+    made.create()
+    return made
+
+
+def test_one_bug_is_three_private_files_and_a_count(folder):
+    assert folder.add(finding(), "script")[1]
+    stored, is_new = folder.add(finding(api="tf.add"), "other script")
+    assert (is_new, stored.count, stored.also) == (False, 2, ["tf.add"])
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [folder.folder, *folder.folder.glob("crash*")]}
+    assert modes == {"crashes": 0o700, "crash_0001.pkl": 0o600, "crash_0001.py": 0o600, "crash_0001.log": 0o600}
+    assert (folder.folder / "crash_0001.py").read_text() == "script"
+
+
+def test_a_more_serious_sighting_takes_over_and_keeps_the_history(folder):
+    folder.add(finding(status="reported", link="https://example.org/1"), "mild")
+    stored, _ = folder.add(finding(api="tf.add", severity="high", category="out-of-bounds-write"), "serious")
+    assert (stored.id, stored.severity, stored.status, stored.also) == (
+        "crash_0001",
+        "high",
+        "reported",
+        ["tf.raw_ops.AddV2"],
+    )
+    assert findings.improve(folder.path(stored.id), finding(), finding(), "mild again").severity == "high"
+    assert (folder.folder / "crash_0001.py").read_text() == "serious"
+
+
+def test_numbers_are_never_reused(folder):
+    folder.add(finding(), "")
+    for path in folder.folder.glob("crash_0001.*"):
+        path.unlink()
+    assert folder.add(finding(), "")[0].id == "crash_0002"
+
+
+def test_a_fixed_bug_that_is_hit_again_has_come_back_unless_the_version_is_older(folder):
+    folder.add(finding(status="fixed"), "")
+    assert folder.add(finding(versions={"tensorflow": "2.9.0"}), "")[0].status == "fixed"
+    assert folder.add(finding(versions={"tensorflow": "2.23.0"}), "")[0].status == "regressed"
+
+
+def _add_twenty(path):
+    shared, ledger = Store(path), Ledger(path)
+    claim = ledger.claim(str(os.getpid()), "install", "2.22.0", 1)
+    for number in range(20):
+        shared.add(finding(signature=f"bug {number}"), "")
+        ledger.save(claim, Status(tensorflow="2.22.0"), {"tf.abs": Progress(calls=1)}, running=True)
+
+
+def test_runs_share_a_folder(folder):
+    writers = [multiprocessing.get_context("fork").Process(target=_add_twenty, args=(folder.folder,)) for _ in range(3)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    found = folder.refresh().findings.values()
+    assert sorted((one.signature, one.count) for one in found) == sorted((f"bug {n}", 3) for n in range(20))
+    assert Ledger(folder.folder).tallies("2.22.0")["tf.abs"].calls == 3
+
+
+def test_a_script_never_replaces_somebody_elses_file(tmp_path):
+    (tmp_path / "bug.py").write_text("my notes")
+    for _ in range(2):
+        findings.save(tmp_path / "bug.pkl", finding(), "# title\n# TensorFlow 2.22.0, CPU\n")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bug.pkl", "bug.pkl.log", "bug.pkl.py", "bug.py"]
+    assert (tmp_path / "bug.py").read_text() == "my notes"
+
+
+@pytest.mark.parametrize("name", ["1", "0001", "crash_0001", "crash_0001.pkl", "crash_0001.py"])
+def test_a_finding_has_many_names(folder, name):
+    folder.add(finding(), "")
+    assert folder.locate(name) == folder.locate(str(folder.path("crash_0001"))) == folder.path("crash_0001")
+
+
+class Hostile:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def changed(**fields):
+    return pickle.dumps(pickle.loads(GOOD) | fields)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda _: b"", "empty"),
+        (lambda _: GOOD[:-20], "cut short"),
+        (lambda _: b"import os\n", "not a finding"),
+        (lambda place: pickle.dumps(Hostile(place)), "code"),
+        (lambda place: pickle.dumps(Hostile(place), 0), "code"),
+        (lambda _: GOOD + bytes(9 << 20), "larger than 8 MB"),
+        (lambda _: changed(format=2), "Upgrade"),
+        (lambda _: pickle.dumps([1]), "no format version"),
+        (lambda _: changed(count="many"), "count"),
+        (lambda _: changed(also=[[]]), "also"),
+        (lambda _: changed(severity='high"><script>'), "severity"),
+        (lambda _: b"\x80\x04}" + b")" + b"\x85" * 500_000 + b"Ns.", "plain data"),
+        (lambda _: b"\x80\x04Nr\xff\xff\xff\x7f.", "plain data"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, make, words):
+    (tmp_path / "bad.pkl").write_bytes(make(tmp_path / "made"))
+    with pytest.raises(FuzzcrashError, match=words):
+        findings.load(tmp_path / "bad.pkl")
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.pkl"]
+
+
+@given(st.lists(st.tuples(st.integers(0, len(GOOD) - 1), st.integers(0, 255)), min_size=1, max_size=4))
+def test_a_damaged_file_is_refused_or_is_a_finding_that_saves_again(changes):
+    data = bytearray(GOOD)
+    for position, byte in changes:
+        data[position] = byte
+    try:
+        loaded = file_format.loads(bytes(data))
+    except Malformed:
+        return
+    assert repr(file_format.loads(file_format.dumps(loaded))) == repr(loaded)
+
+
+def test_a_damaged_file_is_left_alone_and_hides_no_other(folder):
+    folder.path("crash_0007").write_bytes(b"junk")
+    assert folder.add(finding(), "")[0].id == "crash_0008"
+    assert (list(folder.unreadable), folder.path("crash_0007").read_bytes()) == (["crash_0007"], b"junk")
+
+
+def test_format_1_opens_whole():
+    """The fixture is a file as the first release writes it. It must never be made again."""
+    path = FIXTURES / "format_1.pkl"
+    record, again = pickle.loads(path.read_bytes()), pickle.loads(file_format.dumps(findings.load(path)))
+    assert record["case"] and record["original"]
+    assert {name: again[name] for name in record if name not in ("format", "id")} == {
+        name: value for name, value in record.items() if name not in ("format", "id")
+    }
+
+
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 99))
+def test_durations_add_up(hours, minutes, seconds):
+    assert units.duration(f"{hours}h{minutes}m{seconds}s") == units.duration(str(hours * 3600 + minutes * 60 + seconds))
+
+
+@pytest.mark.parametrize("text", ["", "0s", "-5s", "ten", "10x", "nan", "inf", "1e9", "5 s", "\u0663s"])
+def test_bad_durations_and_sizes_are_refused(text):
+    for parse in units.duration, units.memory, units.count:
+        with pytest.raises(FuzzcrashError):
+            parse(text)
