@@ -24,9 +24,10 @@ test-gpu: .venv/.developed
 lint: .venv/.developed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@# mypy cannot follow setuptools' package-dir, so it reads the source laid out as the wheel has it.
+	@# mypy and import-linter cannot follow setuptools' package-dir, so they read the source laid out as the wheel has it.
 	rm -rf build/typed && mkdir -p build/typed && cp -r fuzzcrash build/typed && cp -r harness corpus build/typed/fuzzcrash
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache fuzzcrash
+	cd build/typed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 corpus: .venv/.installed
 	$(BIN)/python -m fuzzcrash.campaign.build_corpus corpus/valid

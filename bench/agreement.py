@@ -24,11 +24,11 @@ def main() -> None:
                 pure = can_be_compared(case) and all(
                     preconditions.is_comparable(catalog.get(api)) for api in case.apis()
                 )
-                expected = one.ask(case) if pure else None
+                expected = one.runner.ask(case) if pure else None
                 if not isinstance(expected, list):
                     counts["random, stateful or not made of tensors"] += 1
                     continue
-                actual = other.ask(case, "heap")
+                actual = other.runner.ask(case, "heap")
                 if isinstance(actual, list) and not differences.differences(expected, actual, "float64"):
                     counts["agree"] += 1
                     continue

@@ -20,7 +20,7 @@ from fuzzcrash.report.index import read_status
 from fuzzcrash.store.findings import Store
 
 VICTIMS = ("controller", "generator", "server", "child")
-_PATIENCE = 300.0
+_TIMEOUT = 300.0
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Tally:
 
 
 def wait_for(condition: Callable[[], object]):
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while not (found := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError("the campaign does not go on")

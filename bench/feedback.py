@@ -15,13 +15,14 @@ from random import Random
 from speed import blind, simple_ops, tree_cpu
 from tally import ops_of
 
-from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.native.coverage import open_coverage
 from fuzzcrash.report import plot
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.outcome import Kind, of_death
+from fuzzcrash.sandbox.outcome import Ending, of_death
 from fuzzcrash.triage.confirm import Examiner, open_examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.severity import MEMORY_ERRORS
@@ -55,7 +56,7 @@ def run_blind(ops: list[str], seconds: float, seed: int, examiner: Examiner) -> 
                 score.blocks.append((score.cpu, coverage.reached()))
                 if row["died"] not in (None, signal.SIGALRM):
                     seen = diagnose(of_death(-row["died"], row["log"]), None, examiner.ops)
-                    score.crashing |= {op} if seen.kind is Kind.CRASHED else set()
+                    score.crashing |= {op} if seen.ending is Ending.CRASHED else set()
                     score.memory_errors |= {op} if seen.category in MEMORY_ERRORS else set()
     return score
 
@@ -76,7 +77,7 @@ def run_guided(names: list[str], seconds: float, seed: int, way: str, examiner: 
         settings = Settings(names, seconds=1.5 * seconds, jobs=1, seed=seed, feedback=way, count_blocks=True, **places)
         run = Campaign(settings, examiner, catalog)
         before = tree_cpu()
-        run.run(watch)
+        run_campaign(run, watch)
     crashes = [finding for finding in run.findings() if finding.kind == "crash"]
     score.calls, score.accepted, score.crashing = run.calls, run.accepted, ops_of(crashes, catalog)
     score.memory_errors = ops_of([finding for finding in crashes if finding.category in MEMORY_ERRORS], catalog)

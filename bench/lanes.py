@@ -9,7 +9,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
@@ -31,7 +32,7 @@ def scaling(examiner: Examiner, catalog: Catalog, folder: Path, seconds: float) 
         for jobs in speeds:
             budget = {"seconds": seconds * 2 / jobs, "jobs": jobs, "seed": seed, "minimize": False}
             run = campaign(examiner, catalog, folder / f"{seed}-{jobs}", patterns=["tf.raw_ops.[E-L]*"], **budget)
-            run.run()
+            run_campaign(run)
             speeds[jobs].append(run.calls / run.elapsed)
     one, two = (statistics.mean(speeds[jobs]) for jobs in speeds)
     print(f"calls a second: {one:,.0f} on one lane, {two:,.0f} on two, ratio {two / one:.2f}", speeds, flush=True)
@@ -41,7 +42,7 @@ def coordinator(examiner: Examiner, catalog: Catalog, folder: Path, seconds: flo
     """All of the controller's processor time counts, that for storing findings and saving too."""
     run = campaign(examiner, catalog, folder, seconds=seconds, seed=1)
     before = time.process_time()
-    run.run()
+    run_campaign(run)
     cost = (time.process_time() - before) / run.standing.slices
     night = replace(run.schedule._plan, lanes=MANY_LANES, seconds=36000.0)
     schedule = type(run.schedule)(list(run.schedule.targets.values()), {}, catalog, night)

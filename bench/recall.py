@@ -8,7 +8,8 @@ from pathlib import Path
 
 import known
 
-from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.lanes.settings import Settings
@@ -45,7 +46,7 @@ def hunt(bugs: list[known.Bug], examiner: Examiner, catalog: Catalog, arguments:
         settings = replace(settings, sides=[bugs[0].side], seconds=2 * arguments.seconds) if bugs[0].side else settings
         try:
             campaign = Campaign(settings, examiner, catalog)
-            campaign.run(watch)
+            run_campaign(campaign, watch)
             others = "; ".join(
                 f"{finding.signal} {finding.site or finding.category}" for finding in campaign.findings()
             )

@@ -13,7 +13,8 @@ from random import Random
 
 import psutil
 
-from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.lanes.settings import Settings
@@ -103,7 +104,7 @@ def main() -> None:
                 Settings(list(rows), modes=["eager"], minimize=False, **budget, **places), examiner, catalog
             )
             before = tree_cpu()
-            campaign.run()
+            run_campaign(campaign)
             ours = campaign.calls / (tree_cpu() - before)
             for finding in campaign.findings() if run == "first" else ():
                 rows = {name: row for name, row in rows.items() if name not in (finding.api, *finding.also)}

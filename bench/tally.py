@@ -8,7 +8,7 @@ from pathlib import Path
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import open_sandbox
-from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.diagnosis import culprit
@@ -46,7 +46,7 @@ def main() -> None:
     crashes = [finding for finding in store.findings.values() if finding.kind == "crash"]
     with open_sandbox(replace(probe(arguments.python), without=("shim",))) as sandbox:
         catalog = load_catalog(sandbox)
-        tallies = Ledger(arguments.out).tallies(catalog.versions["tensorflow"])
+        tallies = Database(arguments.out).tallies(catalog.versions["tensorflow"])
         print(f"calls: {sum(tally.calls for tally in tallies.values()):,}")
         for name, belongs in GROUPS.items():
             group = [target.name for target in catalog.targets if belongs(target)]
@@ -64,7 +64,7 @@ def main() -> None:
                 died += outcome.failed and outcome.signal == finding.signal
                 if outcome.signal != finding.signal:
                     print(
-                        f"{finding.id}: recorded {finding.signal}, got {outcome.signal or outcome.kind.value}",
+                        f"{finding.id}: recorded {finding.signal}, got {outcome.signal or outcome.ending.value}",
                         flush=True,
                     )
             print(f"scripts: {died} of {len(sure)} that are not recorded as flaky died of their signal")

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import FORMS, FUNCTIONS, MODES, Call, Case, Const, DType, Function, Result, Seq, lift, tensor
+from fuzzcrash.case.model import FORMS, FUNCTIONS, MODES, Call, Case, Const, DType, Function, Ref, Seq, lift, tensor
 from fuzzcrash.triage.finding import Finding
 
 
@@ -58,7 +58,7 @@ def cases(draw, nested=True):
             st.builds(Function, st.sampled_from(list(FUNCTIONS)), st.sampled_from([None, (), ("int64",)])),
         ]
         if position:
-            leaves.append(st.builds(Result, st.integers(0, position - 1), st.sampled_from([None, 0, "handle"])))
+            leaves.append(st.builds(Ref, st.integers(0, position - 1), st.sampled_from([None, 0, "handle"])))
         values = st.recursive(
             st.one_of(leaves),
             lambda inner: st.builds(Seq, st.lists(inner, max_size=3).map(tuple), st.booleans()),

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fuzzcrash.campaign.loop import Campaign
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.files import locked
 from fuzzcrash.lanes.settings import Settings
@@ -91,7 +92,7 @@ def fuzz(prepare):
                 campaign.stopped_by = signal.SIGTERM
 
         campaign = prepare(*patterns, calls=calls, **more)
-        campaign.run(watch)
+        run_campaign(campaign, watch)
         return campaign
 
     return run

@@ -15,27 +15,27 @@ from pathlib import Path
 from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Seq, Tensor, walk
+from fuzzcrash.case.safe_strings import strings_are_harmless
+from fuzzcrash.case.traits import is_ordinary, traits
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.catalog.skips import skip_reason, unsafe_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.files import write_atomically
 from fuzzcrash.generate import doc_examples, seeds
-from fuzzcrash.generate.file_formats import strings_are_harmless
-from fuzzcrash.generate.search import is_ordinary, traits
 from fuzzcrash.generate.seeds import Corpus
 from fuzzcrash.generate.target_state import unpack
 from fuzzcrash.harness.protocol import STATEFUL
-from fuzzcrash.lanes.fuzz_slice import Result, Setting, Slice
-from fuzzcrash.lanes.workers import Seat, Workers, idle
+from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
+from fuzzcrash.lanes.workers import LaneSlot, Workers, idle
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.resources import default_jobs
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage.confirm import Examiner
 
 _KEPT = 3
 _BATCH = 150
-_SETTINGS = ((True, "overflow"), (False, "underflow"), (False, "overflow"), (True, "underflow"))
+_CONFIGS = ((True, "overflow"), (False, "underflow"), (False, "overflow"), (True, "underflow"))
 
 
 def _substance(case: Case) -> float:
@@ -65,8 +65,8 @@ def returning(sandbox: Sandbox, cases: Sequence[Case], onednn: bool, guard: str,
         outcomes = sandbox.fork(
             [render.body(case) + STATEFUL * (len(case.calls) > 1) for case in left[:_BATCH]], onednn, guard
         )
-        fine = (Kind.RETURNED, Kind.RAISED) if may_raise else (Kind.RETURNED,)
-        kept += [case for case, outcome in zip(left, outcomes, strict=False) if outcome.kind in fine]
+        fine = (Ending.RETURNED, Ending.RAISED) if may_raise else (Ending.RETURNED,)
+        kept += [case for case, outcome in zip(left, outcomes, strict=False) if outcome.ending in fine]
         # A queue or a reader that an earlier case left behind can block a good one, so a failure is tried alone.
         if outcomes[-1].failed and len(outcomes) > 1:
             outcomes.pop()
@@ -112,13 +112,13 @@ class _Builder:
 
     def _learn_once(self, targets: list[Target], workers: Workers, deadline: float) -> None:
         self.seed += 1
-        plan = Plan(self.seed, self.catalog.modes, len(workers.seats), None, None, isolate=False, guards=False)
+        plan = Plan(self.seed, self.catalog.modes, len(workers.slots), None, None, isolate=False, guards=False)
         schedule = Schedule(targets, self.corpus, self.catalog, plan)
         for _ in range(4 * len(targets)):
             work = schedule.next()
             if time.monotonic() < deadline and not work.known.proven:
                 workers.submit(
-                    replace(work, mode=work.target.modes[0], setting=Setting(), doc="", learn_only=True),
+                    replace(work, mode=work.target.modes[0], config=ChildConfig(), doc="", learn_only=True),
                     idle(workers)[0],
                 )
             while not idle(workers):
@@ -128,7 +128,7 @@ class _Builder:
 
     def _collect(self, workers: Workers, schedule: Schedule) -> None:
         for work, result in workers.collect(1):
-            if isinstance(work, Slice) and isinstance(result, Result):
+            if isinstance(work, Slice) and isinstance(result, SliceResult):
                 schedule.record(work, result, 0)
                 known = unpack(result.known, self.catalog.admits)
                 self.corpus[work.target.name] = _choose(known.valid, _KEPT) if known.proven else []
@@ -136,14 +136,14 @@ class _Builder:
     def learn(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         examiner = Examiner(self.sandbox, self.catalog.ops, self.catalog.versions)
-        with contextlib.closing(Workers(examiner, [Seat(str(n)) for n in range(default_jobs())])) as workers:
+        with contextlib.closing(Workers(examiner, [LaneSlot(str(n)) for n in range(default_jobs())])) as workers:
             while time.monotonic() < deadline and (left := [t for t in self.targets if not self.corpus.get(t.name)]):
                 self._learn_once(left, workers, deadline)
 
     def prove(self) -> None:
         cases = [case for target in self.targets for case in _choose(self.corpus.get(target.name, ()), _KEPT)]
         cases = list(filter(strings_are_harmless, cases))
-        for onednn, guard in _SETTINGS:
+        for onednn, guard in _CONFIGS:
             cases = self._proven(cases, onednn, guard, may_raise=not onednn)
         self.corpus = seeds.group(cases)
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from fuzzcrash.campaign.schedule import Schedule
 from fuzzcrash.generate.repair import without_boilerplate
 from fuzzcrash.native.coverage import Coverage
-from fuzzcrash.store.campaign_state import Census, Kernel
+from fuzzcrash.store.status import CoverageSummary, Kernel
 
 _MOST_KERNELS = 40
 
 
-def take(coverage: Coverage, schedule: Schedule) -> Census:
+def take(coverage: Coverage, schedule: Schedule) -> CoverageSummary:
     numbers: Mapping[str, int] = schedule.numbers
     counts, kernels, rows = coverage.by_owner(), coverage.kernels(), []
     for name, progress in schedule.progress.items():
@@ -20,4 +20,4 @@ def take(coverage: Coverage, schedule: Schedule) -> Census:
             rows.append(Kernel(name, *kernels.get(numbers[name], (0, 0)), error[:300]))
     rows.sort(key=lambda row: (not row.total, row.reached / (row.total or 1), row.target))
     blocks = {name: int(counts[number]) for name, number in numbers.items() if counts[number]}
-    return Census(dict(sorted(blocks.items(), key=lambda item: -item[1])), rows[:_MOST_KERNELS])
+    return CoverageSummary(dict(sorted(blocks.items(), key=lambda item: -item[1])), rows[:_MOST_KERNELS])

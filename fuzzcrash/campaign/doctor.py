@@ -8,7 +8,7 @@ from typing import Any
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox import gpus
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Limits, open_sandbox
 from fuzzcrash.sandbox.server import Layers
 from fuzzcrash.store.findings import Store
@@ -41,31 +41,33 @@ class Checkup:
         return shown | {"python": self.environment.python, "sandbox": sandbox}
 
 
-def check(environment: Environment, limits: Limits, wishes: gpus.Wishes) -> Checkup:
+def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions) -> Checkup:
     """The server loads no library, so that one which cannot be loaded is a result here and not an error."""
     with open_sandbox(replace(environment, modules=(), libraries={}), limits) as sandbox:
         catalog = load_catalog(sandbox)
         checkup = Checkup(environment, catalog.versions, sandbox.layers)
-        patient = sandbox.patient(120)
-        outcome = patient.fork([_DEVICES])[0]
-        if outcome.kind is Kind.RETURNED:
+        lenient = sandbox.with_timeout(120)
+        outcome = lenient.fork([_DEVICES])[0]
+        if outcome.ending is Ending.RETURNED:
             checkup.devices = json.loads(outcome.text)
         else:
             checkup.problems.append(f"a matmul fails inside the sandbox: {outcome.signal or outcome.text[:200]}")
-        with gpus.open_gpus(sandbox, wishes, "xla" in catalog.modes) as (_, survey):
+        with gpus.open_gpus(sandbox, gpu_options, "xla" in catalog.modes) as (_, survey):
             checkup.gpus = [f"{gpu.index}: {gpu.name}" for gpu in survey.usable]
             checkup.warnings = sandbox.layers.warnings() + [
                 text for text in survey.problems if text not in survey.broken
             ]
-            checkup.problems += survey.broken or [survey.why_none()] * (wishes.device == "gpu" and not survey.usable)
+            checkup.problems += survey.broken or [survey.why_none()] * (
+                gpu_options.device == "gpu" and not survey.usable
+            )
         for module in environment.modules:
-            if (outcome := patient.fork([f"import {module}"])[0]).kind is not Kind.RETURNED:
+            if (outcome := lenient.fork([f"import {module}"])[0]).ending is not Ending.RETURNED:
                 checkup.problems.append(f"{module} cannot be imported: {outcome.signal or outcome.text[:200]}")
         examiner = Examiner(sandbox, catalog.ops, catalog.versions)
         for found, trials in abi.try_all(environment, examiner):
             checkup.libraries |= {trial.path: trial.verdict for trial in trials}
             checkup.problems += [
-                f"{t.path} {t.verdict}" for t in trials if t.outcome.kind is Kind.RAISED and not t.mismatch
+                f"{t.path} {t.verdict}" for t in trials if t.outcome.ending is Ending.RAISED and not t.mismatch
             ]
             if found:
                 checkup.findings.append(found)

@@ -11,7 +11,7 @@ SHARES = {Shrink: 0.25, Wait: 0.05}
 _LONGEST_SHRINK = 15.0
 
 
-class Chores:
+class Followups:
     def __init__(self, lanes: int, timeout: float) -> None:
         self._lanes, self._timeout = lanes, timeout
         self._shrinks: dict[str, Shrink] = {}

@@ -1,7 +1,7 @@
 """From settings to what a campaign will do, and on which lanes. All that cannot run is refused here, at the start."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.campaign.schedule import Plan
@@ -9,14 +9,13 @@ from fuzzcrash.case.model import DEVICES, MODES
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.compare.judge import check_sides
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.lanes.local import Tell, coverage_for, open_local_lanes
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import Lanes, Seat, Workers, arrange
+from fuzzcrash.lanes.workers import Lanes, LaneSlot
 from fuzzcrash.minimizer.replay import check_runnable
-from fuzzcrash.native.coverage import Coverage, open_coverage
-from fuzzcrash.sandbox import gpus, resources
 from fuzzcrash.sandbox.server import Layers
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
@@ -24,49 +23,22 @@ from fuzzcrash.triage.finding import Finding
 _COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.08, 6.0
 
 
-Tell = Callable[[str], None]
-
-
-def _coverage(
-    settings: Settings, examiner: Examiner, tell: Tell
-) -> contextlib.AbstractContextManager[tuple[Coverage | None, list[str]]]:
-    wanted = (settings.guide == "coverage" or settings.count_blocks) and settings.gpus.device != "gpu"
-    return open_coverage(examiner.sandbox, tell) if wanted else contextlib.nullcontext((None, []))
-
-
-@contextlib.contextmanager
-def open_local_lanes(
-    settings: Settings, examiner: Examiner, catalog: Catalog, tell: Tell = lambda _: None
-) -> Iterator[tuple[Examiner, Workers, list[str]]]:
-    """This machine's lanes, with the examiner that has its first GPU, and what the user should know."""
-    count, wishes = settings.jobs or resources.default_jobs(), settings.gpus
-    with gpus.open_gpus(examiner.sandbox, wishes, "xla" in catalog.modes, count) as (sandbox, survey):
-        if wishes.device == "gpu" or ("gpu" in settings.sides and not settings.ray):
-            sandbox.require_gpu()
-        examiner, seats = replace(examiner, sandbox=sandbox), arrange(count, survey.usable, wishes, bool(settings.jobs))
-        with (
-            _coverage(settings, examiner, tell) as (coverage, warnings),
-            contextlib.closing(Workers(examiner, seats, wishes.device == "gpu", coverage)) as workers,
-        ):
-            yield examiner, workers, survey.problems + warnings
-
-
 @contextlib.contextmanager
 def open_lanes(
     settings: Settings, examiner: Examiner, catalog: Catalog, tell: Tell
-) -> Iterator[tuple[Examiner, Lanes, Sequence[Seat], list[str]]]:
+) -> Iterator[tuple[Examiner, Lanes, Sequence[LaneSlot], list[str]]]:
     """The examiner, the lanes, the seats that they will have once all have started, and what the user should know."""
     if settings.ray:
         from fuzzcrash.lanes.ray_cluster import open_cluster  # It imports Ray, which is an extra.
 
         with (
-            _coverage(settings, examiner, tell) as (coverage, warnings),
+            coverage_for(settings, examiner, tell) as (coverage, warnings),
             open_cluster(settings, examiner, coverage) as cluster,
         ):
             yield examiner, cluster, cluster.expected, warnings
     else:
         with open_local_lanes(settings, examiner, catalog, tell) as (examiner, workers, problems):
-            yield examiner, workers, workers.seats, problems
+            yield examiner, workers, workers.slots, problems
 
 
 def _runnable(targets: list[Target], layers: Layers, plan: Plan) -> list[Target]:
@@ -84,19 +56,19 @@ def _runnable(targets: list[Target], layers: Layers, plan: Plan) -> list[Target]
 
 
 def make_plan(
-    settings: Settings, chosen: list[Target], examiner: Examiner, catalog: Catalog, seats: Sequence[Seat]
+    settings: Settings, chosen: list[Target], examiner: Examiner, catalog: Catalog, slots: Sequence[LaneSlot]
 ) -> tuple[Plan, list[Target]]:
     """The plan, but for its seed, and the targets that can run."""
     if missing := set(settings.modes) - set(catalog.modes):
         raise CannotRun(f"TensorFlow {catalog.versions['tensorflow']} has no --mode {missing.pop()}. It needs 2.5.")
     modes, layers = tuple(mode for mode in MODES if mode in (settings.modes or catalog.modes)), examiner.sandbox.layers
-    has_gpu = any(seat.device != "cpu" for seat in seats)
+    has_gpu = any(slot.device != "cpu" for slot in slots)
     if "gpu" in settings.sides and not has_gpu:
         raise CannotRun("a GPU is not available: the cluster has none. Leave the side gpu out.")
     if settings.gpus.device == "gpu" and modes == ("session",):
         raise FuzzcrashError("--mode session runs on the CPU only. Give another --mode or --device.")
     devices = ("gpu",) if settings.gpus.device == "gpu" else DEVICES[: 1 + has_gpu]
-    plan = Plan(0, modes, len(seats), settings.seconds, settings.calls, settings.isolate, layers.shim)
+    plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
     plan = replace(plan, devices=devices, feedback=settings.guide)
     check_sides(settings.sides, examiner)
     if settings.sides:

@@ -4,14 +4,14 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from fuzzcrash.campaign.followups import Chores
+from fuzzcrash.campaign.followups import Followups
 from fuzzcrash.campaign.schedule import Schedule
+from fuzzcrash.case.traits import is_ordinary
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.generate import seeds
-from fuzzcrash.generate.search import is_ordinary
 from fuzzcrash.generate.seeds import Corpus
-from fuzzcrash.lanes.fuzz_slice import Result, Slice
 from fuzzcrash.lanes.jobs import Answer, Job, Recheck, Shrink
+from fuzzcrash.lanes.slice import Slice, SliceResult
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Standing
@@ -22,7 +22,7 @@ from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, FAILS
 
 
-class Keeper:
+class Results:
     def __init__(
         self,
         folder: Store,
@@ -30,13 +30,13 @@ class Keeper:
         tensorflow: str,
         standing: Standing,
         schedule: Schedule,
-        chores: Chores,
+        followups: Followups,
         foreign: list[Finding],
         minimize: bool,
     ) -> None:
         """`foreign` holds the op libraries that were built for another TensorFlow. Any crash in one is that finding."""
         self._store, self._environment, self._tensorflow = folder, environment, tensorflow
-        self._standing, self._schedule, self._chores = standing, schedule, chores
+        self._standing, self._schedule, self._followups = standing, schedule, followups
         self._foreign, self._minimize = foreign, minimize
         self._repeats: Counter[str] = Counter()
         self._learned: set[str] = set()
@@ -49,7 +49,7 @@ class Keeper:
 
     def shrink_later(self, finding: Finding) -> None:
         if finding.case and finding.severity != "none" and self._minimize:
-            self._chores.shrink(finding, self._schedule.valid_calls(finding.api))
+            self._followups.shrink(finding, self._schedule.valid_calls(finding.api))
 
     def _hit(self, id: str) -> None:
         self._standing.hit += [] if id in self._standing.hit else [id]
@@ -68,7 +68,7 @@ class Keeper:
             self.shrink_later(stored)
         return stored
 
-    def _take_slice(self, work: Slice, result: Result) -> None:
+    def _take_slice(self, work: Slice, result: SliceResult) -> None:
         name, standing, before = work.target.name, self._standing, len(self.new)
         progress = self._schedule.progress[name]
         while result.findings:
@@ -80,7 +80,7 @@ class Keeper:
             if sighting in progress.findings:
                 self._repeats[progress.findings[sighting]] += hits
         if result.slow:
-            self._chores.wait_for(name, result.slow[0])
+            self._followups.wait_for(name, result.slow[0])
         if result.accepted and not progress.accepted:
             standing.last_news = standing.elapsed
         # Only a call that a target's own simplest mode accepted belongs in the corpus.
@@ -94,7 +94,7 @@ class Keeper:
             standing.refused[side] = standing.refused.get(side, 0) + result.refused[side]
 
     def take(self, job: Job, answer: Answer) -> None:
-        if isinstance(job, Slice) and isinstance(answer, Result):
+        if isinstance(job, Slice) and isinstance(answer, SliceResult):
             self._take_slice(job, answer)
         elif isinstance(job, Recheck) and isinstance(answer, tuple) and answer[0] != CANNOT_RUN:
             verdict, shown = answer

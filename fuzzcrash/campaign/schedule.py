@@ -12,23 +12,23 @@ from fuzzcrash.catalog.skips import runs_on
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.generate.seeds import Corpus, Donors
-from fuzzcrash.lanes.fuzz_slice import Result, Setting, Slice
+from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import NOBODY
 from fuzzcrash.store.campaign_state import Progress, Standing
 
 MODE_SHARES = {"eager": 0.70, "graph": 0.12, "xla": 0.12, "session": 0.06}
 # oneDNN and guard pages are fixed for the life of a child, so each setting stays for a few slices.
-_SETTINGS = (
-    Setting(guard="overflow"),
-    Setting(direct=False),
-    Setting(onednn=False, guard="overflow"),
-    Setting(),
-    Setting(guard="overflow", direct=False),
-    Setting(onednn=False),
-    Setting(guard="underflow"),
-    Setting(),
+_CONFIGS = (
+    ChildConfig(guard="overflow"),
+    ChildConfig(direct=False),
+    ChildConfig(onednn=False, guard="overflow"),
+    ChildConfig(),
+    ChildConfig(guard="overflow", direct=False),
+    ChildConfig(onednn=False),
+    ChildConfig(guard="underflow"),
+    ChildConfig(),
 )
-_SLICES_OF_A_SETTING = 4
+_SLICES_OF_A_CONFIG = 4
 _SLICES_OF_A_POOL = 400
 _SLICE_SECONDS, _SHORTEST_SLICE = 0.3, 0.02
 # A long campaign has longer slices, as long as each target still gets this many.
@@ -156,8 +156,8 @@ class Schedule:
         heapq.heapreplace(self._queues[device], (progress.clocks[device], position, name))
         self._spent(device, (mode, side), seconds or _SLICE_SECONDS)
         # A counted slice starts a child anyway. A timed one saves that, and keeps its kernels cached, for longer.
-        streak = number // (_SLICES_OF_A_SETTING * (1 if seconds is None else 2 * plan.lanes))
-        setting = Setting(direct=False, gpu=True) if device == "gpu" else _SETTINGS[streak % len(_SETTINGS)]
+        streak = number // (_SLICES_OF_A_CONFIG * (1 if seconds is None else 2 * plan.lanes))
+        config = ChildConfig(direct=False, gpu=True) if device == "gpu" else _CONFIGS[streak % len(_CONFIGS)]
         self._standing.slices += 1
         # A GPU refuses dtypes that the CPU takes, so it must not unlearn the CPU's calls.
         teacher = next(one for one in plan.devices if self._modes(target, one))
@@ -170,7 +170,7 @@ class Schedule:
             mode=mode,
             learning=device == teacher and mode == self._modes(target, device)[0],
             side=side,
-            setting=setting if plan.guards else setting._replace(guard=""),
+            config=config if plan.guards else config._replace(guard=""),
             cost=max(calls, _SLICE_COST) * (8 if plan.isolate else 1),
             calls=calls,
             seconds=seconds,
@@ -181,11 +181,11 @@ class Schedule:
             owner=self.numbers[name],
         )
 
-    def record(self, work: Slice, result: Result, new_findings: int) -> None:
+    def record(self, work: Slice, result: SliceResult, new_findings: int) -> None:
         name, timed = work.target.name, work.seconds is not None
         progress = self.progress[name]
         seconds = result.seconds if timed else result.cost / _COST_OF_A_SECOND
-        device = "gpu" if work.setting.gpu else "cpu"
+        device = "gpu" if work.config.gpu else "cpu"
         self._spent(device, (work.mode, work.side), seconds - (work.seconds or _SLICE_SECONDS))
         # What counts as a new finding depends on the folder, and counted runs must not.
         gain = result.progress + _WORTH_OF_A_FINDING * (new_findings if timed and work.feedback != "none" else 0)

@@ -28,7 +28,7 @@ from fuzzcrash.case.model import (
     Const,
     DType,
     Function,
-    Result,
+    Ref,
     Seq,
     Tensor,
     Value,
@@ -115,7 +115,7 @@ def encode_value(value: Value) -> object:
             return {value.form: [value.dtype, list(value.shape), [_encode_scalar(item) for item in value.values]]}
         case DType():
             return {"dtype": value.name}
-        case Result():
+        case Ref():
             return {"result": [value.call, value.part]}
         case Function():
             return {"function": [value.body, None if value.traced is None else list(value.traced)]}
@@ -192,7 +192,7 @@ class _Decoder:
             if not 0 <= expect(call, int, "the call of a result") < earlier:
                 raise Malformed("a result is used before its call")
             is_index = type(part) is int and 0 <= part < MOST_PARTS
-            return Result(call, part if part is None or is_index else one_of(part, PARTS, "the attribute"))
+            return Ref(call, part if part is None or is_index else one_of(part, PARTS, "the attribute"))
         if tag == "function":
             name, traced = self.items(body, "a function", 2, 2)
             if traced is not None:
@@ -213,7 +213,7 @@ class _Decoder:
         names = [name for name, _ in args if name]
         if len(set(names)) < len(names) or "__debug__" in names:
             raise Malformed("a call repeats a keyword, or uses a reserved one")
-        if ("self" in names or api in STEPS) and not isinstance(call.get("self"), Result):
+        if ("self" in names or api in STEPS) and not isinstance(call.get("self"), Ref):
             raise Malformed("a method is not called on the result of an earlier call")
         return call
 

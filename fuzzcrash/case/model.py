@@ -83,7 +83,7 @@ class Seq:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Ref:
     """What an earlier call returned, or one output or attribute of it."""
 
     call: int
@@ -97,7 +97,7 @@ class Function:
     """The dtypes of its arguments, for an op that needs a traced function. None leaves it a Python one."""
 
 
-Value = Tensor | Const | DType | Seq | Result | Function
+Value = Tensor | Const | DType | Seq | Ref | Function
 Argument = tuple[str, Value]
 """A keyword and its value. The keyword is "" for a positional argument, and "self" for the object of a method."""
 
@@ -124,7 +124,7 @@ class Call:
 
     def needs(self) -> set[int]:
         """The earlier calls whose results this one uses."""
-        return {part.call for _, value in self.args for part in walk(value) if isinstance(part, Result)}
+        return {part.call for _, value in self.args for part in walk(value) if isinstance(part, Ref)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,7 +199,7 @@ def _map(value: Value, change: Callable[[Value], Value]) -> Value:
 
 def renumber(call: Call, position: Callable[[int], int]) -> Call:
     """The call with its references to earlier calls moved."""
-    return call.map(lambda value: Result(position(value.call), value.part) if isinstance(value, Result) else value)
+    return call.map(lambda value: Ref(position(value.call), value.part) if isinstance(value, Ref) else value)
 
 
 def select_calls(case: Case, kept: Iterable[int]) -> Case:

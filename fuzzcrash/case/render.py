@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable
 
 from fuzzcrash.case import expressions, wire
-from fuzzcrash.case.model import FUNCTIONS, Call, Case, Const, DType, Function, Result, Seq, Tensor, Value, walk
+from fuzzcrash.case.model import FUNCTIONS, Call, Case, Const, DType, Function, Ref, Seq, Tensor, Value, walk
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.harness.protocol import STATEFUL
-from fuzzcrash.sandbox.environment import Environment
 
 _WIDTH = 120
 _INDENT = "    "
@@ -39,7 +38,7 @@ def _setup(case: Case) -> set[int]:
         made = call.api.rpartition(".")[2][0].isupper() and re.match(
             r"tf\.(Variable|lookup\.|keras\.layers\.)", call.api
         )
-        if (made or Result(index) in called) and call.needs() <= found:
+        if (made or Ref(index) in called) and call.needs() <= found:
             found.add(index)
     return found
 
@@ -107,13 +106,13 @@ class _Writer:
                 return expressions.listing(items)
             case DType():
                 return f"tf.{value.name}"
-            case Result():
+            case Ref():
                 part = "" if value.part is None else f"[{value.part}]" if type(value.part) is int else f".{value.part}"
                 return self.names[value.call] + part
             case Function():
                 return self.function(value)
 
-    def iterate(self, result: Result) -> str:
+    def iterate(self, result: Ref) -> str:
         """An op gives a dataset as a bare variant, and Python must be told what its elements are."""
         producer, dataset = self.case.calls[result.call], self.value(result)
         if not producer.api.rpartition(".")[2][0].isupper() or producer.api.startswith("tf.data."):
@@ -123,16 +122,16 @@ class _Writer:
         specs = "".join(f"tf.TensorSpec(None, tf.{dtype})," for dtype in types if dtype).replace(",t", ", t")
         return f"list(tf.data.experimental.from_variant({dataset}, ({specs})).take(3))"
 
-    def predict(self, layer: Result, call: Call) -> tuple[str, list[str]]:
+    def predict(self, layer: Ref, call: Call) -> tuple[str, list[str]]:
         data = next((value for _, value in call.args if isinstance(value, Tensor)), Tensor("float32", (1,), (1.0,)))
         source = self.hoist("inputs", f'tf.keras.Input({list(data.shape[1:])}, dtype="{data.dtype}")')
         return f"tf.keras.Model({source}, {self.value(layer)}({source})).predict", [self.value(data), "verbose=0"]
 
     def expression(self, call: Call, room: int) -> str:
         owner = call.get("self") if call.args else None
-        if isinstance(owner, Result) and call.api == "iterate":
+        if isinstance(owner, Ref) and call.api == "iterate":
             return self.iterate(owner)
-        if isinstance(owner, Result) and call.api == "predict":
+        if isinstance(owner, Ref) and call.api == "predict":
             function, arguments = self.predict(owner, call)
         else:
             function = call.api
@@ -265,25 +264,6 @@ def comment(text: str) -> str:
     """One comment line, whatever the text holds. Python would read "coding:" as the name of a codec for the file."""
     printable = re.sub(r"[^ -~]+", " ", text)
     return f"# {re.sub('coding(?=[:=])', 'coding ', printable)}"[: 2 * _WIDTH].rstrip()
-
-
-def script(case: Case, environment: Environment, header: Iterable[str] = (), statements: str = "") -> str:
-    """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
-    statements = statements or body(case)
-    roots = {api.partition(".")[0] for api in case.apis()}
-    lines = [comment(line) for line in header]
-    if case.side == "onednn":
-        lines += ["import os", "", 'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0" if "OTHER_SIDE" in os.environ else "1"']
-    elif case.onednn is not None:
-        lines += ["import os", "", f'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "{int(case.onednn)}"']
-    lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", statements) else []
-    lines += ["import tensorflow as tf"]
-    lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]
-    lines += [""]
-    lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if case.side == "python" else []
-    for name, path in environment.libraries.items():
-        lines += [f"{name} = tf.load_op_library({expressions.constant(path)})"] if name in roots else []
-    return "\n".join([*lines, statements, ""])
 
 
 def lines_of_code(source: str) -> int:

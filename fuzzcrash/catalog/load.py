@@ -13,13 +13,13 @@ from typing import Any
 
 from fuzzcrash import harness
 from fuzzcrash.case.model import Call, Case
+from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.catalog.skips import unsafe_reason
 from fuzzcrash.catalog.targets import Target, from_inventory
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.files import cache_folder, write_atomically
-from fuzzcrash.generate.file_formats import strings_are_harmless
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
 _INVENTORY_TIMEOUT = 300.0
@@ -114,9 +114,9 @@ def load_catalog(sandbox: Sandbox) -> Catalog:
     libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
     source = "from fuzzcrash_harness import inventory\n"
     source += f"__answer__ = inventory.describe({list(environment.modules)!r}, {{{libraries}}})"
-    outcome = sandbox.patient(_INVENTORY_TIMEOUT).fork([source])[0]
-    if outcome.kind is not Kind.RETURNED:
-        cause = outcome.signal or outcome.text[:200] or outcome.kind.value
+    outcome = sandbox.with_timeout(_INVENTORY_TIMEOUT).fork([source])[0]
+    if outcome.ending is not Ending.RETURNED:
+        cause = outcome.signal or outcome.text[:200] or outcome.ending.value
         raise CannotRun(f"{environment.python} cannot list its ops ({cause}). Repair it, or give another --python.")
     with contextlib.suppress(OSError):
         write_atomically(path, outcome.text.encode())

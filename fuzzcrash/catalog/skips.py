@@ -8,7 +8,7 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.sandbox.server import Layers
 
 
-class Rule(NamedTuple):
+class SkipRule(NamedTuple):
     reason: str
     applies: Callable[[Target], object]
 
@@ -24,24 +24,24 @@ def _python(pattern: str) -> Callable[[Target], object]:
 
 
 UNSAFE = (
-    Rule("ends the process by design", _op(r"^Abort$")),
-    Rule("loads or runs outside code", _op(r"PyFunc")),
-    Rule("loads or runs outside code", _python(r"^load_\w*library$|^register\w*$|^import_graph_def$")),
-    Rule("needs a network peer", _op(r"DataService|RegisterDataset|DistributedSave|Rpc")),
-    Rule("needs a network peer", _python(r"^distributed_save$")),
-    Rule(
+    SkipRule("ends the process by design", _op(r"^Abort$")),
+    SkipRule("loads or runs outside code", _op(r"PyFunc")),
+    SkipRule("loads or runs outside code", _python(r"^load_\w*library$|^register\w*$|^import_graph_def$")),
+    SkipRule("needs a network peer", _op(r"DataService|RegisterDataset|DistributedSave|Rpc")),
+    SkipRule("needs a network peer", _python(r"^distributed_save$")),
+    SkipRule(
         "changes a setting of the whole process",
         _python(r"^(experimental_)?(enable|disable)_|^set_(?!value)|^reset_default|^clear_session|^no_gradient$"),
     ),
-    Rule("changes a setting of the whole process", _op(r"^FileSystemSetConfiguration$")),
+    SkipRule("changes a setting of the whole process", _op(r"^FileSystemSetConfiguration$")),
 )
 """A stored case may not call these either."""
 
 RULES = (
     *UNSAFE,
-    Rule("needs a TPU", _op(r"TPU")),
-    Rule("waits for other devices", _op(r"^Collective(?!AssignGroup)|^Nccl|^(Send|Recv)$")),
-    Rule("removed from this version of TensorFlow", lambda target: target.removed),
+    SkipRule("needs a TPU", _op(r"TPU")),
+    SkipRule("waits for other devices", _op(r"^Collective(?!AssignGroup)|^Nccl|^(Send|Recv)$")),
+    SkipRule("removed from this version of TensorFlow", lambda target: target.removed),
 )
 
 _FILES = re.compile(

@@ -6,7 +6,7 @@ from typing import Any
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Const, DType, Seq, Value
-from fuzzcrash.generate.file_formats import is_harmless
+from fuzzcrash.case.safe_strings import is_harmless
 
 
 @dataclass(frozen=True, slots=True)

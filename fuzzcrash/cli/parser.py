@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fuzzcrash import __version__, units
+from fuzzcrash import units
 from fuzzcrash.case.model import MODES
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.cli import commands, config, display
 from fuzzcrash.errors import FuzzcrashError, SandboxLost
 from fuzzcrash.triage.finding import STATUSES
 from fuzzcrash.triage.severity import SEVERITIES
+from fuzzcrash.version import __version__
 
 _EXIT_STATUSES = (
     "exit status: 0 done; 1 a failure that was asked about; 2 bad usage or a bad file; 3 the target cannot run"

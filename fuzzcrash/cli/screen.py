@@ -15,11 +15,12 @@ from rich.text import Text
 
 from fuzzcrash.cli.display import STYLES, by_severity, console, note
 from fuzzcrash.report.views import one_line
-from fuzzcrash.store.campaign_state import Census, LaneStatus, Sample, Status
+from fuzzcrash.store.campaign_state import Sample
+from fuzzcrash.store.status import CoverageSummary, LaneStatus, Status
 from fuzzcrash.units import clock
 
 if TYPE_CHECKING:
-    from fuzzcrash.campaign.loop import Campaign
+    from fuzzcrash.campaign.state import Campaign
 
 ENDINGS = {
     "stopped": "Stopped early. The same command goes on from here.",
@@ -94,7 +95,7 @@ def draw(status: Status, width: int, height: int | None = None) -> RenderableTyp
     return Group(*head, *_latest(status, room - rows * bool(height)), *lanes)
 
 
-def _coverage(history: Sequence[Sample], census: Census) -> list[RenderableType]:
+def _coverage(history: Sequence[Sample], census: CoverageSummary) -> list[RenderableType]:
     rows: list[RenderableType] = []
     sections = {
         "Blocks over time": [
@@ -111,7 +112,7 @@ def _coverage(history: Sequence[Sample], census: Census) -> list[RenderableType]
     return rows
 
 
-def show(status: Status, history: Sequence[Sample], census: Census, folder: Path) -> None:
+def show(status: Status, history: Sequence[Sample], census: CoverageSummary, folder: Path) -> None:
     screen = console()
     screen.width = screen.width if sys.stdout.isatty() else 200
     if status.state == "none":

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 
-from fuzzcrash.case.model import Call, Case, Const, Result, Tensor, Value
+from fuzzcrash.case.model import Call, Case, Const, Ref, Tensor, Value
+from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate.guess import scalars
 
 _NOT_A_FUNCTION_OF_ITS_INPUTS = re.compile(
     r"random|stateless|sampler|dropout|noise|shuffle|timestamp|\.rand|Empty$|\.empty|FakeParam|Inplace|Fractional|fractional|uid$"
@@ -67,7 +67,7 @@ def _crossed_bounds(call: Call) -> bool:
 
 def _unsorted(call: Call) -> bool:
     for value in (value for name, value in call.args if name.startswith("sorted_") or name in ("bins", "boundaries")):
-        if isinstance(value, Result):
+        if isinstance(value, Ref):
             return True
         row = value.shape[-1] if isinstance(value, Tensor) and value.shape else 0
         items = (

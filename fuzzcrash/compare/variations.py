@@ -5,29 +5,29 @@ from collections.abc import Sequence
 from random import Random
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Function, Result, Seq, Tensor, Value, insert_calls, tensor
+from fuzzcrash.case.model import Call, Case, Const, DType, Function, Ref, Seq, Tensor, Value, insert_calls, tensor
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.generate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
-from fuzzcrash.generate.mutate_value import Dice, any_break
+from fuzzcrash.generate.mutate_value import MutationContext, any_break
 
 _UNARY = {"Relu": "features"} | dict.fromkeys("Exp Log Sqrt Square Neg Abs Tanh Sigmoid Reciprocal".split(), "x")
 _BINARY = "Mul Mul AddV2 Sub RealDiv Pow Maximum".split()
 _MOST_ELEMENTS = 1024
 
 
-def _other_setting(seed: Seed, d: Dice) -> Case:
+def _other_setting(seed: Seed, ctx: MutationContext) -> Case:
     settings = [slot for slot in seed.slots if isinstance(slot.value, DType | Const) and len(slot.path) == 1]
     if not settings:
-        return retype(seed, d)
-    slot = d.rng.choice(settings)
-    d.param = d.target.param(slot.name)
-    return fill(seed.case, slot, any_break(slot.value, d))
+        return retype(seed, ctx)
+    slot = ctx.rng.choice(settings)
+    ctx.param = ctx.target.param(slot.name)
+    return fill(seed.case, slot, any_break(slot.value, ctx))
 
 
-def _lower_rank(seed: Seed, d: Dice) -> Case:
+def _lower_rank(seed: Seed, ctx: MutationContext) -> Case:
     """Take axes off the deepest tensors, and as many items off each list of axes or sizes."""
     rank = max((len(slot.value.shape) for slot in seed.tensors if isinstance(slot.value, Tensor)), default=0)
-    fewer = d.rng.randint(1, max(rank - 1, 1))
+    fewer = ctx.rng.randint(1, max(rank - 1, 1))
 
     def lower(value: Value) -> Value:
         if isinstance(value, Tensor) and len(value.shape) == rank:
@@ -89,10 +89,10 @@ def _chained(case: Case, rng: Random) -> Case:
     assert isinstance(slot.value, Tensor)
     if roll < 0.55:
         longer = insert_calls(case, slot.call, [_glue(slot.value, slot.value, rng)])
-        return fill(longer, slot._replace(call=slot.call + 1), Result(slot.call))
+        return fill(longer, slot._replace(call=slot.call + 1), Ref(slot.call))
     if roll < 0.8:
-        return case.with_calls([*case.calls, _glue(Result(last), slot.value, rng)])
-    combine = Call(f"tf.raw_ops.{rng.choice(_BINARY)}", (("x", Result(last)), ("y", Result(last + 1))))
+        return case.with_calls([*case.calls, _glue(Ref(last), slot.value, rng)])
+    combine = Call(f"tf.raw_ops.{rng.choice(_BINARY)}", (("x", Ref(last)), ("y", Ref(last + 1))))
     return case.with_calls([*case.calls, case.calls[last], combine])
 
 
@@ -113,13 +113,13 @@ def can_be_compared(case: Case) -> bool:
     return plain and not steps and case.mode == "eager" and not any(isinstance(value, Function) for value in values)
 
 
-def vary(case: Case, d: Dice) -> Case:
+def vary(case: Case, ctx: MutationContext) -> Case:
     """A variation on a valid call. Eager mode then shows, at little cost, whether it is valid too."""
-    rng = d.rng
+    rng = ctx.rng
     for _ in range(rng.choice([0, 1, 1, 2, 2, 3])):
         seed = Seed(case)
-        d.numbers = seed.numbers
-        case = rng.choice(_GENTLE)(seed, d)
+        ctx.numbers = seed.numbers
+        case = rng.choice(_GENTLE)(seed, ctx)
     for _ in range(rng.choice([0, 0, 0, 0, 1, 1, 2])):
         case = _chained(case, rng) if len(case.calls) < 3 else case
     case = _refilled(case, rng) if can_be_compared(case) else case

@@ -1,11 +1,11 @@
 """Sketch: a call under construction, with the choices that its arguments should agree on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, DType, Result, Tensor, lift, tensor
+from fuzzcrash.case.model import Call, DType, Ref, Tensor, Value, lift, tensor
 from fuzzcrash.catalog.targets import Target
 
 _RANKS = (
@@ -17,7 +17,7 @@ _RANKS = (
 )
 
 
-class Sketch:
+class CallBuilder:
     """Holds the calls that make a call's handles. They are numbered from `first`."""
 
     def __init__(self, target: Target, rng: Random, first: int = 0) -> None:
@@ -65,15 +65,26 @@ class Sketch:
     def type(self) -> DType:
         return DType(self.dtype)
 
-    def call(self, api: str, /, *positional: object, **keywords: object) -> Result:
+    def call(self, api: str, /, *positional: object, **keywords: object) -> Ref:
         """Add a call, whose arguments may be plain Python values."""
         args = [("", lift(value)) for value in positional] + [(key, lift(value)) for key, value in keywords.items()]
         self.calls.append(Call(api, tuple(args)))
-        return Result(self.first + len(self.calls) - 1)
+        return Ref(self.first + len(self.calls) - 1)
 
-    def op(self, name: str, /, **keywords: object) -> Result:
+    def op(self, name: str, /, **keywords: object) -> Ref:
         return self.call(f"tf.raw_ops.{name}", **keywords)
 
+    def rows(self, count: int | None = None) -> Tensor:
+        """Ordinary values with one more axis in front, to fill a list, a queue or a dataset."""
+        return self.data([count or self.size, *self.shape])
 
-def output(result: Result, part: int | str) -> Result:
-    return Result(result.call, part)
+
+def output(result: Ref, part: int | str) -> Ref:
+    return Ref(result.call, part)
+
+
+Producer = Callable[[CallBuilder], Value]
+
+
+def producer(rules: tuple[tuple[str, Producer], ...], key: str) -> Producer:
+    return next(make for pattern, make in rules if re.search(pattern, key))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from fuzzcrash.case import dtypes, render
 from fuzzcrash.case.model import Case, Tensor, Value
-from fuzzcrash.generate.file_formats import strings_are_harmless
+from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.generate.recording import Recording, record
 from fuzzcrash.sandbox.runner import Limits, Sandbox
 

@@ -8,22 +8,10 @@ import zlib
 from collections.abc import Callable
 from random import Random
 
-from fuzzcrash.case.model import Case, Const, Tensor
+from fuzzcrash.case.safe_strings import defuse
 
 Field = Callable[[int], int]
 """Gives the number to write into a header, from the right one. A corrupting builder sometimes lies."""
-
-_HOST = re.compile(rb"localhost|\[?::|\d+\.\d+\.\d+\.\d+|[\w.-]+:\d+\Z|([a-z0-9-]+\.)+[a-z]{2,}(\Z|[:/])")
-
-
-def is_harmless(text: bytes | str) -> bool:
-    """Whether a string is no URL, host, absolute path or way up. The sandbox is not the only guard against those."""
-    data = text.encode(errors="replace") if isinstance(text, str) else text
-    return not (data.startswith((b"/", b"~")) or b".." in data or b"://" in data or _HOST.match(data))
-
-
-def defuse(data: bytes) -> bytes:
-    return data if is_harmless(data) else re.sub(rb"[./:~]|^l", b"_", data)
 
 
 def _pack(layout: str, *numbers: int) -> bytes:
@@ -160,9 +148,3 @@ def corrupt(data: bytes, rng: Random) -> bytes:
     patch = rng.choice([b"\x00", b"\xff", b"\x80", b"\xff\xff\xff\x7f", b"\xff" * 8, rng.randbytes(1)])
     options = [data[:at], data[at:], data[:at] + patch + data[at:], data[:at] + patch + data[at + len(patch) :]]
     return defuse(rng.choice([*options, options[-1], (data * 2)[:4096]]))
-
-
-def strings_are_harmless(case: Case) -> bool:
-    scalars = [part.value for part in case.values() if isinstance(part, Const)]
-    scalars += [item for part in case.values() if isinstance(part, Tensor) for item in part.values]
-    return all(is_harmless(scalar) for scalar in scalars if isinstance(scalar, str | bytes))

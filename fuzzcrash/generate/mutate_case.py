@@ -9,7 +9,7 @@ from fuzzcrash.case.model import (
     Case,
     Const,
     DType,
-    Result,
+    Ref,
     Seq,
     Tensor,
     Value,
@@ -20,12 +20,11 @@ from fuzzcrash.case.model import (
 from fuzzcrash.case.slots import Slot, fill, slots
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate import handles
-from fuzzcrash.generate.builder import Sketch
+from fuzzcrash.generate.builder import CallBuilder
 from fuzzcrash.generate.guess import guess_value
-from fuzzcrash.generate.mutate_value import Dice, any_break, huge_beside_zero
+from fuzzcrash.generate.mutate_value import MutationContext, any_break, huge_beside_zero
 
 _MOST_CALLS = 12
-_MOST_ELEMENTS = 1 << 20
 
 
 class Seed:
@@ -40,7 +39,7 @@ class Seed:
             slot
             for slot in self.slots
             for _ in range((3 if slot.call >= self.main else 1) * _weight(slot))
-            if not isinstance(slot.value, Result) or slot.call >= self.main
+            if not isinstance(slot.value, Ref) or slot.call >= self.main
         ]
         self.sizes = [size for slot in self.tensors for size in _tensor(slot).shape[:6]] or [1]
         constants = [slot.value.value for slot in self.slots if isinstance(slot.value, Const)]
@@ -56,9 +55,7 @@ def _tensor(slot: Slot) -> Tensor:
 def _weight(slot: Slot) -> int:
     if isinstance(slot.value, Tensor):
         return 4
-    minor = isinstance(slot.value, Result) or (
-        isinstance(slot.value, Const) and isinstance(slot.value.value, bool | str)
-    )
+    minor = isinstance(slot.value, Ref) or (isinstance(slot.value, Const) and isinstance(slot.value.value, bool | str))
     return 1 if minor or (len(slot.path) > 1 and isinstance(slot.value, Const)) else 3
 
 
@@ -66,30 +63,30 @@ def _everywhere(case: Case, change: Callable[[Value], Value]) -> Case:
     return case.with_calls([call.map(change) for call in case.calls])
 
 
-def break_one(seed: Seed, d: Dice) -> Case:
+def break_one(seed: Seed, ctx: MutationContext) -> Case:
     if not seed.weighted:
-        return set_parameter(seed, d)
-    slot = d.rng.choice(seed.weighted)
-    d.param = d.target.param(slot.name) if slot.call >= seed.main else None
-    return fill(seed.case, slot, any_break(slot.value, d))
+        return set_parameter(seed, ctx)
+    slot = ctx.rng.choice(seed.weighted)
+    ctx.param = ctx.target.param(slot.name) if slot.call >= seed.main else None
+    return fill(seed.case, slot, any_break(slot.value, ctx))
 
 
-def break_alike(seed: Seed, d: Dice) -> Case:
+def break_alike(seed: Seed, ctx: MutationContext) -> Case:
     """Break one tensor's shape, and give the same shape to those that had its old one."""
     if not seed.tensors:
-        return break_one(seed, d)
-    old = _tensor(d.rng.choice(seed.tensors))
-    new = huge_beside_zero(old, d) if d.rng.random() < 0.15 else any_break(old, d)
+        return break_one(seed, ctx)
+    old = _tensor(ctx.rng.choice(seed.tensors))
+    new = huge_beside_zero(old, ctx) if ctx.rng.random() < 0.15 else any_break(old, ctx)
     if not isinstance(new, Tensor) or new.shape == old.shape:
-        return resize(seed, d)
+        return resize(seed, ctx)
     return _everywhere(
         seed.case, lambda v: v.change(shape=new.shape) if isinstance(v, Tensor) and v.shape == old.shape else v
     )
 
 
-def resize(seed: Seed, d: Dice) -> Case:
+def resize(seed: Seed, ctx: MutationContext) -> Case:
     """Change one size wherever it stands, or at one axis of every tensor. The call often stays valid."""
-    rng = d.rng
+    rng = ctx.rng
     old, new = rng.choice(seed.sizes), rng.choice((0, 0, 1, 2, 3, 4, 5, 8, 9, 17))
     axis, in_values = rng.choice((None, None, 0, -1, 1, 2)), rng.random() < 0.6
 
@@ -107,13 +104,13 @@ def resize(seed: Seed, d: Dice) -> Case:
     return _everywhere(seed.case, change)
 
 
-def retype(seed: Seed, d: Dice) -> Case:
+def retype(seed: Seed, ctx: MutationContext) -> Case:
     """Swap one dtype for another: in every call, or in the target's alone, which sets it against its handles."""
     if not seed.tensors:
-        return break_one(seed, d)
-    slot = d.rng.choice(seed.tensors)
-    d.param = d.target.param(slot.name)
-    return _retyped(seed, d.target, _tensor(slot).dtype, d.dtype(), handles_too=d.rng.random() < 0.6)
+        return break_one(seed, ctx)
+    slot = ctx.rng.choice(seed.tensors)
+    ctx.param = ctx.target.param(slot.name)
+    return _retyped(seed, ctx.target, _tensor(slot).dtype, ctx.dtype(), handles_too=ctx.rng.random() < 0.6)
 
 
 def in_other_dtypes(seed: Seed, target: Target) -> list[Case]:
@@ -139,9 +136,9 @@ def _retyped(seed: Seed, target: Target, old: str, new: str, handles_too: bool) 
     return seed.case.with_calls(calls)
 
 
-def all_degenerate(seed: Seed, d: Dice) -> Case:
+def all_degenerate(seed: Seed, ctx: MutationContext) -> Case:
     """Make every tensor a scalar or empty, or every list of tensors empty."""
-    kind = d.rng.randrange(4)
+    kind = ctx.rng.randrange(4)
 
     def change(value: Value) -> Value:
         if isinstance(value, Tensor) and kind < 3:
@@ -153,88 +150,88 @@ def all_degenerate(seed: Seed, d: Dice) -> Case:
     return seed.case.with_calls([*seed.case.calls[: seed.main], *(c.map(change) for c in seed.case.calls[seed.main :])])
 
 
-def _sketch(seed: Seed, d: Dice) -> Sketch:
-    sketch = Sketch(d.target, d.rng, seed.main)
-    if seed.tensors and d.rng.random() < 0.8:
+def _builder(seed: Seed, ctx: MutationContext) -> CallBuilder:
+    builder = CallBuilder(ctx.target, ctx.rng, seed.main)
+    if seed.tensors and ctx.rng.random() < 0.8:
         first = _tensor(seed.tensors[0])
-        sketch.dtype, sketch.rank = first.dtype, min(len(first.shape), 6)
-        sketch.size = min(max(d.rng.choice(seed.sizes), 1), 8)
-    return sketch
+        builder.dtype, builder.rank = first.dtype, min(len(first.shape), 6)
+        builder.size = min(max(ctx.rng.choice(seed.sizes), 1), 8)
+    return builder
 
 
-def _put(seed: Seed, sketch: Sketch, name: str, value: Value) -> Case:
+def _put(seed: Seed, builder: CallBuilder, name: str, value: Value) -> Case:
     """Give the main call a value that the sketch's calls make, and drop the calls that only made the old one."""
-    case, main = insert_calls(seed.case, seed.main, sketch.calls), seed.main + len(sketch.calls)
+    case, main = insert_calls(seed.case, seed.main, builder.calls), seed.main + len(builder.calls)
     old = case.calls[main].needs()
     case = case.with_call(main, case.calls[main].put(name, value))
     unused = old - case.calls[main].needs()
     return select_calls(case, [i for i, c in enumerate(case.calls) if i not in unused and not c.needs() & unused])
 
 
-def set_parameter(seed: Seed, d: Dice, named: frozenset[str] = frozenset()) -> Case:
+def set_parameter(seed: Seed, ctx: MutationContext, named: frozenset[str] = frozenset()) -> Case:
     """Guess one parameter afresh: most often an optional one that the case leaves out, and then broken."""
     call = seed.case.calls[seed.main]
-    params = [param for param in d.target.params if not param.positional]
-    if not params or call.api != d.target.name:
+    params = [param for param in ctx.target.params if not param.positional]
+    if not params or call.api != ctx.target.name:
         return seed.case
     absent = [param for param in params if call.get(param.name) is None]
     hinted = [param for param in params if param.name in named]
-    d.param = d.rng.choice(hinted or (absent if absent and d.rng.random() < 0.7 else params))
-    sketch = _sketch(seed, d)
-    value = guess_value(d.param, sketch)
-    broken = not named and not isinstance(value, Result) and d.rng.random() < 0.5
-    return _put(seed, sketch, d.param.name, any_break(value, d) if broken else value)
+    ctx.param = ctx.rng.choice(hinted or (absent if absent and ctx.rng.random() < 0.7 else params))
+    builder = _builder(seed, ctx)
+    value = guess_value(ctx.param, builder)
+    broken = not named and not isinstance(value, Ref) and ctx.rng.random() < 0.5
+    return _put(seed, builder, ctx.param.name, any_break(value, ctx) if broken else value)
 
 
-def drop_parameter(seed: Seed, d: Dice) -> Case:
+def drop_parameter(seed: Seed, ctx: MutationContext) -> Case:
     call = seed.case.calls[seed.main]
-    optional = [param.name for param in d.target.params if not param.required and call.get(param.name)]
+    optional = [param.name for param in ctx.target.params if not param.required and call.get(param.name)]
     if not optional:
-        return break_one(seed, d)
-    dropped = d.rng.choice(optional)
+        return break_one(seed, ctx)
+    dropped = ctx.rng.choice(optional)
     return seed.case.with_call(seed.main, replace(call, args=tuple(arg for arg in call.args if arg[0] != dropped)))
 
 
-def wrong_handle(seed: Seed, d: Dice) -> Case:
+def wrong_handle(seed: Seed, ctx: MutationContext) -> Case:
     """Pass a handle of another kind, or several stacked together."""
     held = [
         slot
         for slot in seed.slots
         if slot.call == seed.main and slot.name and len(slot.path) == 1
-        if isinstance(slot.value, Result) or getattr(slot.value, "form", "") == "handle"
+        if isinstance(slot.value, Ref) or getattr(slot.value, "form", "") == "handle"
     ]
-    if not held or d.target.kind != "op":
-        return break_one(seed, d)
-    slot, sketch = d.rng.choice(held), _sketch(seed, d)
-    if d.rng.random() < 0.3:
-        return _put(seed, sketch, slot.name, sketch.op("Pack", values=[slot.value] * d.rng.choice((1, 2))))
-    return _put(seed, sketch, slot.name, d.rng.choice(handles.HANDLES)[1](sketch))
+    if not held or ctx.target.kind != "op":
+        return break_one(seed, ctx)
+    slot, builder = ctx.rng.choice(held), _builder(seed, ctx)
+    if ctx.rng.random() < 0.3:
+        return _put(seed, builder, slot.name, builder.op("Pack", values=[slot.value] * ctx.rng.choice((1, 2))))
+    return _put(seed, builder, slot.name, ctx.rng.choice(handles.HANDLES)[1](builder))
 
 
-def resequence(seed: Seed, d: Dice) -> Case:
+def resequence(seed: Seed, ctx: MutationContext) -> Case:
     """Leave out a call that prepares a handle, or make the main call again: on its own result, if it takes one."""
     case, main = seed.case, seed.main
     call = case.calls[main]
-    if main and d.rng.random() < 0.4:
-        dropped = d.rng.randrange(main)
+    if main and ctx.rng.random() < 0.4:
+        dropped = ctx.rng.randrange(main)
         return select_calls(case, [index for index in range(len(case.calls)) if index != dropped])
     if not call.needs() or len(case.calls) >= _MOST_CALLS:
-        return break_one(seed, d)
+        return break_one(seed, ctx)
     case, fed = insert_calls(case, main, [call]), min(call.needs())
-    if call.void or d.rng.random() < 0.4:
+    if call.void or ctx.rng.random() < 0.4:
         return case
     return case.with_call(main + 1, renumber(call, lambda index: main if index == fed else index))
 
 
-def through_a_model(seed: Seed, d: Dice) -> Case:
+def through_a_model(seed: Seed, ctx: MutationContext) -> Case:
     """Run a layer through `Input`, `Model` and `predict`, and break it there."""
     last = seed.case.calls[-1]
-    if last.api != "call" or len(last.args) != 2 or not isinstance(last.args[1][1], Tensor) or d.rng.random() < 0.6:
-        return break_one(seed, d)
-    return break_one(Seed(seed.case.with_call(len(seed.case.calls) - 1, Call("predict", last.args))), d)
+    if last.api != "call" or len(last.args) != 2 or not isinstance(last.args[1][1], Tensor) or ctx.rng.random() < 0.6:
+        return break_one(seed, ctx)
+    return break_one(Seed(seed.case.with_call(len(seed.case.calls) - 1, Call("predict", last.args))), ctx)
 
 
-MUTATIONS: list[Callable[[Seed, Dice], Case]] = [
+MUTATIONS: list[Callable[[Seed, MutationContext], Case]] = [
     *[break_one] * 24,
     *[set_parameter] * 4,
     *[resize] * 3,
@@ -248,14 +245,8 @@ MUTATIONS: list[Callable[[Seed, Dice], Case]] = [
 ]
 
 
-def mutate(seed: Seed, d: Dice) -> Case:
+def mutate(seed: Seed, ctx: MutationContext) -> Case:
     """One mutation, and now and then a few."""
-    d.numbers = seed.numbers
-    case = d.rng.choice(MUTATIONS)(seed, d)
-    return mutate(Seed(case), d) if d.rng.random() < 0.2 else case
-
-
-def is_affordable(case: Case) -> bool:
-    """Whether its tensors are small. Building a large one tests nothing but the allocator."""
-    values = case.values()
-    return all(value.size <= _MOST_ELEMENTS for value in values if isinstance(value, Tensor))
+    ctx.numbers = seed.numbers
+    case = ctx.rng.choice(MUTATIONS)(seed, ctx)
+    return mutate(Seed(case), ctx) if ctx.rng.random() < 0.2 else case

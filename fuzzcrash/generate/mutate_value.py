@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import FUNCTIONS, Const, DType, Function, Result, Seq, Tensor, Value, lift, tensor
+from fuzzcrash.case.model import FUNCTIONS, Const, DType, Function, Ref, Seq, Tensor, Value, lift, tensor
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.generate import file_formats
 from fuzzcrash.generate.guess import as_tensor, edge_values
@@ -14,7 +14,7 @@ from fuzzcrash.generate.strategies import Pool
 
 
 @dataclass(slots=True)
-class Dice:
+class MutationContext:
     """What a break may draw on."""
 
     rng: Random
@@ -55,146 +55,156 @@ class Dice:
         return self.rng.choice(dtypes.DATA if self.rng.random() < 0.6 else dtypes.DATA[:6])
 
 
-def _with_size(t: Tensor, d: Dice, size: Callable[[int], int]) -> Tensor:
+def _with_size(t: Tensor, ctx: MutationContext, size: Callable[[int], int]) -> Tensor:
     shape = list(t.shape or (1,))
-    axis = d.rng.randrange(len(shape))
+    axis = ctx.rng.randrange(len(shape))
     shape[axis] = size(shape[axis])
     return t.change(shape=shape)
 
 
-def zero_dimension(t: Tensor, d: Dice) -> Value:
-    return _with_size(t, d, lambda _: 0)
+def zero_dimension(t: Tensor, ctx: MutationContext) -> Value:
+    return _with_size(t, ctx, lambda _: 0)
 
 
-def smaller_dimension(t: Tensor, d: Dice) -> Value:
-    return _with_size(t, d, lambda size: d.rng.choice((1, max(size - 1, 0))))
+def smaller_dimension(t: Tensor, ctx: MutationContext) -> Value:
+    return _with_size(t, ctx, lambda size: ctx.rng.choice((1, max(size - 1, 0))))
 
 
-def larger_dimension(t: Tensor, d: Dice) -> Value:
+def larger_dimension(t: Tensor, ctx: MutationContext) -> Value:
     """An overrun must clear the 64 bytes of alignment before anything can see it."""
-    return _with_size(t, d, lambda size: d.rng.choice((size + 1, 2 * size, 17, 64, 300, 4097 if t.size < 64 else 33)))
+    return _with_size(
+        t, ctx, lambda size: ctx.rng.choice((size + 1, 2 * size, 17, 64, 300, 4097 if t.size < 64 else 33))
+    )
 
 
-def huge_beside_zero(t: Tensor, d: Dice) -> Value:
-    shape = list(t.shape) + [1] * max(0, d.rng.choice((2, 2, 3)) - len(t.shape))
-    for _ in range(d.rng.choice((1, 2, 2))):
-        shape[d.rng.randrange(len(shape))] = 2 ** d.rng.choice((31, 31, 32, 40, 60, 61, 62)) - d.rng.randrange(2)
-    shape[d.rng.choice((0, d.rng.randrange(len(shape))))] = 0
+def huge_beside_zero(t: Tensor, ctx: MutationContext) -> Value:
+    shape = list(t.shape) + [1] * max(0, ctx.rng.choice((2, 2, 3)) - len(t.shape))
+    for _ in range(ctx.rng.choice((1, 2, 2))):
+        shape[ctx.rng.randrange(len(shape))] = 2 ** ctx.rng.choice((31, 31, 32, 40, 60, 61, 62)) - ctx.rng.randrange(2)
+    shape[ctx.rng.choice((0, ctx.rng.randrange(len(shape))))] = 0
     return t.change(shape=shape)
 
 
-def drop_axis(t: Tensor, d: Dice) -> Value:
-    axis = d.rng.randrange(len(t.shape) or 1)
+def drop_axis(t: Tensor, ctx: MutationContext) -> Value:
+    axis = ctx.rng.randrange(len(t.shape) or 1)
     return t.change(shape=t.shape[:axis] + t.shape[axis + 1 :])
 
 
-def add_axis(t: Tensor, d: Dice) -> Value:
-    axis = d.rng.randrange(len(t.shape) + 1)
-    return t.change(shape=(*t.shape[:axis], d.rng.choice((1, 1, 2, 0)), *t.shape[axis:])[:300])
+def add_axis(t: Tensor, ctx: MutationContext) -> Value:
+    axis = ctx.rng.randrange(len(t.shape) + 1)
+    return t.change(shape=(*t.shape[:axis], ctx.rng.choice((1, 1, 2, 0)), *t.shape[axis:])[:300])
 
 
-def lowest_rank(t: Tensor, d: Dice) -> Value:
-    return t.change(shape=d.rng.choice(((), (), (0,), (1,), t.shape[:1])))
+def lowest_rank(t: Tensor, ctx: MutationContext) -> Value:
+    return t.change(shape=ctx.rng.choice(((), (), (0,), (1,), t.shape[:1])))
 
 
-def drawn_shape(t: Tensor, d: Dice) -> Value:
-    return t.change(shape=d.rng.choice(d.pool.shapes))
+def drawn_shape(t: Tensor, ctx: MutationContext) -> Value:
+    return t.change(shape=ctx.rng.choice(ctx.pool.shapes))
 
 
-def one_element(t: Tensor, d: Dice) -> Value:
+def one_element(t: Tensor, ctx: MutationContext) -> Value:
     values = t.listed() if 0 < t.size <= 64 else list(t.values)
-    index = d.rng.choice((-1, 0, d.rng.randrange(len(values)), d.rng.randrange(len(values))))
-    values[index] = d.scalar(values[index])
+    index = ctx.rng.choice((-1, 0, ctx.rng.randrange(len(values)), ctx.rng.randrange(len(values))))
+    values[index] = ctx.scalar(values[index])
     return t.change(values=values)
 
 
-def every_element(t: Tensor, d: Dice) -> Value:
-    return t.change(values=[d.scalar(t.values[0])] if d.rng.random() < 0.6 else edge_values(t.dtype, d.rng, d.pool))
+def every_element(t: Tensor, ctx: MutationContext) -> Value:
+    return t.change(
+        values=[ctx.scalar(t.values[0])] if ctx.rng.random() < 0.6 else edge_values(t.dtype, ctx.rng, ctx.pool)
+    )
 
 
-def other_dtype(t: Tensor, d: Dice) -> Value:
+def other_dtype(t: Tensor, ctx: MutationContext) -> Value:
     """A wider integer is of use only with a value that needs it."""
-    changed = t.change(dtype=d.dtype())
-    return one_element(changed, d) if changed.dtype == "int64" and d.rng.random() < 0.5 else changed
+    changed = t.change(dtype=ctx.dtype())
+    return one_element(changed, ctx) if changed.dtype == "int64" and ctx.rng.random() < 0.5 else changed
 
 
-def other_form(t: Tensor, d: Dice) -> Value:
-    if d.target.kind == "op" and t.form in ("handle", "ref"):
-        return other_dtype(t, d)
-    forms = ("list", "numpy") if d.target.kind == "op" else ("list", "numpy", "tensor", "variable", "sparse", "ragged")
-    return t.change(form=d.rng.choice(forms))
+def other_form(t: Tensor, ctx: MutationContext) -> Value:
+    if ctx.target.kind == "op" and t.form in ("handle", "ref"):
+        return other_dtype(t, ctx)
+    forms = (
+        ("list", "numpy") if ctx.target.kind == "op" else ("list", "numpy", "tensor", "variable", "sparse", "ragged")
+    )
+    return t.change(form=ctx.rng.choice(forms))
 
 
-def other_constant(c: Const, d: Dice) -> Value:
-    value, rng = c.value, d.rng
+def other_constant(c: Const, ctx: MutationContext) -> Value:
+    value, rng = c.value, ctx.rng
     if isinstance(value, str):
-        if d.param and d.param.choices and rng.random() < 0.85:
-            return Const(rng.choice(d.param.choices))
-        return Const(d.text(value.encode(errors="replace")).decode("latin-1"))
+        if ctx.param and ctx.param.choices and rng.random() < 0.85:
+            return Const(rng.choice(ctx.param.choices))
+        return Const(ctx.text(value.encode(errors="replace")).decode("latin-1"))
     if isinstance(value, bool) and rng.random() < 0.1:
         return Const(-1)
-    return Const(d.integer() if value is None else d.scalar(value))
+    return Const(ctx.integer() if value is None else ctx.scalar(value))
 
 
-def other_type(value: Value, d: Dice) -> Value:
+def other_type(value: Value, ctx: MutationContext) -> Value:
     """Python takes anything, and passes much of it on. An op's attributes take None for an unknown size."""
-    if d.target.kind == "op":
-        return Const(None) if d.param and "shape" in d.param.kind else any_break(value, d)
-    number = d.integer()
-    drawn = tensor(d.dtype(), d.rng.choice(d.pool.shapes), [number])
+    if ctx.target.kind == "op":
+        return Const(None) if ctx.param and "shape" in ctx.param.kind else any_break(value, ctx)
+    number = ctx.integer()
+    drawn = tensor(ctx.dtype(), ctx.rng.choice(ctx.pool.shapes), [number])
     options: list[object] = [
         None,
         number,
         -1,
-        d.rng.choice(d.pool.floats),
+        ctx.rng.choice(ctx.pool.floats),
         [],
         [value],
         [value] * 2,
         drawn,
         [number] * 2,
     ]
-    return as_tensor(value) if isinstance(value, Const | Seq) and d.rng.random() < 0.2 else lift(d.rng.choice(options))
+    return (
+        as_tensor(value) if isinstance(value, Const | Seq) and ctx.rng.random() < 0.2 else lift(ctx.rng.choice(options))
+    )
 
 
-def empty_list(s: Seq, d: Dice) -> Value:
+def empty_list(s: Seq, ctx: MutationContext) -> Value:
     return Seq((), s.is_tuple)
 
 
-def shorter_list(s: Seq, d: Dice) -> Value:
-    index = d.rng.randrange(len(s.items) or 1)
+def shorter_list(s: Seq, ctx: MutationContext) -> Value:
+    index = ctx.rng.randrange(len(s.items) or 1)
     return Seq(s.items[:index] + s.items[index + 1 :], s.is_tuple)
 
 
-def longer_list(s: Seq, d: Dice) -> Value:
-    takes_tensors = d.param and d.param.kind == "input"
+def longer_list(s: Seq, ctx: MutationContext) -> Value:
+    takes_tensors = ctx.param and ctx.param.kind == "input"
     extra = (
-        d.rng.choice(s.items or [tensor(d.dtype(), [2] * d.rng.randrange(3)) if takes_tensors else Const(d.integer())]),
+        ctx.rng.choice(
+            s.items or [tensor(ctx.dtype(), [2] * ctx.rng.randrange(3)) if takes_tensors else Const(ctx.integer())]
+        ),
     )
-    return Seq((s.items + extra * d.rng.choice((1, 1, 1, 2, 6)))[:300], s.is_tuple)
+    return Seq((s.items + extra * ctx.rng.choice((1, 1, 1, 2, 6)))[:300], s.is_tuple)
 
 
-def every_item(s: Seq, d: Dice) -> Value:
+def every_item(s: Seq, ctx: MutationContext) -> Value:
     """The same break in each item, or in all but the ends, which is where a window keeps its spatial sizes."""
     if not s.items or not isinstance(s.items[0], Const):
-        return Seq(tuple(any_break(item, d) for item in s.items), s.is_tuple)
-    if d.rng.random() < 0.3 and isinstance(s.items[0].value, int):
-        return lift(d.rng.choice(d.pool.integer_lists))
-    broken, keep = other_constant(s.items[0], d), len(s.items) > 2 and d.rng.random() < 0.5
+        return Seq(tuple(any_break(item, ctx) for item in s.items), s.is_tuple)
+    if ctx.rng.random() < 0.3 and isinstance(s.items[0].value, int):
+        return lift(ctx.rng.choice(ctx.pool.integer_lists))
+    broken, keep = other_constant(s.items[0], ctx), len(s.items) > 2 and ctx.rng.random() < 0.5
     items = (s.items[0], *[broken] * (len(s.items) - 2), s.items[-1]) if keep else (broken,) * len(s.items)
     return Seq(items, s.is_tuple)
 
 
-def other_function(f: Function, d: Dice) -> Value:
-    if f.traced is None or d.rng.random() < 0.5:
-        return Function(d.rng.choice(list(FUNCTIONS)), f.traced)
-    return Function(f.body, d.rng.choice((f.traced[1:], (*f.traced, d.dtype()), (d.dtype(), *f.traced[1:]))))
+def other_function(f: Function, ctx: MutationContext) -> Value:
+    if f.traced is None or ctx.rng.random() < 0.5:
+        return Function(ctx.rng.choice(list(FUNCTIONS)), f.traced)
+    return Function(f.body, ctx.rng.choice((f.traced[1:], (*f.traced, ctx.dtype()), (ctx.dtype(), *f.traced[1:]))))
 
 
-def not_a_handle(r: Result, d: Dice) -> Value:
-    return tensor(d.dtype(), d.rng.choice(d.pool.shapes), form=d.rng.choice(("tensor", "handle")))
+def not_a_handle(r: Ref, ctx: MutationContext) -> Value:
+    return tensor(ctx.dtype(), ctx.rng.choice(ctx.pool.shapes), form=ctx.rng.choice(("tensor", "handle")))
 
 
-_WEIGHTED: dict[type, list[tuple[int, Callable[[Any, Dice], Value]]]] = {
+_WEIGHTED: dict[type, list[tuple[int, Callable[[Any, MutationContext], Value]]]] = {
     Tensor: [
         (4, zero_dimension),
         (3, smaller_dimension),
@@ -211,19 +221,19 @@ _WEIGHTED: dict[type, list[tuple[int, Callable[[Any, Dice], Value]]]] = {
     ],
     Const: [(8, other_constant), (1, other_type)],
     Seq: [(2, empty_list), (2, shorter_list), (2, longer_list), (4, every_item), (1, other_type)],
-    DType: [(1, lambda _, d: DType(d.dtype() if d.rng.random() < 0.95 else d.rng.choice(dtypes.HANDLES)))],
+    DType: [(1, lambda _, ctx: DType(ctx.dtype() if ctx.rng.random() < 0.95 else ctx.rng.choice(dtypes.HANDLES)))],
     Function: [(1, other_function)],
-    Result: [(1, not_a_handle)],
+    Ref: [(1, not_a_handle)],
 }
 BREAKS = {kind: [step for weight, step in steps for _ in range(weight)] for kind, steps in _WEIGHTED.items()}
 
 
-def any_break(value: Value, d: Dice) -> Value:
+def any_break(value: Value, ctx: MutationContext) -> Value:
     """The value, broken in one way. Integers and strings steer a kernel, so their values matter as much as shape."""
     if isinstance(value, Tensor):
         steers = value.dtype in dtypes.INTEGERS or value.dtype == "string"
-        if d.rng.random() < (0.45 if steers else 0.3 if value.size == 1 else 0):
-            return d.rng.choice((one_element, one_element, every_element))(value, d)
-        if value.form == "handle" and d.rng.random() < 0.2:
-            return other_dtype(value, d)
-    return d.rng.choice(BREAKS[type(value)])(value, d)
+        if ctx.rng.random() < (0.45 if steers else 0.3 if value.size == 1 else 0):
+            return ctx.rng.choice((one_element, one_element, every_element))(value, ctx)
+        if value.form == "handle" and ctx.rng.random() < 0.2:
+            return other_dtype(value, ctx)
+    return ctx.rng.choice(BREAKS[type(value)])(value, ctx)

@@ -5,105 +5,105 @@ import re
 from collections.abc import Callable
 
 from fuzzcrash.case.model import DType, tensor
-from fuzzcrash.generate import handles
-from fuzzcrash.generate.builder import Sketch
+from fuzzcrash.generate import data_files, functions, handles, objects
+from fuzzcrash.generate.builder import CallBuilder
 from fuzzcrash.generate.file_formats import content
 
-Prior = Callable[[Sketch], object]
+Prior = Callable[[CallBuilder], object]
 """Returns a Value or a plain Python value, which is then fitted to the parameter's type."""
 
 
 def _any(*options: object) -> Prior:
-    return lambda s: s.rng.choice(options)
+    return lambda b: b.rng.choice(options)
 
 
 def _rank(*ranks: int) -> Prior:
-    return lambda s: s.data([s.size] * s.rng.choice(ranks))
+    return lambda b: b.data([b.size] * b.rng.choice(ranks))
 
 
-def _sparse_indices(s: Sketch) -> object:
-    rank = max(s.rank, 1)
-    return tensor("int64", [s.size, rank], [index // rank for index in range(s.size * rank)])
+def _sparse_indices(b: CallBuilder) -> object:
+    rank = max(b.rank, 1)
+    return tensor("int64", [b.size, rank], [index // rank for index in range(b.size * rank)])
 
 
-def _indices(s: Sketch) -> object:
-    counting = list(range(s.size))
-    return s.rng.choice([counting, counting, [[index] for index in counting], _sparse_indices(s)])
+def _indices(b: CallBuilder) -> object:
+    counting = list(range(b.size))
+    return b.rng.choice([counting, counting, [[index] for index in counting], _sparse_indices(b)])
 
 
-def _window(s: Sketch) -> object:
-    size = s.rng.choice([1, 1, 2])
-    whole = [1, *[size] * max(s.rank - 2, 0), 1]
-    return whole if s.target.kind == "op" else s.rng.choice([size, size, whole, whole[1:-1]])
+def _window(b: CallBuilder) -> object:
+    size = b.rng.choice([1, 1, 2])
+    whole = [1, *[size] * max(b.rank - 2, 0), 1]
+    return whole if b.target.kind == "op" else b.rng.choice([size, size, whole, whole[1:-1]])
 
 
-def _zero_pairs(s: Sketch) -> object:
-    return tensor("int32", [s.rng.choice([s.rank, s.rank, 1, 2]), 2], [0])
+def _zero_pairs(b: CallBuilder) -> object:
+    return tensor("int32", [b.rng.choice([b.rank, b.rank, 1, 2]), 2], [0])
 
 
-def _identity(s: Sketch) -> object:
-    return tensor(s.dtype, [s.size, s.size], [2, *[0] * s.size])
+def _identity(b: CallBuilder) -> object:
+    return tensor(b.dtype, [b.size, b.size], [2, *[0] * b.size])
 
 
-def _gates(s: Sketch) -> object:
+def _gates(b: CallBuilder) -> object:
     """The weights or the bias of a recurrent cell, which holds several gates side by side."""
-    width = s.size * (4 if "LSTM" in s.target.name else s.rng.choice([1, 2]))
-    return s.data(s.rng.choice([[2 * s.size, width], [width]]))
+    width = b.size * (4 if "LSTM" in b.target.name else b.rng.choice([1, 2]))
+    return b.data(b.rng.choice([[2 * b.size, width], [width]]))
 
 
-def _contents(s: Sketch) -> object:
-    return tensor("string", s.rng.choice([[], [1]]), [content(s.target.name, s.rng)])
+def _contents(b: CallBuilder) -> object:
+    return tensor("string", b.rng.choice([[], [1]]), [content(b.target.name, b.rng)])
 
 
 def _keras(name: str, *arguments: object) -> Prior:
-    return lambda s: s.call(f"tf.keras.layers.{name}", *arguments)
+    return lambda b: b.call(f"tf.keras.layers.{name}", *arguments)
 
 
 PYTHON: tuple[tuple[str, Prior], ...] = (
-    (r":(input_|choice_|other_)?dataset$", handles.python_dataset),
-    (r":datasets$|zip:args", lambda s: [handles.python_dataset(s)] * 2),
-    (r":(sp_inputs|sp_list)$", lambda s: [handles.sparse_tensor(s)] * 2),
-    (r":sp_|:sparse_(tensor|input)$|:st_input|edit_distance:(hyp|truth)", handles.sparse_tensor),
-    (r"sparse\w*[.\w]*:(a|b|x|logits)$|sets\.\w+:[ab]$", handles.sparse_tensor),
-    (r":rt_input|ragged\.\w+:data", handles.ragged_tensor),
-    (r":sparse_delta", handles.indexed_slices),
-    (r":(ref|variable)$|update\w*:x$|_value:x$", lambda s: s.data(form="variable")),
+    (r":(input_|choice_|other_)?dataset$", objects.python_dataset),
+    (r":datasets$|zip:args", lambda b: [objects.python_dataset(b)] * 2),
+    (r":(sp_inputs|sp_list)$", lambda b: [objects.sparse_tensor(b)] * 2),
+    (r":sp_|:sparse_(tensor|input)$|:st_input|edit_distance:(hyp|truth)", objects.sparse_tensor),
+    (r"sparse\w*[.\w]*:(a|b|x|logits)$|sets\.\w+:[ab]$", objects.sparse_tensor),
+    (r":rt_input|ragged\.\w+:data", objects.ragged_tensor),
+    (r":sparse_delta", objects.indexed_slices),
+    (r":(ref|variable)$|update\w*:x$|_value:x$", lambda b: b.data(form="variable")),
     (
         r"(_fn|_func|_function|:fn|:func?|:f|:op|predicate|:body|loop:cond|:function)$",
-        lambda s: handles.function(s, ""),
+        lambda b: functions.function(b, ""),
     ),
     (r":cell$", _keras("LSTMCell", 2)),
-    (r":cells$", lambda s: [_keras("SimpleRNNCell", 2)(s)]),
+    (r":cells$", lambda b: [_keras("SimpleRNNCell", 2)(b)]),
     (r"bidirectional:layer$", _keras("LSTM", 2)),
-    (r":layers$", lambda s: [_keras("Dense", 2)(s)]),
+    (r":layers$", lambda b: [_keras("Dense", 2)(b)]),
     (r":layer$", _keras("Dense", 2)),
-    (r":states$", lambda s: [s.data([s.size, s.size])] * s.rng.choice([1, 2])),
+    (r":states$", lambda b: [b.data([b.size, b.size])] * b.rng.choice([1, 2])),
     (r":activation$", _any("relu", "tanh", None)),
     (
         r":(tensors|arrays|inputs|values|xs|t_list|tup|operands|loop_vars)$",
-        lambda s: s.rng.choice([[s.data()] * 2, s.data()]),
+        lambda b: b.rng.choice([[b.data()] * 2, b.data()]),
     ),
     (r":(kernel_size|pool_size|dilation_rate|cropping)$", _any(1, 1, 2)),
     (r"layers\.\w+:(size|padding)$", _any(1, 2, "same", "valid")),
-    (r":(units|filters|input_dim|output_dim|key_dim|head_dim)$", lambda s: s.size),
-    (r"layers\.\w+:(dims|target_shape)$", lambda s: s.rng.choice([list(range(1, s.rank)), [-1]])),
-    (r":(\w*dtype|\w*_type|tout)$", lambda s: s.type),
+    (r":(units|filters|input_dim|output_dim|key_dim|head_dim)$", lambda b: b.size),
+    (r"layers\.\w+:(dims|target_shape)$", lambda b: b.rng.choice([list(range(1, b.rank)), [-1]])),
+    (r":(\w*dtype|\w*_type|tout)$", lambda b: b.type),
     (r":value_range$", _any([0.0, 1.0])),
     (r":padding$", _any("SAME", "VALID", "same", "valid")),
 )
 """For the Python API only, ahead of the rules for everything."""
 
 COMMON: tuple[tuple[str, Prior], ...] = (
-    (r"(restore|merge|load)\w*:(prefix|checkpoint_prefixes|ckpt_path)$", handles.checkpoint),
-    (r"restore\w*:file_pattern$", handles.old_checkpoint),
+    (r"(restore|merge|load)\w*:(prefix|checkpoint_prefixes|ckpt_path)$", data_files.checkpoint),
+    (r"restore\w*:file_pattern$", data_files.old_checkpoint),
     (r":serialized_sparse$", handles.serialized_sparse),
     (r":string_handle$", handles.string_handle),
-    (r"fromgraph:graph_def$", lambda s: s.op("DatasetToGraphV2", input_dataset=handles.dataset(s))),
+    (r"fromgraph:graph_def$", lambda b: b.op("DatasetToGraphV2", input_dataset=handles.dataset(b))),
     (r"map(peek|unstage)\w*:(key|indices)$", _any(0, [0])),
     (r"(window|sparsebatch|sparsetensorslice)dataset:output_types$", _any([DType("variant")])),
     (r":transformations$", _any([])),
     (r":(deterministic)$", _any("default", "true", "false")),
-    (r":record_defaults$", lambda s: [s.data([1])]),
+    (r":record_defaults$", lambda b: [b.data([1])]),
     (r"(lstm|gru)\w*:(wc[ifo])$", _rank(1)),
     (r"(lstm|gru)\w*:(w|b|w_ru|b_ru|w_c|b_c)$", _gates),
     (r"(lstm|gru)\w*:(\w+_prev)$", _rank(2)),
@@ -111,7 +111,7 @@ COMMON: tuple[tuple[str, Prior], ...] = (
     (r"blocklstm\w*:(x|i|cs|f|o|ci|co|h|cs_grad|h_grad)$", _rank(3)),
     (r"(lstm|gru)block\w*:(x|i|cs|f|o|ci|co|r|u|c|d_h|cs_grad|h_grad)$", _rank(2)),
     (r"(save|write)\w*:(filename|prefix|path)$|:(path|logdir|destination_prefix)$", _any("fuzzcrash_output")),
-    (r":(\w*file_?names?|\w*_file|file_pattern|patterns?|filepath)$(?<!regex)", handles.file),
+    (r":(\w*file_?names?|\w*_file|file_pattern|patterns?|filepath)$(?<!regex)", data_files.file),
     (
         r":(tensor_names?|old_tensor_name|dense_keys|sparse_keys|ragged_keys|tags?|feature_list_\w+_keys)$",
         _any("a", ["a"]),
@@ -132,13 +132,13 @@ COMMON: tuple[tuple[str, Prior], ...] = (
     (r":interpolation$", _any("NEAREST", "BILINEAR")),
     (r":data_format$", _any("NHWC", "channels_last")),
     (r":devices$", _any(["CPU"])),
-    (r":(output_shapes|shapes|padded_shapes|dense_shapes)$", lambda s: s.rng.choice([[s.shape], [None], [None], [[]]])),
-    (r":(tout|\w*types|dtypes)$", lambda s: [s.type]),
+    (r":(output_shapes|shapes|padded_shapes|dense_shapes)$", lambda b: b.rng.choice([[b.shape], [None], [None], [[]]])),
+    (r":(tout|\w*types|dtypes)$", lambda b: [b.type]),
     (r":(tsplits|\w*splits_type)$", _any(DType("int64"))),
     (r":(ksizes?|strides|dilations|rates|pooling_ratio|window_shape)$|patches:sizes$", _window),
     (r":(paddings|crops|pad_width)$", _zero_pairs),
     (r":block_shape$", _any([1], [2], [1, 1], [2, 2])),
-    (r":(perm|permutation|axes)$", lambda s: s.rng.sample(range(s.rank), s.rank)),
+    (r":(perm|permutation|axes)$", lambda b: b.rng.sample(range(b.rank), b.rank)),
     (r":(\w*axis\w*|\w*_dim|dim|dimension|reduction_indices|reduction_axes)$", _any(0, 0, 0, 1, -1, [0])),
     (r"stateless\w+:key$|:key$(?<=shuffle:key)", _any(tensor("uint64", [1]))),
     (r":counter$", _any(tensor("uint64", [2]))),
@@ -151,28 +151,28 @@ COMMON: tuple[tuple[str, Prior], ...] = (
     (r":(\w+_max|max_(?!\w*size)\w+|maxs?|maxvals?|upper|high|\w*_upper|stop|limits?)$", _any(1.0, 2.0, 4.0)),
     (
         r":(\w*splits|row_partition_tensors|\w*row_ptrs)$",
-        lambda s: s.rng.choice([list(range(s.size + 1)), [0, s.size]]),
+        lambda b: b.rng.choice([list(range(b.size + 1)), [0, b.size]]),
     ),
-    (r":(segment_ids|value_rowids|partitions|box_ind\w*|labels|targets|\w*_ids|row_starts)$", lambda s: [0] * s.size),
-    (r":(\w*lengths?|seq_len|row_limits|repeats)$", lambda s: s.rng.choice([[1] * s.size, s.size])),
+    (r":(segment_ids|value_rowids|partitions|box_ind\w*|labels|targets|\w*_ids|row_starts)$", lambda b: [0] * b.size),
+    (r":(\w*lengths?|seq_len|row_limits|repeats)$", lambda b: b.rng.choice([[1] * b.size, b.size])),
     (
         r"(sparse|set|edit|ctc|fill_?empty)[\w.]*:\w*indices\w*$",
-        lambda s: s.rng.choice([_sparse_indices] * 3 + [_indices])(s),
+        lambda b: b.rng.choice([_sparse_indices] * 3 + [_indices])(b),
     ),
     (r"(sparse|set|edit|ctc|ragged)[\w.]*:\w*values\w*$", _rank(1)),
     (r":\w*indices$", _indices),
     (r":(index|i|\w*_index|offset\w*|\w*batch_dims|header_bytes|footer_bytes|pos|\w*_offset|\w*_mask)$", _any(0)),
-    (r":(begin|begins)$", lambda s: [0] * s.rank),
+    (r":(begin|begins)$", lambda b: [0] * b.rank),
     (r"(resize|crop|glimpse)\w*:(size|crop_size)$", _any([2, 2])),
     (r":(crop_window)$", _any([0, 0, 1, 1])),
-    (r":fft_length$", lambda s: [s.size] * s.rng.choice([1, 2, 3])),
-    (r":(\w*shape\w*|dims|\w*_sizes|sizes|multiples|end|reps|image_size)$|slice\w*:size$", lambda s: s.shape),
+    (r":fft_length$", lambda b: [b.size] * b.rng.choice([1, 2, 3])),
+    (r":(\w*shape\w*|dims|\w*_sizes|sizes|multiples|end|reps|image_size)$|slice\w*:size$", lambda b: b.shape),
     (
         r":(\w*boxes)$",
-        lambda s: tensor("float32", s.rng.choice([[s.size, 4], [s.size, 1, 4], [s.size, s.size, 1, 4]]), [0, 0, 1, 1]),
+        lambda b: tensor("float32", b.rng.choice([[b.size, 4], [b.size, 1, 4], [b.size, b.size, 1, 4]]), [0, 0, 1, 1]),
     ),
     (r":transforms$", _any(tensor("float32", [1, 8], [1, 0, 0, 0]))),
-    (r":images?$", lambda s: s.data(s.rng.choice([s.shape, [*s.shape[1:], 3], [2, 2, 3], [1, 12, 12, 3]]))),
+    (r":images?$", lambda b: b.data(b.rng.choice([b.shape, [*b.shape[1:], 3], [2, 2, 3], [1, 12, 12, 3]]))),
     (r"combined\w+:scores$", _rank(3)),
     (r":(scores|bias|scale|mean|variance|gamma|beta|reserve_space_\d)$", _rank(1, 1, 0)),
     (r":(matrix|chol|l)$|(cholesky|inv|solve|sqrtm|lu|logm)\w*:(input|x|a)$", _identity),
@@ -187,9 +187,9 @@ COMMON: tuple[tuple[str, Prior], ...] = (
     ),
     (
         r":(num\w*|n|k|m|\w*size|\w*count|depth|\w*height|\w*width|\w*step|\w*length|stride|shift|record_bytes|capacity|\w*bins)$",
-        lambda s: s.rng.choice([1, 2, s.size]),
+        lambda b: b.rng.choice([1, 2, b.size]),
     ),
-    (r":(condition|mask|cond|pred)$", lambda s: s.data(s.rng.choice([s.shape, []]), "bool")),
+    (r":(condition|mask|cond|pred)$", lambda b: b.data(b.rng.choice([b.shape, []]), "bool")),
 )
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzcrash.case import codec
-from fuzzcrash.case.model import Call, Case, Result
-from fuzzcrash.generate.guess import returns_dataset
+from fuzzcrash.case.model import Call, Case, Ref
+from fuzzcrash.case.traits import returns_dataset
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.sandbox.runner import Sandbox
@@ -59,7 +59,7 @@ class Recording:
         except (KeyError, ValueError):
             return None
         if returns_dataset(case.calls[-1]):
-            return case.with_calls([*case.calls, Call("iterate", (("self", Result(len(case.calls) - 1)),))])
+            return case.with_calls([*case.calls, Call("iterate", (("self", Ref(len(case.calls) - 1)),))])
         return case
 
 
@@ -75,7 +75,7 @@ recorder.gradients = {gradients}
 recorder.run({list(sources)!r}, globals(), {examples})"""
     options = Options(sandbox.limits.memory, like.guard, direct=examples)
     with contextlib.closing(sandbox.child(like.onednn is not False, options)) as child:
-        recording = Recording(child.run([program], sandbox.limits.timeout, hasty=examples)[0])
+        recording = Recording(child.run([program], sandbox.limits.timeout, cpu_clock=examples)[0])
     for entry in map(json.loads, child.notes):
         if "raised" in entry:
             recording.raised.add(entry["raised"])

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const, DType, Seq, Tensor, Value, lift
+from fuzzcrash.case.safe_strings import is_harmless
 from fuzzcrash.case.slots import Slot, fill
-from fuzzcrash.generate.file_formats import is_harmless
 from fuzzcrash.generate.guess import as_tensor
 from fuzzcrash.generate.mutate_case import Seed, drop_parameter, resize, retype, set_parameter
-from fuzzcrash.generate.mutate_value import Dice
+from fuzzcrash.generate.mutate_value import MutationContext
 
 _BOILERPLATE = re.compile(r" ?(\[Op:|; NodeDef|; Op<|\[\[|Arguments received|Call arguments|Registered|All kernels).*")
 _DTYPE_WORDS = {name: name for name in dtypes.DATA} | {"float": "float32", "double": "float64", "half": "float16"}
@@ -170,23 +170,23 @@ def _suspects(seed: Seed, hints: Hints, rng: Random) -> list[Slot]:
     return named if named and roll < 0.7 else shown if shown and roll < 0.85 else own if roll < 0.95 else seed.slots
 
 
-def repair(seed: Seed, error: str, d: Dice) -> Case:
+def repair(seed: Seed, error: str, ctx: MutationContext) -> Case:
     """A change that may get the case past the check that raised `error`."""
-    hints, rng, roll = read_hints(error), d.rng, d.rng.random()
+    hints, rng, roll = read_hints(error), ctx.rng, ctx.rng.random()
     if roll < 0.15 or not seed.slots:
-        named = frozenset(p.name for p in d.target.params if p.name.lower().replace("_", " ") in hints.text)
+        named = frozenset(p.name for p in ctx.target.params if p.name.lower().replace("_", " ") in hints.text)
         return set_parameter(
-            seed, d, named if len(named) and roll < 0.1 else frozenset(p.name for p in d.target.params)
+            seed, ctx, named if len(named) and roll < 0.1 else frozenset(p.name for p in ctx.target.params)
         )
     if roll < 0.25:
-        return (retype if hints.dtypes else rng.choice((resize, drop_parameter)))(seed, d)
+        return (retype if hints.dtypes else rng.choice((resize, drop_parameter)))(seed, ctx)
     for _ in range(8):
         slot = rng.choice(_suspects(seed, hints, rng))
         likeliest = to_size if hints.axis >= 0 else to_rank if hints.ranks else None
         step = likeliest if likeliest and rng.random() < 0.4 else rng.choice(REPAIRS)
-        if step is to_python_type and d.target.kind == "op":
+        if step is to_python_type and ctx.target.kind == "op":
             continue
         value = step(slot.value, hints, seed, rng)
         if value is not None and value != slot.value:
             return fill(seed.case, slot, value)
-    return resize(seed, d)
+    return resize(seed, ctx)

@@ -1,86 +1,24 @@
 """Choose the next case for one target, and learn from how each case ended."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 
-from fuzzcrash.case.model import Call, Case, Const, DType, Seq, Tensor, Value, select_calls, walk
+from fuzzcrash.case.model import Call, Case
+from fuzzcrash.case.traits import in_form, in_mode, is_affordable, is_ordinary, traits
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.guess import guess, wild
-from fuzzcrash.generate.mutate_case import Seed, in_other_dtypes, is_affordable, mutate
-from fuzzcrash.generate.mutate_value import Dice
+from fuzzcrash.generate.mutate_case import Seed, in_other_dtypes, mutate
+from fuzzcrash.generate.mutate_value import MutationContext
 from fuzzcrash.generate.repair import repair, template
 from fuzzcrash.generate.strategies import Pool
-from fuzzcrash.generate.target_state import MOST_NOVEL, Check, Knowledge
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.generate.target_state import MOST_COVERAGE_SEEDS, ErrorSeed, TargetState
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 MOST_VALID, MOST_ERRORS = 24, 48
 _WORTH_OF_A_BLOCK = 0.05
 """In new error messages."""
 # Echoes reach many blocks and few bugs, and there are always enough of them to fill a slice.
 _SHARE_OF_ECHOES = 0.15
-_LITTLE, _LARGE = 16, 1 << 12
-
-
-def _value_traits(name: str, value: Value) -> list[str]:
-    if isinstance(value, Seq):
-        return [f"{name} has {len(value.items)}", *(t for item in value.items[:5] for t in _value_traits(name, item))]
-    if isinstance(value, DType):
-        return [f"{name} is {value.name}"]
-    numbers: Sequence[object] = ()
-    traits = []
-    if isinstance(value, Const):
-        numbers = [value.value]
-        traits = [f"{name} is {value.value!r:.16}"] if isinstance(value.value, str | bool | None) else []
-    elif isinstance(value, Tensor):
-        numbers = value.values[:8]
-        traits = [f"{name} rank {len(value.shape)}", f"{name} is {value.dtype} {value.form}"]
-        # Each axis is a trait of its own, so that steering clear of one check does not hide the check on the next.
-        odd = [(axis, size) for axis, size in enumerate(value.shape[:6]) if not 0 < size <= 32]
-        traits += [f"{name} {axis} {'vast!' if size else 'empty!'}" for axis, size in odd]
-        traits += [f"{name} deep!"] * (len(value.shape) > 6)
-    for position, number in enumerate(numbers):
-        if isinstance(number, int | float) and not 0 < number < _LARGE:
-            kind = "zero" if number == 0 else "negative" if -4 < number < 0 else "huge!" if number > 0 else "far!"
-            traits.append(f"{name} {position} {kind if number == number else 'nan!'}")
-    return traits
-
-
-def traits(case: Case) -> set[str]:
-    """A rough description of each argument. Those that end in "!" are not ordinary."""
-    args = [(f"{position}{name}", value) for position, call in enumerate(case.calls) for name, value in call.args]
-    found = {trait for name, value in args for trait in _value_traits(name, value)}
-    # A crash on dtypes that disagree shows in no single argument.
-    types = [getattr(part, "dtype", None) or getattr(part, "name", "") for _, value in args for part in walk(value)]
-    return found | {"dtypes " + " ".join(dict.fromkeys(types))}
-
-
-def is_ordinary(case: Case) -> bool:
-    return not any(trait.endswith("!") for trait in traits(case))
-
-
-def asks_for_much(case: Case) -> bool:
-    """Whether a case that is slow may simply have been told to do a lot. A few sizes multiply to any amount."""
-    parts = list(case.values())
-    numbers = [part.value for part in parts if isinstance(part, Const)]
-    numbers += [n for part in parts if isinstance(part, Tensor) for n in (*part.values, *part.shape, len(part.shape))]
-    return any(isinstance(number, int | float) and abs(number) > _LITTLE for number in numbers)
-
-
-def in_form(case: Case, form: str, instead_of: Sequence[str] = ("tensor",)) -> Case:
-    def change(value: Value) -> Value:
-        return replace(value, form=form) if isinstance(value, Tensor) and value.form in instead_of else value
-
-    return case.with_calls(call.map(change) for call in case.calls)
-
-
-def in_mode(case: Case, mode: str) -> Case:
-    """The case as a mode can run it. Only eager code can iterate a dataset or call `predict`."""
-    if mode != "eager" and case.calls[-1].api == "iterate":
-        case = select_calls(case, range(len(case.calls) - 1))
-    elif mode != "eager" and case.calls[-1].api == "predict":
-        case = case.with_call(len(case.calls) - 1, Call("call", case.calls[-1].args))
-    return case if case.mode == mode else replace(case, mode=mode)
 
 
 class Explorer:
@@ -89,7 +27,7 @@ class Explorer:
     def __init__(
         self,
         target: Target,
-        known: Knowledge,
+        known: TargetState,
         donors: Sequence[Call],
         mode: str,
         rng: Random,
@@ -99,12 +37,12 @@ class Explorer:
     ) -> None:
         self.known, self.progress = known, 0.0
         self._donors, self._mode, self._rng = donors, mode, rng
-        self._dice = Dice(rng, pool, target)
+        self._ctx = MutationContext(rng, pool, target)
         self._learning, self._covering = learning, covering
         self._seeds: dict[int, Seed] = {}
         self._seen: set[str] | None = None
         # What is looked up by a case's id holds the case too, or a later one could be given the same id.
-        self._parents: dict[int, tuple[Case, Check]] = {}
+        self._parents: dict[int, tuple[Case, ErrorSeed]] = {}
         self._echoes: list[Case] = []
         """Cases that reached new blocks, in other dtypes. The latest batch had those in `_echoed`."""
         self._echoed: dict[int, Case] = {}
@@ -122,10 +60,10 @@ class Explorer:
         check = self._rng.choices(checks, [check.hits**-0.8 for check in checks])[0]
         seed = self._seed(check.case)
         if self._rng.random() < 0.15:
-            return mutate(seed, self._dice)
-        case = repair(seed, check.error, self._dice)
+            return mutate(seed, self._ctx)
+        case = repair(seed, check.error, self._ctx)
         while self._rng.random() < 0.2:
-            case = repair(Seed(case), check.error, self._dice)
+            case = repair(Seed(case), check.error, self._ctx)
         self._parents[id(case)] = case, check
         return case
 
@@ -140,7 +78,7 @@ class Explorer:
             start = source[min(rng.randrange(len(source)), rng.randrange(len(source)))]
             if known.novel and rng.random() < 0.5:
                 start = known.novel[max(rng.randrange(len(known.novel)), rng.randrange(len(known.novel)))]
-            case = mutate(self._seed(start), self._dice)
+            case = mutate(self._seed(start), self._ctx)
             # A compile costs as much as a hundred eager calls, too much to spend on one that is all but ordinary.
             timid = self._mode in ("graph", "xla") and rng.random() < 0.75 and is_ordinary(case)
             if self._mode in ("graph", "xla") and roll < 0.4:
@@ -151,8 +89,8 @@ class Explorer:
         if known.checks and roll < (0.45 if known.valid else 0.7):
             return self._from_a_check()
         if roll > (0.55 if known.valid else 0.94):
-            return wild(self._dice.target, rng, self._dice.pool)
-        return guess(self._dice.target, rng, self._donors)
+            return wild(self._ctx.target, rng, self._ctx.pool)
+        return guess(self._ctx.target, rng, self._donors)
 
     def batch(self, size: int) -> list[Case]:
         """The next cases. Most of those that look like ones that have cost a child before are passed over."""
@@ -166,7 +104,7 @@ class Explorer:
                 cases.append(case if case.mode == self._mode else in_mode(case, self._mode))
             if len(cases) == size:
                 break
-        return cases or [in_mode(guess(self._dice.target, self._rng), self._mode)]
+        return cases or [in_mode(guess(self._ctx.target, self._rng), self._mode)]
 
     def _rate_traits(self) -> None:
         runs, deaths = self.known.runs, self.known.deaths
@@ -186,7 +124,7 @@ class Explorer:
         self._note_blocks(case, outcome)
         if not self._learning:
             return
-        if outcome.kind is Kind.RETURNED:
+        if outcome.ending is Ending.RETURNED:
             if len(known.valid) < 4 or self._rng.random() < 0.15:
                 self._accepted(case)
         elif (check := known.checks.get(key := template(outcome.text))) is not None:
@@ -199,7 +137,7 @@ class Explorer:
             if len(known.checks) >= MOST_ERRORS:
                 del known.checks[self._rng.choice(list(known.checks))]
             self.progress += 1 if len(known.checks) < MOST_ERRORS - 1 else 0.1
-            known.checks[key] = Check(case, outcome.text)
+            known.checks[key] = ErrorSeed(case, outcome.text)
 
     def _note_blocks(self, case: Case, outcome: Outcome) -> None:
         known = self.known
@@ -208,21 +146,21 @@ class Explorer:
         self.progress += outcome.fresh * _WORTH_OF_A_BLOCK
         if not self._learning:
             return
-        if self._dice.target.op:
-            self._echoes += in_other_dtypes(Seed(case), self._dice.target)
-        if outcome.kind is Kind.RAISED:
+        if self._ctx.target.op:
+            self._echoes += in_other_dtypes(Seed(case), self._ctx.target)
+        if outcome.ending is Ending.RAISED:
             # It got further than the others that end in this error.
             if check := known.checks.get(template(outcome.text)):
                 check.case, check.error, check.hits = case, outcome.text, (check.hits + 1) // 2
-        elif case.calls[case.main].api == self._dice.target.name:
-            if len(known.novel) >= MOST_NOVEL:
-                del known.novel[self._rng.randrange(MOST_NOVEL // 2)]
+        elif case.calls[case.main].api == self._ctx.target.name:
+            if len(known.novel) >= MOST_COVERAGE_SEEDS:
+                del known.novel[self._rng.randrange(MOST_COVERAGE_SEEDS // 2)]
             known.novel.append(case)
             known.news.append(case)
 
     def _accepted(self, case: Case) -> None:
         known = self.known
-        if case.calls[case.main].api != self._dice.target.name or case.calls[-1].api == "predict":
+        if case.calls[case.main].api != self._ctx.target.name or case.calls[-1].api == "predict":
             return
         if self._seen is None:
             self._seen = set().union(*map(traits, known.valid + known.odd))
@@ -240,7 +178,7 @@ class Explorer:
 
     def prove(self, case: Case, outcome: Outcome) -> None:
         """Keep a call from the corpus that this version accepts. The error of one that it refuses starts a repair."""
-        if outcome.kind is Kind.RETURNED:
+        if outcome.ending is Ending.RETURNED:
             self.known.proven = True
             self._note_blocks(case, outcome)
         else:

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from fuzzcrash.case.safe_strings import defuse
 from fuzzcrash.files import cache_folder
-from fuzzcrash.generate.file_formats import defuse
 
 T = TypeVar("T")
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
 
-MOST_NOVEL = 40
+MOST_COVERAGE_SEEDS = 40
 _MOST_TRAITS = 600
 _MOST_SHOWN = 4
 _LARGEST = 8 << 20
 
 
 @dataclass
-class Check:
+class ErrorSeed:
     """An error template, with a case that reaches it."""
 
     case: Case
@@ -26,7 +26,7 @@ class Check:
 
 
 @dataclass
-class Knowledge:
+class TargetState:
     valid: list[Case] = field(default_factory=list)
     """Ordinary calls that were accepted, or that the corpus says will be."""
     proven: bool = False
@@ -35,7 +35,7 @@ class Knowledge:
     """Accepted calls with something already broken. They are the way to bugs that need two things wrong."""
     novel: list[Case] = field(default_factory=list)
     """Accepted calls that were the first to reach a block."""
-    checks: dict[str, Check] = field(default_factory=dict)
+    checks: dict[str, ErrorSeed] = field(default_factory=dict)
     compared: set[int] = field(default_factory=set)
     """A checksum of each kind of case whose answers have been compared."""
     runs: Counter[str] = field(default_factory=Counter)
@@ -61,7 +61,7 @@ class Packed(NamedTuple):
 
     def after(self, rival: "Packed") -> "Packed":
         """This, in place of what another lane learnt meanwhile. No case can be the first to its blocks again."""
-        return self._replace(news=(*rival.news, *self.news)[-MOST_NOVEL:])
+        return self._replace(news=(*rival.news, *self.news)[-MOST_COVERAGE_SEEDS:])
 
 
 @dataclass
@@ -74,7 +74,7 @@ class _Stored:
     novel: list[object] = field(default_factory=list)
 
 
-def pack(known: Knowledge) -> Packed:
+def pack(known: TargetState) -> Packed:
     stored = _Stored(
         [codec.encode(case) for case in known.valid],
         [codec.encode(case) for case in known.odd],
@@ -85,27 +85,30 @@ def pack(known: Knowledge) -> Packed:
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
     commonest = max(known.checks.values(), key=lambda check: check.hits, default=None)
-    news = tuple(json.dumps(codec.encode(case)) for case in known.news[-MOST_NOVEL:])
+    news = tuple(json.dumps(codec.encode(case)) for case in known.news[-MOST_COVERAGE_SEEDS:])
     return Packed(tuple(known.valid[:_MOST_SHOWN]), known.proven, commonest.error if commonest else "", data, "", news)
 
 
-def unpack(packed: Packed, admits: Callable[[Case], bool]) -> Knowledge:
+def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
     """What cannot be read is learnt again. `admits` says which cases from disk may run."""
     try:
         stored = codec.record(_Stored, json.loads(zlib.decompressobj().decompress(packed.data, _LARGEST)))
         if packed.news:
             novel = dict.fromkeys([*map(json.dumps, stored.novel), *packed.news])
-            stored.novel = list(map(json.loads, list(novel)[-MOST_NOVEL:]))
-        known = Knowledge(
+            stored.novel = list(map(json.loads, list(novel)[-MOST_COVERAGE_SEEDS:]))
+        known = TargetState(
             list(map(codec.decode, stored.valid)),
             packed.proven,
             list(map(codec.decode, stored.odd)),
             list(map(codec.decode, stored.novel)),
-            {key: Check(codec.decode(case), error, max(hits, 1)) for key, (case, error, hits) in stored.checks.items()},
+            {
+                key: ErrorSeed(codec.decode(case), error, max(hits, 1))
+                for key, (case, error, hits) in stored.checks.items()
+            },
             set(stored.compared),
         )
     except (ValueError, RecursionError, zlib.error):
-        return Knowledge(list(packed.valid))
+        return TargetState(list(packed.valid))
     if packed.origin:
         for cases in known.valid, known.odd, known.novel:
             cases[:] = filter(admits, cases)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from fuzzcrash.case.model import Case
 from fuzzcrash.compare.judge import Judge
-from fuzzcrash.lanes.compare_slice import compare_slice, minimize_mismatch
-from fuzzcrash.lanes.fuzz_slice import Lane, Result, Slice
+from fuzzcrash.lanes.compare_slice import compare_slice
+from fuzzcrash.lanes.fuzz_slice import Lane
+from fuzzcrash.lanes.slice import Slice, SliceResult
 from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.replay import recheck
 from fuzzcrash.triage import reachability
 from fuzzcrash.triage.confirm import Examiner
@@ -37,13 +39,13 @@ class Recheck:
 
 
 Job = Slice | Shrink | Wait | Recheck
-Answer = Result | list[Finding] | tuple[str, list[Finding]] | None
+Answer = SliceResult | list[Finding] | tuple[str, list[Finding]] | None
 """None when the job was lost with its lane, its server or its machine."""
 
 
 def needs_gpu(job: Job) -> bool:
     if isinstance(job, Slice):
-        return job.setting.gpu
+        return job.config.gpu
     return job.case.needs_gpu if isinstance(job, Wait) else job.finding.needs_gpu
 
 
@@ -58,13 +60,13 @@ def describe(job: Job) -> tuple[str, str]:
 
 def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job) -> Answer:
     if isinstance(job, Slice) and not job.side:
-        judge.rest()
+        judge.runner.rest()
         return lane.fuzz(job)
     if needs_gpu(job):
         lane.close()  # Each child holds a share of the GPU's memory.
     if isinstance(job, Slice):
         return compare_slice(job, judge, examiner)
-    judge.rest()
+    judge.runner.rest()
     if isinstance(job, Wait):
         return examiner.examine(job.case)
     if isinstance(job, Recheck):

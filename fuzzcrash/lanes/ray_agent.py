@@ -5,19 +5,19 @@ import sys
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from fuzzcrash import __version__
-from fuzzcrash.campaign.planning import open_local_lanes
-from fuzzcrash.compare.judge import check_sides
+from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.jobs import Answer
+from fuzzcrash.lanes.local import open_local_lanes
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import Seat, Workers
+from fuzzcrash.lanes.workers import LaneSlot, Workers
 from fuzzcrash.native.coverage import Exchange
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.triage.confirm import Examiner, open_examiner
+from fuzzcrash.version import __version__
 
 
-class Order(NamedTuple):
+class NodeConfig(NamedTuple):
     """What a node is to start, and what it must have in common with the controller."""
 
     settings: Settings
@@ -25,21 +25,21 @@ class Order(NamedTuple):
     other_python: str
     modules: tuple[str, ...]
     libraries: list[str]
-    traits: dict[str, str]
+    fingerprint: dict[str, str]
     blocks: str = ""
     """The build of the controller's coverage."""
 
 
 class Report(NamedTuple):
-    seats: list[Seat]
+    slots: list[LaneSlot]
     notices: list[str]
-    seat: str = ""
+    slot: str = ""
     answer: Answer = None
     reached: bytes = b""
     """Blocks that the controller has not heard of."""
 
 
-def traits(examiner: Examiner) -> dict[str, str]:
+def fingerprint(examiner: Examiner) -> dict[str, str]:
     """All that decides what a case does, and which targets are safe."""
     layers = examiner.sandbox.layers
     return {
@@ -62,32 +62,32 @@ def _relay(connection: Connection, workers: Workers, exchange: Exchange | None) 
             name, job, reached = connection.recv()
             if exchange and reached:
                 exchange.hear(reached)
-            if seat := next((seat for seat in workers.seats if seat.name == name), None):
+            if slot := next((slot for slot in workers.slots if slot.name == name), None):
                 names[id(job)] = name
-                workers.submit(job, seat)
+                workers.submit(job, slot)
             else:
                 done.append((name, None))
         for name, answer in done:
             connection.send(
-                Report(list(workers.seats), workers.notices, name, answer, exchange.news() if exchange else b"")
+                Report(list(workers.slots), workers.notices, name, answer, exchange.news() if exchange else b"")
             )
 
 
-def _serve(connection: Connection, order: Order) -> None:
-    environment = probe(order.python, order.modules, order.libraries, order.other_python)
-    with open_examiner(environment, order.settings.limits) as (examiner, catalog):
-        ours = traits(examiner)
-        for name, wanted in order.traits.items():
+def _serve(connection: Connection, config: NodeConfig) -> None:
+    environment = probe(config.python, config.modules, config.libraries, config.other_python)
+    with open_examiner(environment, config.settings.limits) as (examiner, catalog):
+        ours = fingerprint(examiner)
+        for name, wanted in config.fingerprint.items():
             if ours.get(name) != wanted:
                 raise CannotRun(f"its {name} is {ours.get(name) or 'missing'}, and not {wanted}")
         examiner.sandbox.ready()
-        check_sides(order.settings.sides, examiner)
-        with open_local_lanes(order.settings, examiner, catalog) as (_, workers, problems):
+        check_sides(config.settings.sides, examiner)
+        with open_local_lanes(config.settings, examiner, catalog) as (_, workers, problems):
             coverage = workers.coverage
-            exchange = Exchange(coverage) if coverage and coverage.build == order.blocks else None
+            exchange = Exchange(coverage) if coverage and coverage.build == config.blocks else None
             apart = ["its libraries are another build, so its coverage is not merged"] * bool(coverage and not exchange)
             workers.notices += problems + apart
-            connection.send(Report(list(workers.seats), workers.notices))
+            connection.send(Report(list(workers.slots), workers.notices))
             _relay(connection, workers, exchange)
 
 

@@ -20,9 +20,9 @@ from typing import Any
 
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.jobs import Answer, Job
-from fuzzcrash.lanes.ray_agent import Order, Report, traits
+from fuzzcrash.lanes.ray_agent import NodeConfig, Report, fingerprint
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, Seat
+from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, LaneSlot
 from fuzzcrash.native.coverage import Coverage, Exchange
 from fuzzcrash.triage.confirm import Examiner
 
@@ -58,7 +58,7 @@ class Relay:
         try:
             while isinstance(report := pickle.loads(data := self._connection.recv_bytes()), Report):
                 with self._sorting:
-                    self._reports[report.seat].put(data)
+                    self._reports[report.slot].put(data)
         except (EOFError, OSError):
             data = pickle.dumps(None)
         with self._sorting:
@@ -66,12 +66,12 @@ class Relay:
             for waiting in self._reports.values():
                 waiting.put(data)
 
-    def ask(self, seat: str, message: bytes) -> bytes:
+    def ask(self, slot: str, message: bytes) -> bytes:
         """A pickled Report, or the error that ended the agent, or None if it died."""
         with self._sorting:
             if self._last_words:
                 return self._last_words
-            reports = self._reports[seat]
+            reports = self._reports[slot]
         with self._sending, contextlib.suppress(OSError):
             self._connection.send_bytes(message)
         return reports.get()
@@ -90,7 +90,7 @@ class _Group:
     cores: int
     gpu: bool
     actor: Any = None
-    seats: list[Seat] = field(default_factory=list)
+    slots: list[LaneSlot] = field(default_factory=list)
     exchange: Exchange | None = None
     told: float = 0.0
     """When it last heard of the others' coverage."""
@@ -108,12 +108,12 @@ def divide(resources: Mapping[str, float], settings: Settings) -> list[tuple[int
 
 
 class Cluster:
-    def __init__(self, order: Order, coverage: Coverage | None) -> None:
+    def __init__(self, config: NodeConfig, coverage: Coverage | None) -> None:
         self.coverage = coverage
         self.busy: dict[str, Job] = {}
         self.notices: list[str] = []
-        self.seats: Sequence[Seat] = []
-        self._order = order
+        self.slots: Sequence[LaneSlot] = []
+        self._config = config
         self._groups: dict[str, _Group] = {}
         self._numbers: dict[str, int] = {}
         self._failures: Counter[str] = Counter()
@@ -121,14 +121,14 @@ class Cluster:
         self._done: queue.SimpleQueue[tuple[_Group, str, Future[bytes]]] = queue.SimpleQueue()
         self._looked = self._had_lanes = time.monotonic()
         self._look()
-        self.expected = [Seat("", "gpu" if g.gpu else "cpu") for g in self._groups.values() for _ in range(g.cores)]
+        self.expected = [LaneSlot("", "gpu" if g.gpu else "cpu") for g in self._groups.values() for _ in range(g.cores)]
         if not self.expected:
-            what = "a GPU" if order.settings.gpus.device == "gpu" else "a CPU"
+            what = "a GPU" if config.settings.gpus.device == "gpu" else "a CPU"
             raise CannotRun(f"no node of the cluster offers {what}. See `ray status`.")
 
     def _look(self) -> None:
         """Start actors on the nodes that lack them. One whose resources others hold waits until they are free."""
-        self._looked, settings = time.monotonic(), self._order.settings
+        self._looked, settings = time.monotonic(), self._config.settings
         for node in (node for node in ray.nodes() if node["Alive"]):
             number = self._numbers.setdefault(node["NodeID"], len(self._numbers) + 1)
             for index, (cores, gpu) in enumerate(divide(node["Resources"], settings)):
@@ -143,15 +143,15 @@ class Cluster:
                 self._groups[group.name] = group
                 group.exchange = Exchange(self.coverage) if self.coverage else None
                 own = replace(settings, jobs=cores, gpus=replace(settings.gpus, device="gpu" if gpu else "cpu"))
-                self._ask(group, "", self._order._replace(settings=own))
+                self._ask(group, "", self._config._replace(settings=own))
 
-    def _ask(self, group: _Group, seat: str, message: object) -> None:
-        future = group.actor.ask.remote(seat, pickle.dumps(message)).future()
-        future.add_done_callback(lambda done: self._done.put((group, seat, done)))
+    def _ask(self, group: _Group, slot: str, message: object) -> None:
+        future = group.actor.ask.remote(slot, pickle.dumps(message)).future()
+        future.add_done_callback(lambda done: self._done.put((group, slot, done)))
 
-    def submit(self, job: Job, seat: Seat) -> None:
-        key, _, name = seat.name.partition(".")
-        self.busy[seat.name], group, reached = job, self._groups[key], b""
+    def submit(self, job: Job, slot: LaneSlot) -> None:
+        key, _, name = slot.name.partition(".")
+        self.busy[slot.name], group, reached = job, self._groups[key], b""
         if group.exchange and time.monotonic() - group.told > _LOOK_EVERY:
             group.told, reached = time.monotonic(), group.exchange.news()
         self._ask(group, name, (name, job, reached))
@@ -169,13 +169,13 @@ class Cluster:
             report = pickle.loads(future.result())
         except Exception as error:  # Ray has an error of its own for each way in which a node can go.
             # Ray lists a lost node as alive for a while, and an actor that is sent there again never starts.
-            has_run = group.seats or self._failures[group.name]
+            has_run = group.slots or self._failures[group.name]
             report = None if has_run else CannotRun(str(error).strip().rpartition("\n")[2][:200])
-        before = group.seats
+        before = group.slots
         if self._groups.get(group.name) is not group:
             return None
         if isinstance(report, Report):
-            group.seats = [seat._replace(name=f"{group.name}.{seat.name}") for seat in report.seats]
+            group.slots = [slot._replace(name=f"{group.name}.{slot.name}") for slot in report.slots]
             if group.exchange and report.reached:
                 group.exchange.hear(report.reached)
             for text in report.notices:
@@ -189,35 +189,35 @@ class Cluster:
             if refused or self._failures[group.name] % _MOST_RESTARTS == 0:
                 self._resting_until[group.name] = time.monotonic() + _REST_AFTER_FAILURES
             ray.kill(self._groups.pop(group.name).actor)
-            if refused and "gpu" in self._order.settings.sides and not any(one.gpu for one in self._groups.values()):
+            if refused and "gpu" in self._config.settings.sides and not any(one.gpu for one in self._groups.values()):
                 raise CannotRun(
                     f"no node has a GPU to compare with ({self.notices[-1]}). See `fuzzcrash doctor` there."
                 )
-        if group.seats != before or group.name not in self._groups:
-            self.seats = [seat for one in self._groups.values() for seat in one.seats]
+        if group.slots != before or group.name not in self._groups:
+            self.slots = [slot for one in self._groups.values() for slot in one.slots]
         return report.answer if isinstance(report, Report) else None
 
     def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]:
         with contextlib.suppress(queue.Empty):
             for turn in range(len(self.busy) + 1):
-                group, seat, future = self._done.get(timeout=0 if turn else seconds)
+                group, slot, future = self._done.get(timeout=0 if turn else seconds)
                 answer = self._hear(group, future)
-                yield from [(self.busy.pop(f"{group.name}.{seat}"), answer)] if seat else []
+                yield from [(self.busy.pop(f"{group.name}.{slot}"), answer)] if slot else []
         now = time.monotonic()
         if now - self._looked > _LOOK_EVERY:
             self._look()
-        self._had_lanes = now if self.seats else self._had_lanes
+        self._had_lanes = now if self.slots else self._had_lanes
         if now - self._had_lanes > _LONGEST_WITHOUT_LANES:
             raise CannotRun("no node of the cluster has had a lane free for ten minutes. See `ray status`.")
 
     def await_a_lane(self) -> None:
-        while not self.seats:
+        while not self.slots:
             list(self.collect(0.5))
             if not self._groups:
                 raise CannotRun(f"no node can take part ({self.notices[0]}). Install the same versions on each.")
 
     def close(self) -> None:
-        stops = [group.actor.stop.remote() for group in self._groups.values() if group.seats]
+        stops = [group.actor.stop.remote() for group in self._groups.values() if group.slots]
         ray.wait(stops, num_returns=len(stops), timeout=_LONGEST_STOP)
         while self._groups:
             ray.kill(self._groups.popitem()[1].actor)
@@ -229,7 +229,9 @@ def open_cluster(settings: Settings, examiner: Examiner, coverage: Coverage | No
     environment = examiner.sandbox.environment
     python = None if environment.python == sys.executable else environment.python
     libraries = list(environment.libraries.values())
-    order = Order(settings, python, environment.other_python, environment.modules, libraries, traits(examiner))
+    config = NodeConfig(
+        settings, python, environment.other_python, environment.modules, libraries, fingerprint(examiner)
+    )
     host, _, port = settings.ray.removeprefix("ray://").rpartition(":")
     try:
         if settings.ray != "auto":
@@ -241,10 +243,10 @@ def open_cluster(settings: Settings, examiner: Examiner, coverage: Coverage | No
         raise CannotRun(
             f"cannot join a Ray cluster at {settings.ray} ({cause}). Give --ray HOST:PORT or auto."
         ) from None
-    order = order._replace(blocks=coverage.build if coverage else "")
+    config = config._replace(blocks=coverage.build if coverage else "")
     try:
         # Ray prints its news of nodes on standard output, which is for the result.
-        with contextlib.redirect_stdout(sys.stderr), contextlib.closing(Cluster(order, coverage)) as cluster:
+        with contextlib.redirect_stdout(sys.stderr), contextlib.closing(Cluster(config, coverage)) as cluster:
             cluster.await_a_lane()
             yield cluster
     finally:

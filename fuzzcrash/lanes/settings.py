@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.gpus import Wishes
+from fuzzcrash.sandbox.gpus import GpuOptions
 from fuzzcrash.sandbox.runner import Limits
 
 
@@ -29,7 +30,7 @@ class Settings:
     shipped: bool = True
     minimize: bool = True
     plateau: float | None = None
-    gpus: Wishes = field(default_factory=Wishes)
+    gpus: GpuOptions = field(default_factory=GpuOptions)
     ray: str = ""
     feedback: str = "auto"
     count_blocks: bool = False
@@ -46,3 +47,7 @@ class Settings:
         budget = [self.seconds, self.calls, self.plateau, self.seed, self.isolate, self.guide]
         target = [os.path.dirname(environment.python), sorted(environment.modules), sorted(environment.libraries)]
         return hashlib.sha256(ascii([what, budget, target, environment.other_python]).encode()).hexdigest()[:24]
+
+    def folders(self) -> list[Path]:
+        """The folders that a campaign writes in."""
+        return [self.out, self.corpus, Path(tempfile.gettempdir())]

@@ -34,7 +34,7 @@ _TEND_EVERY = 0.5
 _FILES_OF_A_LANE = 8
 
 
-class Seat(NamedTuple):
+class LaneSlot(NamedTuple):
     """The place of one lane."""
 
     name: str
@@ -52,32 +52,36 @@ class Lanes(Protocol):
     coverage: Coverage | None
 
     @property
-    def seats(self) -> Sequence[Seat]:
+    def slots(self) -> Sequence[LaneSlot]:
         """Those that may have work now."""
 
-    def submit(self, job: Job, seat: Seat) -> None: ...
+    def submit(self, job: Job, slot: LaneSlot) -> None: ...
 
     def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]: ...
 
     def close(self) -> None: ...
 
 
-def idle(lanes: Lanes) -> list[Seat]:
-    return [seat for seat in lanes.seats if seat.name not in lanes.busy]
+def idle(lanes: Lanes) -> list[LaneSlot]:
+    return [slot for slot in lanes.slots if slot.name not in lanes.busy]
 
 
-def arrange(count: int, usable: Sequence[gpus.Gpu], wishes: gpus.Wishes, asked: bool = False) -> list[Seat]:
+def arrange(
+    count: int, usable: Sequence[gpus.Gpu], gpu_options: gpus.GpuOptions, asked: bool = False
+) -> list[LaneSlot]:
     """A few lanes for each GPU, and the rest on the CPU. With `--device gpu`, as many as were `asked` for and fit."""
-    only = wishes.device == "gpu"
+    only = gpu_options.device == "gpu"
     turns = [
         gpu
         for turn in range(count if only and asked else LANES_OF_A_GPU)
         for gpu in usable
-        if turn < gpu.room(wishes.memory)
+        if turn < gpu.room(gpu_options.memory)
     ]
     pinned = turns[: count if only else max(count // 2, 1)]
-    seats = [Seat(str(number), f"gpu{gpu.index}", gpus.pin(gpu, wishes)) for number, gpu in enumerate(pinned, 1)]
-    return seats if only else seats + [Seat(str(number + 1)) for number in range(len(seats), count)]
+    slots = [
+        LaneSlot(str(number), f"gpu{gpu.index}", gpus.pin(gpu, gpu_options)) for number, gpu in enumerate(pinned, 1)
+    ]
+    return slots if only else slots + [LaneSlot(str(number + 1)) for number in range(len(slots), count)]
 
 
 def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None, parent: int) -> None:
@@ -100,54 +104,54 @@ def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None
 
 class Workers:
     def __init__(
-        self, examiner: Examiner, seats: Sequence[Seat], gpu_only: bool = False, coverage: Coverage | None = None
+        self, examiner: Examiner, slots: Sequence[LaneSlot], gpu_only: bool = False, coverage: Coverage | None = None
     ) -> None:
         """`examiner` owns its servers. Without `gpu_only`, the lanes of a GPU that is retired move to the CPU."""
         self.busy: dict[str, Job] = {}
         self.notices: list[str] = []
         self.coverage = coverage
-        self._seats, self._awake, self._gpu_only = list(seats), len(seats), gpu_only
+        self._slots, self._awake, self._gpu_only = list(slots), len(slots), gpu_only
         self._processes: dict[str, tuple[BaseProcess, Connection]] = {}
         self._since: dict[str, float] = {}
         self._selector, self._open = selectors.DefaultSelector(), contextlib.ExitStack()
         self._faults, self._tended = 0, 0.0
         self._losses: Counter[str] = Counter()
         self._owners = [examiner]
-        resources.allow_open_files(256 + _FILES_OF_A_LANE * len(seats))
-        for _ in range((len(seats) - 1) // LANES_OF_A_SERVER):
+        resources.allow_open_files(256 + _FILES_OF_A_LANE * len(slots))
+        for _ in range((len(slots) - 1) // LANES_OF_A_SERVER):
             own, sandbox = self._open.enter_context(open_sandbox(examiner.sandbox.environment)), examiner.sandbox
             sandbox = replace(sandbox, servers=own.servers, addresses={**sandbox.addresses, **own.addresses})
             self._owners.append(replace(examiner, sandbox=sandbox))
-        self._group = {seat.name: position % len(self._owners) for position, seat in enumerate(seats)}
+        self._group = {slot.name: position % len(self._owners) for position, slot in enumerate(slots)}
         # No job takes this long unless its lane is stopped, or is stuck in a driver.
         self._longest_job = 600 + 100 * examiner.sandbox.limits.timeout
 
     @property
-    def seats(self) -> Sequence[Seat]:
-        return self._seats[: self._awake]
+    def slots(self) -> Sequence[LaneSlot]:
+        return self._slots[: self._awake]
 
     def wake_on(self, connection: Connection) -> None:
         """Have `collect` return as soon as this can be read."""
         self._selector.register(connection, selectors.EVENT_READ)
 
-    def _start(self, seat: Seat) -> None:
-        owner = self._owners[self._group[seat.name]]
+    def _start(self, slot: LaneSlot) -> None:
+        owner = self._owners[self._group[slot.name]]
         owner.start()
-        examiner = replace(owner, sandbox=replace(owner.sandbox, gpu=seat.pin)).for_lanes()
+        examiner = replace(owner, sandbox=replace(owner.sandbox, gpu=slot.pin)).for_lanes()
         ours, theirs = multiprocessing.Pipe()
         with theirs:
             arguments = theirs, examiner, self.coverage, os.getpid()
             process = multiprocessing.get_context("fork").Process(target=_serve, args=arguments)
             process.start()
-        self._processes[seat.name] = process, ours
-        self._selector.register(ours, selectors.EVENT_READ, seat.name)
+        self._processes[slot.name] = process, ours
+        self._selector.register(ours, selectors.EVENT_READ, slot.name)
 
-    def submit(self, job: Job, seat: Seat) -> None:
-        if seat.name not in self._processes:
-            self._start(seat)
-        self.busy[seat.name], self._since[seat.name] = job, time.monotonic()
+    def submit(self, job: Job, slot: LaneSlot) -> None:
+        if slot.name not in self._processes:
+            self._start(slot)
+        self.busy[slot.name], self._since[slot.name] = job, time.monotonic()
         with contextlib.suppress(OSError):  # It has died, as `collect` will find.
-            self._processes[seat.name][1].send(job)
+            self._processes[slot.name][1].send(job)
 
     def _tend(self) -> None:
         """Keep the servers up, end a lane that is stuck, and give way to other jobs when memory is short."""
@@ -157,7 +161,7 @@ class Workers:
         for name in self.busy:
             if self._tended - self._since[name] > self._longest_job:
                 self._processes[name][0].kill()
-        awake = [seat.name for seat in self.seats]
+        awake = [slot.name for slot in self.slots]
         resting = [name for name in self._processes if name not in awake]
         for name in resting:
             if name not in self.busy:
@@ -167,20 +171,20 @@ class Workers:
         if spare < 1 and len(awake) > 1 and not resting:
             self._awake = len(awake) - 1
             self._notice("memory is short, so some lanes rest until there is more")
-        elif spare > 3 and self._awake < len(self._seats):
+        elif spare > 3 and self._awake < len(self._slots):
             self._awake += 1
 
     def _notice(self, text: str) -> None:
         self.notices += [] if text in self.notices else [text]
 
     def _lost_gpu(self, name: str, error: GpuLost) -> None:
-        device = next((seat.device for seat in self._seats if seat.name == name), "cpu")
+        device = next((slot.device for slot in self._slots if slot.name == name), "cpu")
         self._losses[device] += 1
         if device != "cpu" and self._losses[device] >= _MOST_GPU_LOSSES_IN_A_ROW:
             self._notice(f"GPU {device.removeprefix('gpu')} is retired: {error}")
-            moved = [Seat(seat.name) for seat in self._seats if seat.device == device and not self._gpu_only]
-            self._seats = [seat for seat in self._seats if seat.device != device] + moved
-            if not self._seats:
+            moved = [LaneSlot(slot.name) for slot in self._slots if slot.device == device and not self._gpu_only]
+            self._slots = [slot for slot in self._slots if slot.device != device] + moved
+            if not self._slots:
                 raise CannotRun(f"no GPU is left ({error}). Run the command again once one works.")
 
     def _receive(self, name: str, job: Job | None) -> Answer:
@@ -206,7 +210,7 @@ class Workers:
             raise answer
         self._faults = 0
         if job and needs_gpu(job):
-            self._losses -= Counter({seat.device: 1 for seat in self._seats if seat.name == name})
+            self._losses -= Counter({slot.device: 1 for slot in self._slots if slot.name == name})
         return answer
 
     def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]:

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.traits import in_mode
 from fuzzcrash.catalog.load import Catalog
-from fuzzcrash.compare.judge import Died, Judge, check_sides, confirm_mismatch
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
+from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.compare.variations import can_be_compared
 from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.generate.recording import Recording, record
-from fuzzcrash.generate.search import in_mode
 from fuzzcrash.minimizer.reduce_script import observe_script, wants_onednn
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import Diagnosis, culprit, diagnose
@@ -32,7 +34,7 @@ def _same_failure(script: Diagnosis, seen: Diagnosis | None) -> bool:
         return False
     # Damage that is noticed late has the stack of whoever noticed it.
     late = script.fault.found_late or "heap-corruption" in (script.category, seen.category)
-    anywhere = bool(late) or script.kind is not Kind.CRASHED
+    anywhere = bool(late) or script.ending is not Ending.CRASHED
     return anywhere or (seen.fault.site, culprit(seen.fault)) == (script.fault.site, culprit(script.fault))
 
 
@@ -117,7 +119,7 @@ def import_script(source: str, name: str, examiner: Examiner, catalog: Catalog, 
             return found
     if sides and (found := _worst_mismatch(source, sides, examiner, catalog)):
         return found
-    ending = f"it raises {outcome.text[:200]}" if outcome.kind is Kind.RAISED else "it runs to its end"
+    ending = f"it raises {outcome.text[:200]}" if outcome.ending is Ending.RAISED else "it runs to its end"
     ending += f", and no call that could be compared differs under {', '.join(sides)}" * bool(sides)
     if "ResourceExhausted" in ending or "MemoryError" in ending:
         raise DoesNotFail(f"{name} ran out of memory before it could crash. Give it more with --memory.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from fuzzcrash.case import dtypes, expressions
-from fuzzcrash.case.model import FORMS, MODES, Case, Const, DType, Result, Seq, Tensor, Value, renumber, select_calls
+from fuzzcrash.case.model import FORMS, MODES, Case, Const, DType, Ref, Seq, Tensor, Value, renumber, select_calls
 from fuzzcrash.case.slots import fill, slots
 
 Size = tuple[int, ...]
@@ -191,7 +191,7 @@ def shrink_together(case: Case) -> Iterator[Case]:
 
 def shrink_each(case: Case) -> Iterator[Case]:
     for slot in slots(case):
-        if not isinstance(slot.value, Result):
+        if not isinstance(slot.value, Ref):
             yield from (fill(case, slot, value) for value in _smaller_values(slot.value))
 
 

@@ -8,23 +8,23 @@ from dataclasses import replace
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Const, Tensor, Value
 from fuzzcrash.case.slots import fill, slots
-from fuzzcrash.generate.mutate_case import is_affordable
+from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.child import Child, Options
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import Diagnosis
 from fuzzcrash.triage.finding import Finding, family
 from fuzzcrash.triage.severity import rank
 
-Progress = Callable[[int, Case], None]
+OnProgress = Callable[[int, Case], None]
 """Hears the number of tries so far, and the smallest case."""
 # A candidate that is this slow is given up, or taken for the hang that is being shrunk.
-_PATIENCE = 1.0
+_TIMEOUT = 1.0
 _MOST_ENLARGEMENTS = 12
 
 
-def smallest(case: Case, holds: Callable[[Case], bool], deadline: float, progress: Progress) -> tuple[Case, bool]:
+def smallest(case: Case, holds: Callable[[Case], bool], deadline: float, progress: OnProgress) -> tuple[Case, bool]:
     """The smallest case that holds, and whether there was time to make sure.
 
     It goes round the candidates. After a success it carries on from the same place: the earlier ones just failed.
@@ -64,10 +64,10 @@ class _Search:
         if not (self._child and self._child.alive):
             options = Options(sandbox.limits.memory, case.guard)
             self._child = sandbox.child(case.onednn is not False, options, case.needs_gpu)
-        patience = min(
-            sandbox.limits.timeout, _PATIENCE * (1 if case.mode == "eager" and not (case.side or case.needs_gpu) else 5)
+        timeout = min(
+            sandbox.limits.timeout, _TIMEOUT * (1 if case.mode == "eager" and not (case.side or case.needs_gpu) else 5)
         )
-        outcome = self._child.run([render.body(case)], patience, hasty=True)[0]
+        outcome = self._child.run([render.body(case)], timeout, cpu_clock=True)[0]
         return self.examiner.explain(outcome, case) if outcome.failed else None
 
     def holds(self, case: Case) -> bool:
@@ -116,7 +116,7 @@ def _restated(search: _Search, case: Case) -> Finding | None:
         return None
     plain = examiner.observe(replace(case, guard="")) if case.guard else seen
     plain = plain if plain and family(plain.signature) == family(seen.signature) else None
-    if case.onednn is not None and seen.kind is Kind.CRASHED and not case.before:
+    if case.onednn is not None and seen.ending is Ending.CRASHED and not case.before:
         other = examiner.observe(replace(case, onednn=not case.onednn))
         case = replace(case, onednn=None) if search.is_same(other) else case
     restated = examiner.finding(seen, case, plain)
@@ -126,7 +126,7 @@ def _restated(search: _Search, case: Case) -> Finding | None:
 
 
 def minimize(
-    examiner: Examiner, finding: Finding, seconds: float = float("inf"), progress: Progress = lambda *_: None
+    examiner: Examiner, finding: Finding, seconds: float = float("inf"), progress: OnProgress = lambda *_: None
 ) -> Finding | None:
     """The smallest form of a finding, marked as minimized if there was time to finish. None if it no longer fails."""
     assert finding.case

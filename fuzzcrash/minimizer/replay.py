@@ -9,10 +9,11 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import STEPS, Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import uncontained_reason
-from fuzzcrash.compare.judge import Died, check_sides, confirm_mismatch, fails_its_assertion
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion
+from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.sandbox.environment import library_name
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
@@ -28,7 +29,7 @@ _LACKING = re.compile(
 )
 
 
-class Verdict(NamedTuple):
+class Replay(NamedTuple):
     word: str
     detail: str
 
@@ -87,13 +88,13 @@ def is_alike(finding: Finding, seen: Diagnosis | Finding) -> bool:
     return family(finding.signature) == family(seen.signature) and same_words and seen.op in (finding.op, None)
 
 
-def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool = False) -> Verdict:
+def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool = False) -> Replay:
     sandbox = examiner.sandbox
     try:
         check_runnable(finding, sandbox, catalog, scripts)
         check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     except CannotRun as error:
-        return Verdict(CANNOT_RUN, str(error))
+        return Replay(CANNOT_RUN, str(error))
     script = repro.script(finding, sandbox.environment)
     # Guard pages make a memory error certain. Without them, a flaky one gets a few chances.
     if finding.guard and sandbox.environment.shim():
@@ -104,21 +105,21 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
         outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
         if outcome.failed:
             seen = diagnose(outcome, finding.case, catalog.ops)
-            return Verdict(FAILS if is_alike(finding, seen) else DIFFERS, seen.title)
+            return Replay(FAILS if is_alike(finding, seen) else DIFFERS, seen.title)
     if finding.kind == "mismatch" and fails_its_assertion(outcome):
-        return Verdict(FAILS, finding.title)
-    if finding.kind == "mismatch" and outcome.kind is Kind.RETURNED:
-        return Verdict(GONE, "the answers agree")
+        return Replay(FAILS, finding.title)
+    if finding.kind == "mismatch" and outcome.ending is Ending.RETURNED:
+        return Replay(GONE, "the answers agree")
     if finding.case and finding.kind == "mismatch":
         # An eager call that now raises has been fixed. If it returns, it is the side that gave no answer.
         eager = sandbox.fork([render.body(replace(finding.case, side=""))])[0]
-        if eager.kind is Kind.RETURNED:
-            return Verdict(CANNOT_RUN, f"{finding.case.side} gives no answer: {outcome.text}")
+        if eager.ending is Ending.RETURNED:
+            return Replay(CANNOT_RUN, f"{finding.case.side} gives no answer: {outcome.text}")
     if finding.category == "abi-mismatch" and "undefined symbol" in outcome.text:
-        return Verdict(FAILS, outcome.text)
+        return Replay(FAILS, outcome.text)
     if _LACKING.search(outcome.text):
-        return Verdict(CANNOT_RUN, outcome.text)
-    return Verdict(GONE, f"raises {outcome.text}" if outcome.kind is Kind.RAISED else "returns")
+        return Replay(CANNOT_RUN, outcome.text)
+    return Replay(GONE, f"raises {outcome.text}" if outcome.ending is Ending.RAISED else "returns")
 
 
 def recheck(finding: Finding, examiner: Examiner) -> tuple[str, list[Finding]]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fuzzcrash.compare.judge import check_sides, fails_its_assertion
+from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
+from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import DoesNotFail
-from fuzzcrash.lanes.compare_slice import minimize_mismatch
-from fuzzcrash.minimizer.reduce_case import Progress, minimize
+from fuzzcrash.minimizer.reduce_case import OnProgress, minimize
+from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
 from fuzzcrash.minimizer.replay import is_alike
 from fuzzcrash.triage import repro
@@ -37,13 +38,13 @@ def _proven(finding: Finding, examiner: Examiner) -> Finding:
     runs = _RUNS_IF_LAYOUT_MATTERS if finding.category in LAYOUT_DEPENDENT else 1
     script = repro.script(finding, sandbox.environment)
     outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.hits else 0)]
-    hits = sum(outcome.kind.value == finding.kind and outcome.signal == finding.signal for outcome in outcomes)
+    hits = sum(outcome.ending.value == finding.kind and outcome.signal == finding.signal for outcome in outcomes)
     sure = hits == runs and finding.hits == finding.tries and finding.kind != "oom"
     return replace(finding, hits=hits, tries=runs, flaky=not sure)
 
 
 def _smaller_mismatches(
-    finding: Finding, examiner: Examiner, done: bool, progress: Progress
+    finding: Finding, examiner: Examiner, done: bool, progress: OnProgress
 ) -> Iterator[Finding | None]:
     """Smallest first. A side that answers with whatever the heap held may agree on a small case in a new process."""
     yield finding if done else minimize_mismatch(examiner, finding, progress=progress)
@@ -52,7 +53,7 @@ def _smaller_mismatches(
         yield replace(unshrunk, minimized=True)
 
 
-def polish(finding: Finding, examiner: Examiner, progress: Progress = lambda *_: None) -> Finding:
+def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgress = lambda *_: None) -> Finding:
     """Raises DoesNotFail unless the result's script has failed in a new interpreter."""
     done = finding.minimized and finding.tensorflow == examiner.versions["tensorflow"]
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)

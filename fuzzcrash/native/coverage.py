@@ -17,7 +17,7 @@ from fuzzcrash.native import blocks
 from fuzzcrash.native.blocks import Blocks, Unindexable
 from fuzzcrash.sandbox.child import Cover, Options, memory_file
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
 # Each of these calls into the later ones. Which of them holds the kernels depends on the version.
@@ -119,8 +119,8 @@ def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
     with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
         child.owner = NOBODY
         outcome = child.run([source], 60)[0]
-    if outcome.kind is not Kind.RETURNED:
-        return False, [f"a child cannot run with breakpoints ({outcome.signal or outcome.kind.value})"]
+    if outcome.ending is not Ending.RETURNED:
+        return False, [f"a child cannot run with breakpoints ({outcome.signal or outcome.ending.value})"]
     return True, [f"the code of {Path(path).name} cannot be changed" for path in outcome.text.split("\0") if path]
 
 

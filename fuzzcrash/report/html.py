@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from fuzzcrash.report.plot import chart
 from fuzzcrash.report.views import View, one_line
-from fuzzcrash.store.campaign_state import Census, Sample
+from fuzzcrash.store.campaign_state import Sample
+from fuzzcrash.store.status import CoverageSummary
 from fuzzcrash.triage.severity import SEVERITIES
 
 _STYLE = """
@@ -98,7 +99,7 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     return f'<h2>{title}</h2><div class="scroll" tabindex="0"><table>{table}</table></div>' if rows else ""
 
 
-def _coverage(census: Census) -> str:
+def _coverage(census: CoverageSummary) -> str:
     kernels = [
         [one.target, f"{one.reached:,} of {one.total:,}" if one.total else "not entered", one.error]
         for one in census.least_covered
@@ -109,7 +110,7 @@ def _coverage(census: Census) -> str:
     )
 
 
-def render(views: Sequence[View], history: Sequence[Sample] = (), census: Census | None = None) -> str:
+def render(views: Sequence[View], history: Sequence[Sample] = (), census: CoverageSummary | None = None) -> str:
     views = sorted(views, key=lambda view: view.finding.rank())
     findings = [view.finding for view in views]
     counts = Counter(finding.severity for finding in findings)
@@ -138,7 +139,7 @@ This page may describe unfixed vulnerabilities: keep it private.</p>
 <output name="shown"></output>
 </form>
 {"".join(map(_finding, views))}
-{_coverage(census or Census())}
+{_coverage(census or CoverageSummary())}
 <script>{_SCRIPT}</script>
 </body>
 </html>

@@ -8,14 +8,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fuzzcrash import __version__
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
-from fuzzcrash.store.campaign_state import Census, Latest, Sample, Status
-from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.campaign_state import Sample
+from fuzzcrash.store.database import Database
+from fuzzcrash.store.status import CoverageSummary, Latest, Status
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.severity import SEVERITIES
+from fuzzcrash.version import __version__
 
 _LATEST = 8
 
@@ -53,8 +54,8 @@ class Index:
         self.summaries: list[Summary] = []
         """Most serious first."""
         self.unreadable: list[str] = []
-        ledger, fresh = Ledger(folder), []
-        cached = {row[0]: row[1:] for row in ledger.summaries()}
+        database, fresh = Database(folder), []
+        cached = {row[0]: row[1:] for row in database.summaries()}
         for id in findings.Store(folder).ids():
             try:
                 stat = os.stat(f"{folder}/{id}.pkl")
@@ -75,7 +76,7 @@ class Index:
         self.summaries.sort(key=lambda summary: summary.rank)
         if fresh or cached:
             with contextlib.suppress(OSError):  # A folder that cannot be written is only slower to list.
-                ledger.update_summaries(fresh, cached)
+                database.update_summaries(fresh, cached)
 
     def document(self, id: str) -> dict[str, Any]:
         """The same as the finding's own."""
@@ -88,7 +89,7 @@ class Index:
     def last_run(self) -> str | None:
         """Without a record of it, the last run is that of the newest finding."""
         newest = max((one for one in self.summaries if one.run), key=lambda one: one.first_seen, default=None)
-        return Ledger(self._folder).last_run() or (newest and newest.run) or None
+        return Database(self._folder).last_run() or (newest and newest.run) or None
 
 
 def count_findings(status: Status, found: Iterable[Finding | Summary], new: Iterable[Finding | Summary]) -> None:
@@ -98,10 +99,10 @@ def count_findings(status: Status, found: Iterable[Finding | Summary], new: Iter
     status.latest = [Latest(one.id, one.severity, one.title) for one in list(new)[: -_LATEST - 1 : -1]]
 
 
-def read_status(folder: Path) -> tuple[Status, list[Sample], Census]:
+def read_status(folder: Path) -> tuple[Status, list[Sample], CoverageSummary]:
     """The latest campaign's status, its history and its coverage. Where none is recorded, the findings still count."""
-    if latest := Ledger(folder).latest():
-        return latest[1], latest[0].history, Ledger(folder).census(latest[0].run)
+    if latest := Database(folder).latest():
+        return latest[1], latest[0].history, Database(folder).census(latest[0].run)
     status, found = Status(), sorted(Index(folder).summaries, key=lambda one: (one.first_seen, one.id))
     count_findings(status, found, found)
-    return status, [], Census()
+    return status, [], CoverageSummary()

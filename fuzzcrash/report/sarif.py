@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from fuzzcrash import __version__
 from fuzzcrash.report.views import View, one_line
 from fuzzcrash.store.findings import beside
+from fuzzcrash.version import __version__
 
 _LEVELS = {"high": "error", "medium": "warning", "low": "note", "none": "none"}
 

@@ -18,13 +18,13 @@ import psutil
 from fuzzcrash.case.wire import PlainCall
 from fuzzcrash.errors import CannotRun, GpuLost, SandboxLost
 from fuzzcrash.harness import protocol
-from fuzzcrash.sandbox.outcome import Kind, Outcome, of_death
+from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
 
 _TICK = 0.03
 _LONGEST_LOG = 64 << 10
 # What a child holds before its first call, and which is not counted against its cap.
 _RESIDENT_AT_START = 1 << 30
-_RETURNED = Outcome(Kind.RETURNED)
+_RETURNED = Outcome(Ending.RETURNED)
 _MOST_SCRATCH = 64 << 20
 
 
@@ -97,7 +97,7 @@ def _asleep(pid: int) -> bool:
 
 
 def watch(
-    pid: int, ended: Callable[[float], bool], progress: Callable[[], int], timeout: float, memory: int, hasty: bool
+    pid: int, ended: Callable[[float], bool], progress: Callable[[], int], timeout: float, memory: int, cpu_clock: bool
 ) -> Outcome | None:
     """Wait for `ended`, or return why the process must be stopped. Time counts from the last progress.
 
@@ -108,17 +108,17 @@ def watch(
         ticks += 1
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
-            now = sum(process.cpu_times()[:2]) if hasty else time.monotonic()
+            now = sum(process.cpu_times()[:2]) if cpu_clock else time.monotonic()
             if progress() != seen:
                 seen, since, naps = progress(), now, 0
                 continue
             naps = naps + 1 if _asleep(pid) else 0
-            if now - since > timeout or (hasty and naps >= 3):
-                return Outcome(Kind.HUNG, blocked=naps >= 3)
+            if now - since > timeout or (cpu_clock and naps >= 3):
+                return Outcome(Ending.HUNG, blocked=naps >= 3)
             # Listing the tree reads every process on the machine, so it is done about once a second.
             tree = [process, *process.children(recursive=True)] if ticks % 30 == 0 else [process]
             if sum(member.memory_info().rss for member in tree) > memory + _RESIDENT_AT_START:
-                return Outcome(Kind.OUT_OF_MEMORY)
+                return Outcome(Ending.OUT_OF_MEMORY)
     return None
 
 
@@ -181,14 +181,16 @@ class Child:
         raise CannotRun(f"a sandboxed child cannot start ({cause}). See `fuzzcrash doctor`.")
 
     def run(
-        self, sources: Sequence[str | PlainCall], timeout: float, hasty: bool = False, forget: bool = False
+        self, sources: Sequence[str | PlainCall], timeout: float, cpu_clock: bool = False, forget: bool = False
     ) -> list[Outcome]:
         """Run the sources in order. If one fails, its outcome is the last, and the child is gone."""
         self._board.clear()
         with contextlib.suppress(ConnectionError):
             protocol.send(self._channel, {"sources": sources, "forget": forget, "owner": self.owner})
-        hasty = hasty and not self.options.gpu  # A process that waits for a GPU sleeps, and uses no processor time.
-        failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, hasty)
+        cpu_clock = (
+            cpu_clock and not self.options.gpu
+        )  # A process that waits for a GPU sleeps, and uses no processor time.
+        failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, cpu_clock)
         outcomes = self._read_board()
         if failure:
             failure = failure._replace(text=read_log(self._log))
@@ -214,8 +216,8 @@ class Child:
             elif mark == protocol.FRESH and line[1:].isdigit():
                 fresh = int(line[1:10])
             else:
-                kind = Kind.RETURNED if mark == protocol.RETURNED else Kind.RAISED
-                outcomes.append(Outcome(kind, line[1:].decode(errors="replace"), fresh=fresh))
+                ending = Ending.RETURNED if mark == protocol.RETURNED else Ending.RAISED
+                outcomes.append(Outcome(ending, line[1:].decode(errors="replace"), fresh=fresh))
                 fresh = 0
         return outcomes
 

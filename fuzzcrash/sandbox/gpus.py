@@ -12,7 +12,7 @@ from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun, GpuLost
 from fuzzcrash.files import cache_folder
 from fuzzcrash.sandbox.child import Pin
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
 _LONGEST_QUERY = 30.0
@@ -30,7 +30,7 @@ _PROOFS = {
 
 
 @dataclass(frozen=True)
-class Wishes:
+class GpuOptions:
     device: str = "auto"
     memory: int = 2 << 30
     """Bytes that a child may take on its GPU."""
@@ -126,41 +126,41 @@ def visible(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
     return named
 
 
-def _objection(gpu: Gpu, wishes: Wishes) -> str:
+def _objection(gpu: Gpu, gpu_options: GpuOptions) -> str:
     objections = {
         "is split by MIG": gpu.mig,
-        "is served by MPS, where one fault hits every client (--share-gpus uses it)": gpu.mps and not wishes.share,
-        "is busy (--share-gpus uses it)": gpu.busy and not wishes.share,
+        "is served by MPS, where one fault hits every client (--share-gpus uses it)": gpu.mps and not gpu_options.share,
+        "is busy (--share-gpus uses it)": gpu.busy and not gpu_options.share,
         "takes one process at a time, and a lane needs two": gpu.exclusive and not gpu.mps,
-        "has too little free memory (lower --gpu-memory)": not gpu.room(wishes.memory),
+        "has too little free memory (lower --gpu-memory)": not gpu.room(gpu_options.memory),
     }
     return next((words for words, applies in objections.items() if applies), "")
 
 
-def pin(gpu: Gpu, wishes: Wishes) -> Pin:
+def pin(gpu: Gpu, gpu_options: GpuOptions) -> Pin:
     (cache_folder() / "cuda").mkdir(exist_ok=True)
-    return Pin(gpu.uuid, wishes.memory, str(cache_folder() / "cuda"), gpu.mps)
+    return Pin(gpu.uuid, gpu_options.memory, str(cache_folder() / "cuda"), gpu.mps)
 
 
 def _failed_proof(sandbox: Sandbox, has_xla: bool) -> str:
     """What goes wrong first. It is a fault of the set-up, and never a finding."""
     proofs = {what: on_the_gpu(source) for what, source in _PROOFS.items() if has_xla or "XLA" not in what}
     try:
-        outcomes = sandbox.patient(_LONGEST_PROOF).fork(list(proofs.values()), gpu=True)
+        outcomes = sandbox.with_timeout(_LONGEST_PROOF).fork(list(proofs.values()), gpu=True)
     except GpuLost as error:
         return str(error)
     for what, outcome in zip(proofs, outcomes, strict=False):
-        if outcome.kind is not Kind.RETURNED:
-            return f"{what} fails: {outcome.signal or ' '.join(outcome.text.split())[-200:] or outcome.kind.value}"
+        if outcome.ending is not Ending.RETURNED:
+            return f"{what} fails: {outcome.signal or ' '.join(outcome.text.split())[-200:] or outcome.ending.value}"
     return ""
 
 
-def survey(wishes: Wishes) -> Survey:
+def survey(gpu_options: GpuOptions) -> Survey:
     """The GPUs that are free. Whether TensorFlow can use them is not tried."""
     found = Survey()
     try:
-        for gpu in visible(discover(), os.environ) if wishes.device != "cpu" else ():
-            if objection := _objection(gpu, wishes):
+        for gpu in visible(discover(), os.environ) if gpu_options.device != "cpu" else ():
+            if objection := _objection(gpu, gpu_options):
                 found.problems.append(f"GPU {gpu.index} {objection}")
             else:
                 found.usable.append(gpu)
@@ -171,22 +171,22 @@ def survey(wishes: Wishes) -> Survey:
 
 @contextlib.contextmanager
 def open_gpus(
-    sandbox: Sandbox, wishes: Wishes, has_xla: bool, most: int | None = None
+    sandbox: Sandbox, gpu_options: GpuOptions, has_xla: bool, most: int | None = None
 ) -> Iterator[tuple[Sandbox, Survey]]:
     """The GPUs that are free and that work inside the sandbox, and the sandbox on the first of them."""
-    found = survey(wishes)
+    found = survey(gpu_options)
     free, found.usable = found.usable, []
     if free:
-        with sandbox.with_gpu(pin(max(free, key=lambda gpu: gpu.mps), wishes)) as able:
+        with sandbox.with_gpu(pin(max(free, key=lambda gpu: gpu.mps), gpu_options)) as able:
             for gpu in (gpu for gpu in free if len(found.usable) != most):
                 if failure := _failed_proof(
-                    replace(able, gpu=replace(pin(gpu, wishes), start=_LONGEST_PROOF)), has_xla
+                    replace(able, gpu=replace(pin(gpu, gpu_options), start=_LONGEST_PROOF)), has_xla
                 ):
                     found.broken.append(f"TensorFlow cannot use GPU {gpu.index}, {gpu.name} ({failure}; {_ADVICE})")
                 else:
                     found.usable.append(gpu)
             found.problems += found.broken
             if found.usable:
-                yield replace(able, gpu=pin(found.usable[0], wishes)), found
+                yield replace(able, gpu=pin(found.usable[0], gpu_options)), found
                 return
-    yield replace(sandbox, no_gpu="--device cpu is given" if wishes.device == "cpu" else found.why_none()), found
+    yield replace(sandbox, no_gpu="--device cpu is given" if gpu_options.device == "cpu" else found.why_none()), found

@@ -13,7 +13,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-class Kind(Enum):
+class Ending(Enum):
     RETURNED = "returned"
     RAISED = "raised"
     CRASHED = "crash"
@@ -22,7 +22,7 @@ class Kind(Enum):
 
 
 class Outcome(NamedTuple):
-    kind: Kind
+    ending: Ending
     text: str = ""
     """The answer, the exception, or what the process wrote to standard error during the case."""
     signal: str | None = None
@@ -34,13 +34,13 @@ class Outcome(NamedTuple):
     @property
     def failed(self) -> bool:
         """An ordinary exception is not a failure."""
-        return self.kind not in (Kind.RETURNED, Kind.RAISED)
+        return self.ending not in (Ending.RETURNED, Ending.RAISED)
 
 
 def of_death(status: int, log: str) -> Outcome:
     """The outcome of a process that ended during a case. A negative status is a signal."""
     if status >= 0:
-        return Outcome(Kind.CRASHED, f"{log}\nfuzzcrash: exit status {status}\n")
+        return Outcome(Ending.CRASHED, f"{log}\nfuzzcrash: exit status {status}\n")
     name = signal.Signals(-status).name if -status in signal.valid_signals() and -status < signal.SIGRTMIN else None
     refused = [int(size) for size in re.findall(r"^fuzzcrash: refused (\d+)", log, re.MULTILINE)]
     refused += [0] if "fuzzcrash: signal" not in log and "OOM when allocating" in log else []
@@ -48,5 +48,5 @@ def of_death(status: int, log: str) -> Outcome:
     # An access beside a guarded block is a memory error, whatever was refused before it.
     starved = (capped or _OUT_OF_MEMORY.search(log)) and "\nfuzzcrash: block size" not in log
     if name == "SIGKILL" or starved:
-        return Outcome(Kind.OUT_OF_MEMORY, log, name)
-    return Outcome(Kind.CRASHED, log, name)
+        return Outcome(Ending.OUT_OF_MEMORY, log, name)
+    return Outcome(Ending.CRASHED, log, name)

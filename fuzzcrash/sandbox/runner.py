@@ -53,7 +53,7 @@ class Sandbox:
         """The same sandbox for other processes, which use the servers and leave it to this one to keep them up."""
         return replace(self, servers={})
 
-    def patient(self, timeout: float) -> "Sandbox":
+    def with_timeout(self, timeout: float) -> "Sandbox":
         """The same sandbox for work of our own, which the user's limits for one call must not cut short."""
         return replace(self, limits=Limits(max(timeout, self.limits.timeout), max(Limits.memory, self.limits.memory)))
 

@@ -20,7 +20,7 @@ from fuzzcrash.files import scratch_folder
 from fuzzcrash.harness import protocol
 from fuzzcrash.sandbox.child import Options, Pin, read_log, watch
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Kind, Outcome, of_death
+from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
 
 # The harness is loaded by its path and under a name of its own: nothing is installed into the target.
 _BOOTSTRAP = """
@@ -227,7 +227,7 @@ def run_script(environment: Environment, script: str, options: Options, timeout:
             return process.returncode is not None
 
         try:
-            stopped = watch(process.pid, ended, lambda: 0, timeout + _IMPORT_ALLOWANCE, options.memory, hasty=False)
+            stopped = watch(process.pid, ended, lambda: 0, timeout + _IMPORT_ALLOWANCE, options.memory, cpu_clock=False)
         finally:
             _end(process)
         text = read_log(log.fileno())
@@ -241,4 +241,4 @@ def run_script(environment: Environment, script: str, options: Options, timeout:
     if process.returncode:
         return of_death(process.returncode, text)
     raised = re.search(r"^fuzzcrash: raised (.*)", text, re.MULTILINE)
-    return Outcome(Kind.RAISED, raised[1]) if raised else Outcome(Kind.RETURNED)
+    return Outcome(Ending.RAISED, raised[1]) if raised else Outcome(Ending.RETURNED)

@@ -17,7 +17,8 @@ from fuzzcrash.case import codec
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked
 from fuzzcrash.generate.target_state import Packed
-from fuzzcrash.store.campaign_state import OVER, Census, Progress, Standing, Status
+from fuzzcrash.store.campaign_state import Progress, Standing
+from fuzzcrash.store.status import OVER, CoverageSummary, Status
 
 FORMAT = 2
 # Format 1 has the first two tables only, so making the others is all that its migration takes.
@@ -101,7 +102,7 @@ def _forget(database: sqlite3.Connection, command: str) -> None:
         database.execute(f"DELETE FROM {table} WHERE command = ?", (command,))
 
 
-class Ledger:
+class Database:
     def __init__(self, folder: Path) -> None:
         self._path = folder / ".campaign.sqlite"
 
@@ -215,7 +216,9 @@ class Ledger:
                 database.execute("INSERT OR REPLACE INTO tallies VALUES (?, ?, ?, ?, ?)", tally)
         return not lost
 
-    def save_coverage(self, claim: Claim, build: str, targets: Iterable[str], owners: bytes, census: Census) -> None:
+    def save_coverage(
+        self, claim: Claim, build: str, targets: Iterable[str], owners: bytes, census: CoverageSummary
+    ) -> None:
         row = claim.command, build, "\n".join(targets), owners, json.dumps(asdict(census))
         with self._writing() as database:
             database.execute("INSERT OR REPLACE INTO coverage VALUES (?, ?, ?, ?, ?)", row)
@@ -225,9 +228,9 @@ class Ledger:
         rows = self._query("SELECT owners, targets FROM coverage WHERE command = ? AND build = ?", claim.command, build)
         return next(((data, str(names).split("\n")) for data, names in rows if isinstance(data, bytes)), (b"", []))
 
-    def census(self, run: str) -> Census:
+    def census(self, run: str) -> CoverageSummary:
         rows = self._query("SELECT census FROM coverage JOIN campaigns USING (command) WHERE run = ?", run)
-        return (_read(Census, rows[0][0]) if rows else None) or Census()
+        return (_read(CoverageSummary, rows[0][0]) if rows else None) or CoverageSummary()
 
     def latest(self) -> tuple[Standing, Status] | None:
         """The campaign that is running, or else the last one."""

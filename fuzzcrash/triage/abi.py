@@ -19,7 +19,7 @@ from fuzzcrash.generate.guess import guess
 from fuzzcrash.native.symbols import demangle, name_frames, simplify
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.crash_log import parse
@@ -29,7 +29,7 @@ from fuzzcrash.triage.finding import Finding
 CATEGORY = "abi-mismatch"
 _GUESSES_FOR_AN_OP = 12
 _ENOUGH_CRASHES = 3
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 _UNDEFINED = re.compile(r"(/[^:]*?\.so[\d.]*): undefined symbol: (\w+)")
 _INVENTORY = "from fuzzcrash_harness import inventory\n__answer__ = inventory.describe_library('library', library)"
 
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
     mismatch: bool
     verdict: str
     source: str = ""
-    outcome: Outcome = Outcome(Kind.RETURNED)
+    outcome: Outcome = Outcome(Ending.RETURNED)
 
 
 def _links_to_tensorflow(path: Path) -> bool:
@@ -69,10 +69,10 @@ def _crashes(target: Target, load: str, sandbox: Sandbox) -> list[tuple[str, Out
         with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory))) as child:
             while sources and child.alive:
                 source = sources.pop()
-                outcome = child.run([source], sandbox.limits.timeout, hasty=True)[0]
-                if outcome.kind is Kind.RETURNED:
+                outcome = child.run([source], sandbox.limits.timeout, cpu_clock=True)[0]
+                if outcome.ending is Ending.RETURNED:
                     return None
-                crashes += [(source, outcome)] * (outcome.kind is Kind.CRASHED)
+                crashes += [(source, outcome)] * (outcome.ending is Ending.CRASHED)
     return crashes
 
 
@@ -85,15 +85,15 @@ def _dies_in_tensorflow_before_any_input(crash: Outcome) -> bool:
 
 def try_library(path: str, examiner: Examiner) -> Trial:
     """Load a library in a fork, and call each of its ops until a call returns."""
-    sandbox = examiner.sandbox.patient(60)
+    sandbox = examiner.sandbox.with_timeout(60)
     load = f"library = tf.load_op_library({expressions.constant(path)})\n"
     outcome = sandbox.fork([load + _INVENTORY])[0]
     if undefined := _UNDEFINED.search(outcome.text):
         return Trial(path, True, f"undefined symbol {simplify(demangle(undefined[2].encode()))}", load, outcome)
-    if outcome.kind is not Kind.RETURNED:
+    if outcome.ending is not Ending.RETURNED:
         return Trial(path, outcome.failed, f"does not load: {outcome.signal or outcome.text}", load, outcome)
     targets = [from_inventory(entry) for entry in json.loads(outcome.text)]
-    quick = replace(examiner.sandbox, limits=replace(examiner.sandbox.limits, timeout=_PATIENCE))
+    quick = replace(examiner.sandbox, limits=replace(examiner.sandbox.limits, timeout=_TIMEOUT))
     tried = {target.op: _crashes(target, load, quick) for target in targets if target.modes}
     doomed = {op: crashes[0] for op, crashes in tried.items() if crashes and len(crashes) >= _ENOUGH_CRASHES}
     working = [op for op, crashes in tried.items() if crashes is None]
@@ -110,7 +110,7 @@ def as_finding(owner: str, trials: Sequence[Trial], examiner: Examiner) -> Findi
         return None
     first = bad[0]
     named = Path(first.path).name + (f" (and {len(bad) - 1} more in {owner})" if bad[1:] else "")
-    seen = diagnose(first.outcome._replace(kind=Kind.CRASHED), None, examiner.ops)
+    seen = diagnose(first.outcome._replace(ending=Ending.CRASHED), None, examiner.ops)
     return replace(
         examiner.finding(seen, None, seen),
         api=owner,

@@ -9,7 +9,7 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, select_calls
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.sandbox.environment import Environment, probe
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.diagnosis import Diagnosis, diagnose
@@ -92,7 +92,7 @@ class Examiner:
         """`plain` is how it fails without guard pages, which is the signal that a user of the script will get."""
         seen = replace(seen, signal=plain.signal) if plain else seen
         return Finding(
-            kind=seen.kind.value,
+            kind=seen.ending.value,
             api=seen.api,
             op=seen.op,
             signal=seen.signal,
@@ -117,7 +117,7 @@ class Examiner:
             plain = replace(finding.case or Case(()), guard="")
             outcomes = [self.run(plain, script, threads=threads) for threads in _THREADS_OF_EACH_TRY]
             finding.hits += sum(
-                outcome.kind is Kind.CRASHED and outcome.signal == finding.signal for outcome in outcomes
+                outcome.ending is Ending.CRASHED and outcome.signal == finding.signal for outcome in outcomes
             )
             finding.tries += len(outcomes)
         if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):
@@ -131,7 +131,7 @@ class Examiner:
         if case.main and case.mode != "eager" and not case.before:
             # In a graph nothing shows which call was running. It may be one that only makes a handle.
             prefix = select_calls(case, range(case.main))
-            if (alone := self.observe(prefix)) and alone.kind is not Kind.HUNG:
+            if (alone := self.observe(prefix)) and alone.ending is not Ending.HUNG:
                 return self.examine(prefix)
         bare = replace(case, guard="")
         plain = self.observe(bare)
@@ -140,12 +140,12 @@ class Examiner:
             found = self.examine(bare.on_the_cpu()) if plain else []
             own = plain and plain.signature not in [finding.signature for finding in found]
             return [self.measure(self.finding(plain, bare, plain)), *found] if plain and own else found
-        if plain and plain.kind is not Kind.CRASHED:
+        if plain and plain.ending is not Ending.CRASHED:
             return [self.measure(self.finding(plain, bare, plain))]
         guarded: list[tuple[Diagnosis, Case]] = []
         for guard in sorted(self.guards, key=lambda guard: guard != case.guard):
             seen = self.observe(replace(case, guard=guard))
-            if seen and seen.kind is Kind.CRASHED and _is_access(seen):
+            if seen and seen.ending is Ending.CRASHED and _is_access(seen):
                 guarded.append((seen, replace(case, guard=guard)))
             if seen and (seen.fault.block or not _is_access(seen) or seen.category == "null-dereference"):
                 break
@@ -161,7 +161,7 @@ class Examiner:
     def _first_to_fail(self, cases: Sequence[Case], guard: str) -> int | None:
         sources, last = [render.body(case) for case in cases], cases[-1]
         outcomes = self.sandbox.fork(sources, last.onednn is not False, guard, gpu=last.needs_gpu)
-        return len(outcomes) - 1 if outcomes[-1].kind is Kind.CRASHED else None
+        return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
 
     def _bisect(self, earlier: list[Case], last: Case) -> list[Case]:
         """Drop as many of the earlier cases as a few runs allow, so that the last one still crashes."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fuzzcrash.case.model import Case
 from fuzzcrash.native.symbols import name_frames
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.crash_log import Fault, parse
 from fuzzcrash.triage.severity import MEMORY_ERRORS, Failure, classify
 
@@ -34,7 +34,7 @@ _PLUMBING = ("IteratorGetNext", "IteratorGetNextSync", "MakeIterator", "DeleteIt
 
 @dataclass(frozen=True)
 class Diagnosis:
-    kind: Kind
+    ending: Ending
     signal: str | None
     api: str
     op: str | None
@@ -47,7 +47,7 @@ class Diagnosis:
 
     @property
     def title(self) -> str:
-        what = {Kind.HUNG: "Hang", Kind.OUT_OF_MEMORY: "Out of memory"}.get(self.kind, self.signal or "Exit")
+        what = {Ending.HUNG: "Hang", Ending.OUT_OF_MEMORY: "Out of memory"}.get(self.ending, self.signal or "Exit")
         what = "CUDA fault" if self.category == "gpu-fault" else what
         return f"{what} in {self.op or self.api}: {self.evidence}"
 
@@ -83,7 +83,7 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
     log = name_frames(outcome.text)
     fault = parse(log)
     fault = fault if trust_block else replace(fault, block=None)
-    rule = classify(Failure(outcome.kind, outcome.signal, fault))
+    rule = classify(Failure(outcome.ending, outcome.signal, fault))
     api, op = _attribute(case, fault, ops)
     # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
     blind = fault.found_late or rule.category in ("heap-corruption", "hang", "out-of-memory")
@@ -99,5 +99,5 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
         signature = f"gpu-fault {fault.words} {op or api}"
     evidence = rule.evidence(fault) + (f" (under {case.side})" if case and case.side else "")
     return Diagnosis(
-        outcome.kind, outcome.signal, api, op, rule.category, rule.severity, evidence, signature, fault, log
+        outcome.ending, outcome.signal, api, op, rule.category, rule.severity, evidence, signature, fault, log
     )

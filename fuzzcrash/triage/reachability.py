@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Call, Case, Result, Tensor, Value, walk
+from fuzzcrash.case.model import Call, Case, Ref, Tensor, Value, walk
 from fuzzcrash.case.slots import fill, slots
-from fuzzcrash.generate.search import in_form, in_mode
+from fuzzcrash.case.traits import in_form, in_mode
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
 
 
 def _is_input(value: Value) -> bool:
-    return any(isinstance(part, Tensor | Result) for part in walk(value))
+    return any(isinstance(part, Tensor | Ref) for part in walk(value))
 
 
 def _with_attributes_of(case: Case, valid: Case) -> Case:

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterable
 
-from fuzzcrash.case import render
+from fuzzcrash.case import expressions, render
+from fuzzcrash.case.model import Case
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.triage.finding import Finding
 
@@ -48,6 +50,25 @@ def script(finding: Finding, environment: Environment) -> str:
     if case is None:
         return "\n".join([*map(render.comment, header(finding)), finding.statements.rstrip(), ""])
     if finding.kind != "mismatch" or not case.side:
-        return render.script(case, environment, header(finding))
+        return standalone(case, environment, header(finding))
     statements = [*render.both_sides(case, catching=finding.category == "one-raises"), *_assertions(finding, case.side)]
-    return render.script(case, environment, header(finding), "\n".join(statements))
+    return standalone(case, environment, header(finding), "\n".join(statements))
+
+
+def standalone(case: Case, environment: Environment, header: Iterable[str] = (), statements: str = "") -> str:
+    """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
+    statements = statements or render.body(case)
+    roots = {api.partition(".")[0] for api in case.apis()}
+    lines = [render.comment(line) for line in header]
+    if case.side == "onednn":
+        lines += ["import os", "", 'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0" if "OTHER_SIDE" in os.environ else "1"']
+    elif case.onednn is not None:
+        lines += ["import os", "", f'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "{int(case.onednn)}"']
+    lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", statements) else []
+    lines += ["import tensorflow as tf"]
+    lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]
+    lines += [""]
+    lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if case.side == "python" else []
+    for name, path in environment.libraries.items():
+        lines += [f"{name} = tf.load_op_library({expressions.constant(path)})"] if name in roots else []
+    return "\n".join([*lines, statements, ""])

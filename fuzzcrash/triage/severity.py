@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.crash_log import Fault
 
 SEVERITIES = ("high", "medium", "low", "none")
@@ -23,12 +23,12 @@ _ALLOCATOR = (
 
 
 class Failure(NamedTuple):
-    kind: Kind
+    ending: Ending
     signal: str | None
     fault: Fault
 
 
-class Rule(NamedTuple):
+class ClassRule(NamedTuple):
     category: str
     severity: str
     applies: Callable[[Failure], object]
@@ -93,28 +93,32 @@ def _words(fault: Fault) -> str:
 
 
 RULES = (
-    Rule("hang", "low", lambda f: f.kind is Kind.HUNG, lambda _: "a small input ran past the time limit"),
-    Rule("out-of-memory", "none", lambda f: f.kind is Kind.OUT_OF_MEMORY, lambda _: "died for want of memory"),
-    Rule("gpu-fault", "medium", lambda f: f.fault.source == "cuda", _words),
-    Rule("use-after-free", "high", _in_freed_block, _block_evidence),
-    Rule("out-of-bounds-write", "high", lambda f: _beside_block(f) and f.fault.access == "write", _block_evidence),
-    Rule("out-of-bounds-read", "medium", _beside_block, _block_evidence),
-    Rule(
+    ClassRule("hang", "low", lambda f: f.ending is Ending.HUNG, lambda _: "a small input ran past the time limit"),
+    ClassRule("out-of-memory", "none", lambda f: f.ending is Ending.OUT_OF_MEMORY, lambda _: "died for want of memory"),
+    ClassRule("gpu-fault", "medium", lambda f: f.fault.source == "cuda", _words),
+    ClassRule("use-after-free", "high", _in_freed_block, _block_evidence),
+    ClassRule("out-of-bounds-write", "high", lambda f: _beside_block(f) and f.fault.access == "write", _block_evidence),
+    ClassRule("out-of-bounds-read", "medium", _beside_block, _block_evidence),
+    ClassRule(
         "stack-overflow",
         "low",
         lambda f: _near(f, f.fault.stack, _STACK_REACH) and f.fault.stack,
         lambda _: "fault at the end of the stack",
     ),
-    Rule("heap-corruption", "high", _heap_is_damaged, lambda fault: fault.words or "fault inside the allocator"),
-    Rule("uncaught-exception", "low", _escaped_to_python, lambda _: "a C++ exception escaped from the kernel"),
-    Rule("null-dereference", "low", lambda f: _near(f, 0, _NULL_PAGES_END), _address_evidence),
-    Rule("wild-address", "high", lambda f: _segfault(f) and f.fault.access in ("write", "execute"), _address_evidence),
-    Rule("wild-address", "medium", _segfault, _address_evidence),
-    Rule("division-fault", "low", lambda f: f.signal == "SIGFPE", lambda _: "integer division by zero, or overflow"),
-    Rule("failed-check", "low", lambda f: f.fault.source == "check", _words),
-    Rule("uncaught-exception", "low", lambda f: f.fault.source == "exception", _words),
-    Rule("exit", "low", lambda f: f.fault.exit_status is not None, lambda f: f"exits with status {f.exit_status}"),
-    Rule("abort", "low", lambda _: True, lambda fault: fault.words or "no message"),
+    ClassRule("heap-corruption", "high", _heap_is_damaged, lambda fault: fault.words or "fault inside the allocator"),
+    ClassRule("uncaught-exception", "low", _escaped_to_python, lambda _: "a C++ exception escaped from the kernel"),
+    ClassRule("null-dereference", "low", lambda f: _near(f, 0, _NULL_PAGES_END), _address_evidence),
+    ClassRule(
+        "wild-address", "high", lambda f: _segfault(f) and f.fault.access in ("write", "execute"), _address_evidence
+    ),
+    ClassRule("wild-address", "medium", _segfault, _address_evidence),
+    ClassRule(
+        "division-fault", "low", lambda f: f.signal == "SIGFPE", lambda _: "integer division by zero, or overflow"
+    ),
+    ClassRule("failed-check", "low", lambda f: f.fault.source == "check", _words),
+    ClassRule("uncaught-exception", "low", lambda f: f.fault.source == "exception", _words),
+    ClassRule("exit", "low", lambda f: f.fault.exit_status is not None, lambda f: f"exits with status {f.exit_status}"),
+    ClassRule("abort", "low", lambda _: True, lambda fault: fault.words or "no message"),
 )
 
 LAYOUT_DEPENDENT = ("out-of-bounds-write", "use-after-free", "heap-corruption", "out-of-bounds-read")
@@ -123,7 +127,7 @@ MEMORY_ERRORS = (*LAYOUT_DEPENDENT, "wild-address", "gpu-fault")
 _MISMATCHES = ("wrong-shape", "wrong-values", "uninitialised")
 
 
-def classify(failure: Failure) -> Rule:
+def classify(failure: Failure) -> ClassRule:
     return next(rule for rule in RULES if rule.applies(failure))
 
 

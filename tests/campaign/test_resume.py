@@ -19,13 +19,14 @@ from conftest import FIXTURES
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.report.index import read_status
 from fuzzcrash.sandbox import resources
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import open_sandbox
 from fuzzcrash.store.campaign_state import Sample, Standing
-from fuzzcrash.store.database import FORMAT, Ledger
+from fuzzcrash.store.database import FORMAT, Database
 from fuzzcrash.store.findings import Store
 
 TARGETS = "planted.NullRead", "planted.Correct"
@@ -38,7 +39,7 @@ def test_the_same_command_goes_on_and_a_finished_one_starts_a_new_budget(fuzz, p
     assert (second.resumed, second.calls, second.new) == (True, first.calls, ["crash_0001"])
     assert (second.standing.seed, second.elapsed) == (first.standing.seed, first.elapsed)
     assert second.schedule.progress["planted.Correct"].known.data == first.schedule.progress[TARGETS[1]].known.data
-    second.run()
+    run_campaign(second)
     assert (second.status().state, second.calls, second.store.ids()) == ("finished", 2500, ["crash_0001"])
     assert sum(one.calls for one in second.schedule.progress.values()) == 2500
     with contextlib.closing(prepare(*TARGETS, calls=2500, seed=None)) as third:
@@ -75,17 +76,17 @@ def test_a_database_that_is_deleted_during_a_run_is_written_again(fuzz, tmp_path
         (tmp_path / "crashes" / ".campaign.sqlite").unlink(missing_ok=True) if run.calls < 600 else None
 
     fuzz(*TARGETS, calls=2000, until=delete)
-    assert sum(tally.calls for tally in Ledger(tmp_path / "crashes").tallies("2.22.0").values()) == 2000
+    assert sum(tally.calls for tally in Database(tmp_path / "crashes").tallies("2.22.0").values()) == 2000
 
 
 def test_format_1_of_the_database_opens_whole_and_a_newer_one_is_refused(fuzz, tmp_path):
     (folder := tmp_path / "crashes").mkdir()
     with contextlib.closing(sqlite3.connect(folder / ".campaign.sqlite")) as database:
         database.executescript((FIXTURES / "campaign_format_1.sql").read_text())
-    assert Ledger(folder).last_run() == "second"
+    assert Database(folder).last_run() == "second"
     fuzz("planted.Correct", calls=10)
-    assert Ledger(folder).tallies("2.22.0")["tf.raw_ops.Neg"] == (30, 12, None)
-    assert Ledger(folder).tallies("2.11.0") == {"tf.raw_ops.Abs": (5, 0, "TypeError: no")}
+    assert Database(folder).tallies("2.22.0")["tf.raw_ops.Neg"] == (30, 12, None)
+    assert Database(folder).tallies("2.11.0") == {"tf.raw_ops.Abs": (5, 0, "TypeError: no")}
     with contextlib.closing(sqlite3.connect(folder / ".campaign.sqlite")) as database:
         database.execute(f"PRAGMA user_version = {FORMAT + 1}")
     with pytest.raises(FuzzcrashError, match="newer format"):

@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes, expressions, render, wire
-from fuzzcrash.case.model import Call, Case, Result, tensor
+from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.generate import strategies
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import finding as file_format
+from fuzzcrash.triage import repro
 
 NO_EXTRAS = Environment("python", "", {})
 
@@ -45,8 +46,8 @@ def test_shrinking_with_nothing_to_keep_ends_at_a_bare_call(value):
 
 @given(cases(), st.lists(st.text(), max_size=2))
 def test_a_script_parses_and_its_header_stays_a_comment(case, header):
-    with_header = render.script(case, NO_EXTRAS, [*header, "coding: utf-7"])
-    assert ast.dump(ast.parse(with_header.encode())) == ast.dump(ast.parse(render.script(case, NO_EXTRAS)))
+    with_header = repro.standalone(case, NO_EXTRAS, [*header, "coding: utf-7"])
+    assert ast.dump(ast.parse(with_header.encode())) == ast.dump(ast.parse(repro.standalone(case, NO_EXTRAS)))
     ast.parse(render.fast_body(case))
 
 
@@ -79,7 +80,7 @@ def test_rendered_tensors_have_the_dtype_shape_and_values_of_their_recipe(sandbo
     outcomes = sandbox.fork(sources)
     assert len(outcomes) == len(drawn) > 300
     for t, outcome in zip(drawn, outcomes, strict=True):
-        assert (outcome.kind, outcome.text) == (Kind.RETURNED, ascii((t.dtype, list(t.shape), t.listed()))), t
+        assert (outcome.ending, outcome.text) == (Ending.RETURNED, ascii((t.dtype, list(t.shape), t.listed()))), t
 
 
 def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
@@ -89,7 +90,7 @@ def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
     show += "assert len(set(__answer__)) == 1, __answer__"
     sources = [show.format(f"once[{wire.key(t)!r}]", expressions.tensor_expression(t)) for t in drawn]
     assert sum(wire.key(t).startswith("@") for t in drawn) > 100
-    assert [one.text for one in sandbox.fork(sources) if one.kind is not Kind.RETURNED] == []
+    assert [one.text for one in sandbox.fork(sources) if one.ending is not Ending.RETURNED] == []
 
 
 def test_a_plain_call_runs_on_tensors_that_have_guard_pages(sandbox):
@@ -105,7 +106,7 @@ def test_a_script_reads_as_a_person_would_write_it():
         indices=tensor("int32", [1], [0], "list"),
         updates=tensor("float64", [3], [0]),
     )
-    assert render.script(Case((scatter,)), NO_EXTRAS, ["TensorFlow 2.11.0, CPU"]) == (
+    assert repro.standalone(Case((scatter,)), NO_EXTRAS, ["TensorFlow 2.11.0, CPU"]) == (
         "# TensorFlow 2.11.0, CPU\nimport tensorflow as tf\n\nvariable = tf.Variable([0.0])\n"
         "tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=[0], updates=tf.zeros([3], tf.float64))\n"
     )
@@ -117,7 +118,7 @@ def test_every_mode_runs_the_kernel(sandbox, mode):
         arguments = {"a": tensor("float32", [2, 3], form="variable"), "b": tensor("float32", [index, 2])}
         return render.body(Case((call("tf.raw_ops.MatMul", **arguments),), mode))
 
-    assert [outcome.kind for outcome in sandbox.fork([gather(3), gather(4)])] == [Kind.RETURNED, Kind.RAISED]
+    assert [outcome.ending for outcome in sandbox.fork([gather(3), gather(4)])] == [Ending.RETURNED, Ending.RAISED]
 
 
 @pytest.mark.parametrize(
@@ -146,14 +147,14 @@ def test_nothing_in_a_stored_call_can_become_code(data):
 
 
 def test_calls_that_all_need_each_other_render_at_once():
-    calls = [call("tf.Variable", x=[Result(earlier) for earlier in range(index)]) for index in range(60)]
+    calls = [call("tf.Variable", x=[Ref(earlier) for earlier in range(index)]) for index in range(60)]
     assert render.body(Case(tuple(calls), "graph")).count("tf.Variable") == 60
 
 
 def test_a_wrapped_layer_is_built_outside_the_function(sandbox):
-    layers = call("tf.keras.layers.SimpleRNNCell", units=2), call("tf.keras.layers.RNN", cell=Result(0))
-    use = Call("call", (("self", Result(1)), ("", tensor("float32", [1, 2, 2]))))
-    assert sandbox.fork([render.body(Case((*layers, use), "graph"))])[0].kind is Kind.RETURNED
+    layers = call("tf.keras.layers.SimpleRNNCell", units=2), call("tf.keras.layers.RNN", cell=Ref(0))
+    use = Call("call", (("self", Ref(1)), ("", tensor("float32", [1, 2, 2]))))
+    assert sandbox.fork([render.body(Case((*layers, use), "graph"))])[0].ending is Ending.RETURNED
 
 
 def test_deep_and_widely_shared_lists_are_refused():

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from fuzzcrash.cli import screen
 from fuzzcrash.report import plot
-from fuzzcrash.store.campaign_state import LaneStatus, Latest, Status
+from fuzzcrash.store.status import LaneStatus, Latest, Status
 
 
 def drawn(status):

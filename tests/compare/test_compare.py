@@ -9,16 +9,17 @@ from builders import call
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuzzcrash.case.model import Case, Const, DType, Result, tensor
+from fuzzcrash.case.model import Case, Const, DType, Ref, tensor
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare import differences, preconditions
-from fuzzcrash.compare.judge import Judge, Verdict, confirm_mismatch, fails_its_assertion, finding_of
-from fuzzcrash.lanes.compare_slice import minimize_mismatch
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion, finding_of
+from fuzzcrash.compare.judge import Judge, Mismatch
 from fuzzcrash.minimizer.import_script import import_script
+from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.report import markdown
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox.outcome import Kind
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import repro
 
 
@@ -62,7 +63,7 @@ def test_a_difference_that_a_nudge_explains_is_noise():
 @pytest.mark.parametrize("side", [name for name in SIDES if name not in ("python", "gpu")])
 def test_every_side_runs_and_agrees_on_an_ordinary_call(judge, side):
     case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=floats(3.0, 0.5)),), side=side)
-    assert judge.ask(case, side)[0].values.tolist() == [-2.0, 4.5]
+    assert judge.runner.ask(case, side)[0].values.tolist() == [-2.0, 4.5]
     assert judge.verdict(case) is None
 
 
@@ -113,7 +114,7 @@ def test_a_crash_on_a_side_is_a_crash_that_names_it(examiner):
 
 
 def test_a_chain_minimizes_to_a_script_that_prints_both_and_fails(examiner, tmp_path):
-    cast = call("tf.raw_ops.Cast", x=Result(0), DstT=DType("int8"), Truncate=False)
+    cast = call("tf.raw_ops.Cast", x=Ref(0), DstT=DType("int8"), Truncate=False)
     found = confirm_mismatch(Case((call("tf.raw_ops.Square", x=floats(1.5, 2.5, 17.5)), cast), side="xla"), examiner)
     smaller = minimize_mismatch(examiner, found)
     script = repro.script(smaller, examiner.sandbox.environment)
@@ -144,13 +145,13 @@ def test_a_rule_on_axes_or_a_lookalike_name_excuses_nothing(catalog):
 
 def test_a_script_with_a_second_process_passes_when_the_answers_agree(examiner):
     case = Case((call("tf.raw_ops.Identity", input=floats(1.5, dtype="bfloat16")),), side="onednn")
-    found = finding_of(case, Verdict("wrong-shape", "bfloat16[1] in eager mode, and float32[1]", "onednn"), examiner)
-    assert examiner.sandbox.interpreter(repro.script(found, examiner.sandbox.environment)).kind is Kind.RETURNED
+    found = finding_of(case, Mismatch("wrong-shape", "bfloat16[1] in eager mode, and float32[1]", "onednn"), examiner)
+    assert examiner.sandbox.interpreter(repro.script(found, examiner.sandbox.environment)).ending is Ending.RETURNED
 
 
 def test_a_side_that_gives_no_answer_is_not_a_fix(examiner, catalog):
     case = Case((call("tf.raw_ops.StringLength", input=tensor("string", [1], [b"a"])),), side="xla")
-    found = finding_of(case, Verdict("wrong-values", "1 in eager mode, and 2", "xla"), examiner)
+    found = finding_of(case, Mismatch("wrong-values", "1 in eager mode, and 2", "xla"), examiner)
     assert replay(found, examiner, catalog).word == "cannot run"
 
 

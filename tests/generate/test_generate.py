@@ -10,15 +10,17 @@ from builders import call
 from fuzzcrash.campaign.build_corpus import returning
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Seq, Tensor, tensor
+from fuzzcrash.case.safe_strings import defuse, is_harmless, strings_are_harmless
+from fuzzcrash.case.traits import traits
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.generate import doc_examples, file_formats, seeds, strategies
 from fuzzcrash.generate.guess import guess, wild
 from fuzzcrash.generate.mutate_case import Seed, mutate
-from fuzzcrash.generate.mutate_value import Dice
+from fuzzcrash.generate.mutate_value import MutationContext
 from fuzzcrash.generate.repair import repair, template
-from fuzzcrash.generate.search import traits
 from fuzzcrash.lanes import fuzz_slice
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.child import Child
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 
 @pytest.fixture(scope="module")
@@ -53,14 +55,14 @@ def ran(monkeypatch, tmp_path):
 def test_every_target_gets_cases_that_parse_and_hold_no_dangerous_string(catalog, shipped):
     rng, pool = Random(0), strategies.pool("test")
     for target in catalog.match([]):
-        dice = Dice(rng, pool, target)
+        dice = MutationContext(rng, pool, target)
         seed = Seed((shipped.get(target.name) or [guess(target, rng)])[0]) if target.modes else None
         error = "ValueError: `x` must be rank 2 or a scalar of int64, one of 'SAME', got shape [3,4] at dimension 1"
         made = (
             [wild(target, rng, pool), mutate(seed, dice), mutate(seed, dice), repair(seed, error, dice)] if seed else []
         )
         for case in made:
-            assert file_formats.strings_are_harmless(case), case
+            assert strings_are_harmless(case), case
             ast.parse(render.body(case))
 
 
@@ -68,14 +70,14 @@ def test_every_target_gets_cases_that_parse_and_hold_no_dangerous_string(catalog
     "text", ["/etc/x", "gs://b/x", "a/../b", "..", "localhost", "example.com", "10.0.0.1", "host:80", "~/x"]
 )
 def test_dangerous_strings_are_known_and_defused(text):
-    assert not file_formats.is_harmless(text)
-    assert file_formats.is_harmless(file_formats.defuse(text.encode()))
+    assert not is_harmless(text)
+    assert is_harmless(defuse(text.encode()))
 
 
 def test_mutations_reach_each_kind_of_edge(catalog):
     target = catalog.get("tf.raw_ops.Transpose")
     seed = Seed(Case((call(target.name, x=tensor("float32", [2, 3]), perm=tensor("int32", [2], [1, 0])),)))
-    dice = Dice(Random(0), strategies.pool("test"), target)
+    dice = MutationContext(Random(0), strategies.pool("test"), target)
     text = "\n".join(render.body(mutate(seed, dice)) for _ in range(30000))
     edges = [
         r"zeros\(\[2, 0\]",
@@ -106,14 +108,14 @@ def test_the_same_seed_gives_the_same_cases_on_any_number_of_lanes(fuzz, ran):
 
 
 def test_isolate_call_forks_for_every_call(fuzz, monkeypatch, tmp_path):
-    run = fuzz_slice.Child.run
+    run = Child.run
 
     def spy(self, sources, *more, **keywords):
         with (tmp_path / "pids").open("a") as file:
             file.write(f"{self.pid}\n" * len(sources) * ("tf.raw_ops.Neg" in str(sources[0])))
         return run(self, sources, *more, **keywords)
 
-    monkeypatch.setattr(fuzz_slice.Child, "run", spy)
+    monkeypatch.setattr(Child, "run", spy)
     fuzz("tf.raw_ops.Neg", calls=8, isolate=True)
     pids = (tmp_path / "pids").read_text().split()
     assert len(pids) == len(set(pids)) == 8
@@ -128,7 +130,7 @@ def test_a_zero_dimension_reaches_the_kernel_of_conv3d_transpose(fuzz, ran):
             isinstance(value, Tensor) and len(value.shape) == 5 and 0 in value.shape[1:4]
             for _, value in case.calls[-1].args
         )
-        and (outcome.kind is not Kind.RAISED or "Conv3DBackpropInput" in outcome.text)
+        and (outcome.ending is not Ending.RAISED or "Conv3DBackpropInput" in outcome.text)
     ]
     assert reached
 
@@ -138,7 +140,7 @@ def test_permute_gets_no_dims_on_a_rank_1_input(fuzz, ran):
     assert any(
         case.calls[0].get("dims") in (Seq(()), Seq((), True))
         and "1 rank 1" in traits(case)
-        and outcome.kind is Kind.RETURNED
+        and outcome.ending is Ending.RETURNED
         for case, outcome in ran()
     )
 
@@ -173,7 +175,7 @@ def test_examples_and_gradients_give_valid_calls(sandbox, catalog):
 @pytest.mark.parametrize("op", ["DecodePng", "DecodeBmp", "DecodeGif", "DecodeJpeg", "DecodeWebP", "DecodeWav"])
 def test_tensorflow_can_decode_the_content(sandbox, op):
     data = file_formats.content(op, Random(0))
-    assert sandbox.fork([f"tf.raw_ops.{op}(contents={data!r})"])[0] == Outcome(Kind.RETURNED)
+    assert sandbox.fork([f"tf.raw_ops.{op}(contents={data!r})"])[0] == Outcome(Ending.RETURNED)
 
 
 def test_errors_that_differ_only_in_values_have_one_template():

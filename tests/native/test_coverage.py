@@ -17,15 +17,14 @@ from hypothesis import strategies as st
 
 from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.case.model import Case, Ref, tensor
 from fuzzcrash.generate import strategies
 from fuzzcrash.generate.search import Explorer
-from fuzzcrash.generate.target_state import Knowledge, pack, unpack
-from fuzzcrash.lanes.fuzz_slice import Result
+from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.native import blocks
 from fuzzcrash.native.coverage import NOBODY, Coverage, Exchange, open_coverage
 from fuzzcrash.sandbox.child import Options
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 # The pages of the library's code that differ from its file.
 CHANGED = """import re
@@ -74,7 +73,7 @@ def test_threads_that_trap_at_once_compute_the_right_answer(sandbox, coverage):
 
 def test_a_crash_keeps_its_signal_and_is_confirmed_on_the_code_as_it_was_built(sandbox, coverage):
     armed, crash = covered(sandbox, coverage, CHANGED, render.body(planted("DivideByZero", 0)))
-    assert (armed.text, crash.kind, crash.signal) == ("(True, True)", Kind.CRASHED, "SIGFPE")
+    assert (armed.text, crash.ending, crash.signal) == ("(True, True)", Ending.CRASHED, "SIGFPE")
     assert sandbox.fork([CHANGED])[0].text == "(True, False)"
 
 
@@ -167,8 +166,10 @@ def test_it_is_read_whole_while_children_write():
 
 def test_a_novel_case_is_repeated_in_the_other_dtypes_and_earns_time(catalog):
     target, case = catalog.get("tf.raw_ops.Neg"), Case((call("tf.raw_ops.Neg", x=tensor("float32", [7, 5])),))
-    explorer = Explorer(target, Knowledge([case]), [], "eager", Random(0), strategies.pool("test"), True, covering=True)
-    explorer.learn(case, Outcome(Kind.RETURNED, fresh=400))
+    explorer = Explorer(
+        target, TargetState([case]), [], "eager", Random(0), strategies.pool("test"), True, covering=True
+    )
+    explorer.learn(case, Outcome(Ending.RETURNED, fresh=400))
     tried = {one.calls[0].get("x") for one in explorer.batch(130)}
     assert tried >= {tensor(name, [7, 5]) for name in target.params[0].dtypes[1:]}
     assert explorer.known.novel == [case] and explorer.progress >= 20
@@ -189,5 +190,5 @@ def test_two_lanes_on_one_target_lose_no_novel_case(catalog):
     works = [schedule.next() for _ in range(3)]
     cases = [Case((call(target.name, x=tensor("float32", [size])),)) for size in range(3)]
     for work, case in zip(works, cases, strict=True):
-        schedule.record(work, Result(pack(Knowledge([case], True, novel=[case], news=[case]))), 0)
+        schedule.record(work, Ref(pack(TargetState([case], True, novel=[case], news=[case]))), 0)
     assert set(unpack(schedule.next().known, catalog.admits).novel) == set(cases)

@@ -10,9 +10,9 @@ import pytest
 from builders import call
 from conftest import ROOT
 
-from fuzzcrash.case.model import Call, Case, Result, tensor
+from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
-from fuzzcrash.compare.judge import confirm_mismatch
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.lanes.workers import arrange
 from fuzzcrash.minimizer.replay import replay
@@ -46,8 +46,8 @@ def driver(tmp_path, monkeypatch):
     return install
 
 
-def usable(**wishes):
-    return [gpu.index for gpu in gpus.survey(gpus.Wishes(**wishes)).usable]
+def usable(**gpu_options):
+    return [gpu.index for gpu in gpus.survey(gpus.GpuOptions(**gpu_options)).usable]
 
 
 def test_gpus_that_others_use_are_left_alone_unless_asked(driver):
@@ -55,7 +55,7 @@ def test_gpus_that_others_use_are_left_alone_unless_asked(driver):
     odd = row(5, mig="Enabled"), row(6, mode="Exclusive_Process"), row(7, total=4096), row(8, "[N/A]", total="[N/A]")
     driver(row(0), row(1, used=30000), row(2), row(3), row(4, percent=90), *odd, apps=apps)
     assert (usable(), usable(share=True), usable(device="cpu")) == ([0, 8], [0, 1, 2, 3, 4, 8], [])
-    assert "GPU 3 is served by MPS" in gpus.survey(gpus.Wishes()).why_none()
+    assert "GPU 3 is served by MPS" in gpus.survey(gpus.GpuOptions()).why_none()
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,9 @@ def test_a_number_is_refused_where_cuda_may_mean_another_gpu_by_it(driver, monke
 
 def test_64_cores_and_4_gpus_give_two_lanes_on_each_and_the_rest_on_the_cpu(driver):
     driver(*map(row, range(4)))
-    seats = arrange(64, gpus.discover(), gpus.Wishes())
-    assert [seat.device for seat in seats] == ["gpu0", "gpu1", "gpu2", "gpu3"] * 2 + ["cpu"] * 56
-    assert (seats[3].pin.uuid, seats[8].pin) == ("GPU-33333333", None)
+    slots = arrange(64, gpus.discover(), gpus.GpuOptions())
+    assert [slot.device for slot in slots] == ["gpu0", "gpu1", "gpu2", "gpu3"] * 2 + ["cpu"] * 56
+    assert (slots[3].pin.uuid, slots[8].pin) == ("GPU-33333333", None)
 
 
 def test_asking_for_a_gpu_without_one_is_an_error(driver, cli, tmp_path):
@@ -91,7 +91,7 @@ def test_asking_for_a_gpu_without_one_is_an_error(driver, cli, tmp_path):
 @contextlib.contextmanager
 def on_a_gpu(examiner):
     examiner.sandbox.ready()
-    with gpus.open_gpus(examiner.sandbox, gpus.Wishes(memory=1 << 30), has_xla=True) as (sandbox, survey):
+    with gpus.open_gpus(examiner.sandbox, gpus.GpuOptions(memory=1 << 30), has_xla=True) as (sandbox, survey):
         sandbox.require_gpu()
         yield replace(examiner, sandbox=sandbox), survey
 
@@ -152,7 +152,7 @@ def test_a_gpu_that_tensorflow_cannot_use_is_a_set_up_error(sandbox, request, pr
     request.getfixturevalue("driver")(row(0))
     monkeypatch.delenv("PYTHONPATH")
     with pytest.raises(CannotRun, match=r"cannot use GPU 0.*fuzzcrash\[gpu\]"):
-        prepare("tf.raw_ops.Neg", calls=9, gpus=gpus.Wishes("gpu"))
+        prepare("tf.raw_ops.Neg", calls=9, gpus=gpus.GpuOptions("gpu"))
 
 
 @pytest.mark.gpu
@@ -167,7 +167,7 @@ def test_a_real_gpu_works_inside_the_sandbox(examiner):
 @pytest.mark.gpu
 def test_a_zero_dimension_in_a_layer_is_a_gpu_only_finding_wherever_it_crashes(examiner):
     layer = call("tf.keras.layers.Conv3DTranspose", filters=3, kernel_size=3, padding="same", dtype="float64")
-    predict = Call("predict", (("self", Result(0)), ("", tensor("float64", [10, 0, 2, 3, 3], form="numpy"))))
+    predict = Call("predict", (("self", Ref(0)), ("", tensor("float64", [10, 0, 2, 3, 3], form="numpy"))))
     with on_a_gpu(examiner) as (pinned, _):
         crashes = pinned.sandbox.interpreter(ZERO_DIMENSION, gpu=True).failed
         assert [one.gpu_only for one in pinned.examine(Case((layer, predict), device="gpu"))] == [True] * crashes

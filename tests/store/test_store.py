@@ -15,9 +15,10 @@ from fuzzcrash import units
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.store import findings
-from fuzzcrash.store.campaign_state import Progress, Status
-from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.campaign_state import Progress
+from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
+from fuzzcrash.store.status import Status
 from fuzzcrash.triage import finding as file_format
 
 GOOD = file_format.dumps(finding())
@@ -66,11 +67,11 @@ def test_a_fixed_bug_that_is_hit_again_has_come_back_unless_the_version_is_older
 
 
 def _add_twenty(path):
-    shared, ledger = Store(path), Ledger(path)
-    claim = ledger.claim(str(os.getpid()), "install", "2.22.0", 1)
+    shared, database = Store(path), Database(path)
+    claim = database.claim(str(os.getpid()), "install", "2.22.0", 1)
     for number in range(20):
         shared.add(finding(signature=f"bug {number}"), "")
-        ledger.save(claim, Status(tensorflow="2.22.0"), {"tf.abs": Progress(calls=1)}, running=True)
+        database.save(claim, Status(tensorflow="2.22.0"), {"tf.abs": Progress(calls=1)}, running=True)
 
 
 def test_runs_share_a_folder(folder):
@@ -81,7 +82,7 @@ def test_runs_share_a_folder(folder):
         writer.join()
     found = folder.refresh().findings.values()
     assert sorted((one.signature, one.count) for one in found) == sorted((f"bug {n}", 3) for n in range(20))
-    assert Ledger(folder.folder).tallies("2.22.0")["tf.abs"].calls == 3
+    assert Database(folder.folder).tallies("2.22.0")["tf.abs"].calls == 3
 
 
 def test_a_script_never_replaces_somebody_elses_file(tmp_path):

@@ -14,7 +14,7 @@ from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.lanes.fuzz_slice import could_be_a_hang
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.native.symbols import simplify
-from fuzzcrash.sandbox.outcome import Kind, Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.triage import reachability, repro
 from fuzzcrash.triage.diagnosis import diagnose
@@ -127,7 +127,7 @@ def test_shape_inference_does_not_hide_that_a_graph_reaches_a_bug(examiner):
 
 def test_a_refused_allocation_does_not_hide_a_later_overrun(examiner):
     source = "try: tf.ones([2**31])\nexcept Exception: planted.ReadPast(data=[1.0], index=16)"
-    assert examiner.sandbox.fork([source], guard="overflow")[0].kind is Kind.CRASHED
+    assert examiner.sandbox.fork([source], guard="overflow")[0].ending is Ending.CRASHED
 
 
 def test_nightlies_and_candidates_come_before_their_release():
@@ -158,7 +158,7 @@ def test_reach_is_found_by_experiment(examiner):
 
 @pytest.mark.parametrize("expected", json.loads((LOGS / "expected.json").read_text()), ids=lambda row: row["log"])
 def test_real_logs(expected):
-    outcome = Outcome(Kind.CRASHED, (LOGS / expected["log"]).read_text(), expected["signal"])
+    outcome = Outcome(Ending.CRASHED, (LOGS / expected["log"]).read_text(), expected["signal"])
     seen = diagnose(outcome, None, expected["ops"])
     assert (seen.category, seen.signature, seen.evidence) == (
         expected["class"],
@@ -170,7 +170,7 @@ def test_real_logs(expected):
 @given(st.sampled_from(sorted(LOGS.glob("*.log"))), st.integers(0, 4000), st.text(max_size=30))
 def test_a_damaged_log_still_gets_a_signature(path, cut, text):
     log = path.read_text()
-    assert diagnose(Outcome(Kind.CRASHED, log[:cut] + text + log[cut + 40 :], "SIGSEGV"), None, {}).signature
+    assert diagnose(Outcome(Ending.CRASHED, log[:cut] + text + log[cut + 40 :], "SIGSEGV"), None, {}).signature
 
 
 @pytest.mark.parametrize(

@@ -19,5 +19,5 @@ SIDE = Side(
     converts=True,
     needs="tf.config.experimental.enable_tensor_float_32_execution",
     advice="It needs TensorFlow 2.4 or newer.",
-    patience=10.0,
+    timeout=10.0,
 )

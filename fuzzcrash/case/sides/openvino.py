@@ -19,5 +19,5 @@ actual = model([np.asarray(x) for x in inputs])[0]""",
     finest_float="float32",
     # Its CPU plugin computes 64-bit integers in 32 bits, and strings need an extension.
     holds=lambda item: not isinstance(item, bytes) and (not isinstance(item, int) or abs(item) < 2**31),
-    patience=10.0,
+    timeout=10.0,
 )

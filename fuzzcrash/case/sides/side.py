@@ -21,7 +21,7 @@ class Side(NamedTuple):
     """The widest float that it computes in."""
     holds: Callable[[Scalar], bool] = lambda _: True
     """Whether it can represent an element. One that it narrows by design would differ in every op."""
-    patience: float = 3.0
+    timeout: float = 3.0
     """Processor seconds for one case."""
     apart: bool = False
     """It is eager mode in another process. Only a standalone script runs `code`, to start that process."""

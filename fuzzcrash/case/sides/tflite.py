@@ -14,5 +14,5 @@ actual = model.get_tensor(model.get_output_details()[0]["index"])""",
     needs="tf.lite.Interpreter, tf.lite.TFLiteConverter",
     advice="Give a --python whose TensorFlow still holds tf.lite.",
     first_output_only=True,
-    patience=10.0,
+    timeout=10.0,
 )

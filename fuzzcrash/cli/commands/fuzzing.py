@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fuzzcrash.campaign import doctor
-from fuzzcrash.campaign.loop import open_campaign
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.start import open_campaign
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.cli import display, screen
 from fuzzcrash.cli.commands.shared import is_open
-from fuzzcrash.cli.commands.target import named_environment, named_limits, named_wishes, open_target
+from fuzzcrash.cli.commands.target import named_environment, named_gpu_options, named_limits, open_target
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox import gpus
-from fuzzcrash.store.database import Ledger
+from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.units import clock
 
@@ -36,7 +37,7 @@ def run(arguments: Namespace) -> int:
         out=arguments.out,
         corpus=arguments.corpus,
         plateau=arguments.until_plateau,
-        gpus=named_wishes(arguments),
+        gpus=named_gpu_options(arguments),
         ray=arguments.ray,
         feedback=arguments.feedback,
     )
@@ -44,14 +45,13 @@ def run(arguments: Namespace) -> int:
         for warning in campaign.warnings:
             display.note(f"warning: {warning}")
         status = campaign.status()
-        display.note(
-            f"TensorFlow {status.tensorflow}, targets: {status.targets:,}, lanes: {campaign.lanes}, seed: {status.seed}"
-        )
+        size = f"targets: {status.targets:,}, lanes: {campaign.lane_count}"
+        display.note(f"TensorFlow {status.tensorflow}, {size}, seed: {status.seed}")
         if campaign.resumed:
             left = f", with {clock(status.time_left)} left" if status.time_left else ""
             display.note(f"resuming after {clock(status.elapsed)} and {status.calls:,} calls{left}")
         with screen.watching() as watcher:
-            campaign.run(watcher)
+            run_campaign(campaign, watcher)
     status, standing = campaign.status(), campaign.standing
     paused = ["the run was paused for a time, because a disk was full"] * campaign.was_paused
     for warning in paused:
@@ -99,9 +99,9 @@ def run(arguments: Namespace) -> int:
 def targets(arguments: Namespace) -> int:
     with open_target(arguments) as (examiner, catalog):
         chosen, layers = catalog.match(arguments.patterns, arguments.exclude), examiner.sandbox.layers
-    has_gpu = arguments.device != "cpu" and gpus.survey(named_wishes(arguments)).usable
+    has_gpu = arguments.device != "cpu" and gpus.survey(named_gpu_options(arguments)).usable
     devices = ["cpu"] * (arguments.device != "gpu") + ["gpu"] * bool(has_gpu)
-    tallies = Ledger(arguments.out).tallies(catalog.versions["tensorflow"])
+    tallies = Database(arguments.out).tallies(catalog.versions["tensorflow"])
     rows = [
         {"name": one.name, "skipped": skip_reason(one, layers, devices), "kind": one.kind, "aliases": one.aliases}
         | (tallies[one.name]._asdict() if one.name in tallies else {"calls": 0, "accepted": 0, "error": None})
@@ -122,7 +122,7 @@ def targets(arguments: Namespace) -> int:
 
 
 def doctor_command(arguments: Namespace) -> int:
-    checkup = doctor.check(named_environment(arguments), named_limits(arguments), named_wishes(arguments))
+    checkup = doctor.check(named_environment(arguments), named_limits(arguments), named_gpu_options(arguments))
     views = [View(Store(arguments.out).path(one.id), one) for one in doctor.keep(checkup, arguments.out)]
     if arguments.json:
         display.document(checkup.document() | {"findings": [view.document() for view in views]})

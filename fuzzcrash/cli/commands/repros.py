@@ -14,9 +14,9 @@ from fuzzcrash.cli.commands.target import named_environment, open_target
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.read_script import read_script
-from fuzzcrash.minimizer.replay import Verdict, check_runnable
+from fuzzcrash.minimizer.replay import Replay, check_runnable
 from fuzzcrash.minimizer.replay import replay as replay_finding
-from fuzzcrash.minimizer.verify import polish
+from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
@@ -56,7 +56,7 @@ def _size(finding: Finding, case: Case | None, statements: str) -> str:
 
 def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
     with display.activity(f"minimizing {view.finding.id}") as tell:
-        smaller = polish(
+        smaller = minimize_and_verify(
             view.finding, examiner, lambda tries, case: tell(f"{tries} tries, {_size(view.finding, case, '')}")
         )
     script = repro.script(smaller, examiner.sandbox.environment)
@@ -106,7 +106,7 @@ def minimize(arguments: Namespace) -> int:
 def replay(arguments: Namespace) -> int:
     views = named_views(arguments)
     environments = [named_environment(arguments, python) for python in arguments.python or [None]]
-    columns: list[tuple[str, str, list[Verdict]]] = []
+    columns: list[tuple[str, str, list[Replay]]] = []
     for environment in environments:
         with open_target(arguments, environment, views) as (examiner, catalog):
             for view in views:

@@ -18,8 +18,8 @@ def named_environment(arguments: Namespace, python: str | None = None) -> Enviro
     return probe(python or arguments.python, arguments.module, arguments.op_library, other)
 
 
-def named_wishes(arguments: Namespace) -> gpus.Wishes:
-    return gpus.Wishes(arguments.device, arguments.gpu_memory, arguments.share_gpus)
+def named_gpu_options(arguments: Namespace) -> gpus.GpuOptions:
+    return gpus.GpuOptions(arguments.device, arguments.gpu_memory, arguments.share_gpus)
 
 
 def named_limits(arguments: Namespace) -> Limits:
@@ -36,7 +36,7 @@ def open_target(
         if not (needed or any(view.finding.needs_gpu for view in views)):
             yield examiner, catalog
             return
-        with gpus.open_gpus(examiner.sandbox, named_wishes(arguments), "xla" in catalog.modes, 1) as (sandbox, _):
+        with gpus.open_gpus(examiner.sandbox, named_gpu_options(arguments), "xla" in catalog.modes, 1) as (sandbox, _):
             if needed:
                 sandbox.require_gpu()
             yield replace(examiner, sandbox=sandbox), catalog

@@ -1,0 +1,36 @@
+"""Check what a campaign is given, and open it."""
+
+import contextlib
+from collections.abc import Iterator
+
+from fuzzcrash.campaign import doctor
+from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.errors import CannotLoad, CannotRun, FuzzcrashError
+from fuzzcrash.lanes.local import Tell
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.sandbox import gpus, resources
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.store import findings
+from fuzzcrash.store.database import Database
+from fuzzcrash.triage.confirm import open_examiner
+
+
+@contextlib.contextmanager
+def open_campaign(environment: Environment, settings: Settings, tell: Tell = lambda _: None) -> Iterator[Campaign]:
+    """A campaign that is ready to run. Bad input is refused before anything on disk has changed."""
+    findings.check_writable(settings.out, "--out")
+    findings.check_writable(settings.corpus, "--corpus")
+    if full := resources.full_disk(settings.folders()):
+        raise FuzzcrashError(
+            f"the disk of {full} has less than {resources.DISK_RESERVE >> 20} MB or no inode free. Make room."
+        )
+    Database(settings.out).last_run()  # It refuses a newer format.
+    with contextlib.ExitStack() as stack:
+        try:
+            examiner, catalog = stack.enter_context(open_examiner(environment, settings.limits))
+            campaign = Campaign(settings, examiner, catalog, tell)
+        except CannotLoad:
+            if stored := doctor.keep(doctor.check(environment, settings.limits, gpus.GpuOptions("cpu")), settings.out):
+                raise CannotRun(f"{stored[0].title} ({stored[0].id}). Build it against this one.") from None
+            raise
+        yield stack.enter_context(contextlib.closing(campaign))

@@ -1,0 +1,188 @@
+"""A campaign's state: its lanes, schedule, findings and counts, and how they are saved so that it can be resumed."""
+
+import contextlib
+import math
+import secrets
+import time
+from collections import deque
+from dataclasses import replace
+
+from fuzzcrash.campaign import coverage_summary
+from fuzzcrash.campaign.followups import Followups
+from fuzzcrash.campaign.planning import make_plan, may_run, open_lanes
+from fuzzcrash.campaign.results import Results
+from fuzzcrash.campaign.schedule import Plan, Schedule
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.catalog.targets import Target
+from fuzzcrash.generate import seeds
+from fuzzcrash.lanes.jobs import Job, Recheck, describe
+from fuzzcrash.lanes.local import Tell
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.report.index import Index, count_findings
+from fuzzcrash.sandbox.environment import library_name
+from fuzzcrash.store.campaign_state import Sample
+from fuzzcrash.store.database import Database
+from fuzzcrash.store.findings import Store
+from fuzzcrash.store.status import LaneStatus, Status
+from fuzzcrash.triage import abi
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding, now
+
+_TIDY_EVERY = 60.0
+_MOST_COUNTS_AT_ONCE = 10
+_SAVES_IN_A_SPEED = 10
+
+
+class Campaign:
+    def __init__(self, settings: Settings, examiner: Examiner, catalog: Catalog, tell: Tell = lambda _: None) -> None:
+        """`close` it, if it is not run. `tell` hears of a step that takes a while."""
+        self.settings, self.versions = settings, catalog.versions
+        chosen = catalog.match(settings.patterns, settings.exclude)
+        self._open = contextlib.ExitStack()
+        try:
+            examiner.start()
+            self._corpus = seeds.load([settings.corpus, *[seeds.shipped_folder()] * settings.shipped], catalog)
+            lanes = open_lanes(settings, examiner, catalog, tell)
+            examiner, self.lanes, wanted, problems = self._open.enter_context(lanes)
+            self._prepare(examiner, catalog, *make_plan(settings, chosen, examiner, catalog, wanted))
+        except BaseException:
+            self._open.close()
+            raise
+        self.warnings = examiner.sandbox.layers.warnings() + problems
+        self.lane_count = len(wanted)
+        self.stopped_by: int | None = None
+        self.state, self.pause, self.was_paused = "running", "", False
+        self._speeds = deque([(self.standing.elapsed, self.standing.calls)], _SAVES_IN_A_SPEED)
+        self._began = self._tidied = time.monotonic()
+
+    def _prepare(self, examiner: Examiner, catalog: Catalog, plan: Plan, targets: list[Target]) -> None:
+        settings, environment, version = self.settings, examiner.sandbox.environment, self.versions["tensorflow"]
+        examiner.sandbox.ready()
+        self.foreign = [found for found, _ in abi.try_all(environment, examiner) if found]
+        foreign = tuple(f"{library_name(path)}." for found in self.foreign for path in found.libraries)
+        targets = [one for one in targets if not one.name.startswith(foreign)]
+        self.store = Store(settings.out)
+        self.store.create()
+        self.store.refresh()
+        self._database, seed = (
+            Database(settings.out),
+            secrets.randbelow(10**6) if settings.seed is None else settings.seed,
+        )
+        self._claim = self._database.claim(
+            settings.command(environment), ascii([version, environment.builds()]), version, seed
+        )
+        self.standing, self.resumed = self._claim.standing, self._claim.resumed
+        plan = replace(plan, seed=self.standing.seed)
+        self.schedule = Schedule(targets, self._corpus, catalog, plan, self.standing, self._claim.progress)
+        self.coverage = self.lanes.coverage
+        if self.coverage:
+            self.coverage.restore(*self._database.coverage(self._claim, self.coverage.build), self.schedule.numbers)
+        self.followups = Followups(plan.lanes, settings.limits.timeout)
+        self.results = Results(
+            self.store,
+            environment,
+            version,
+            self.standing,
+            self.schedule,
+            self.followups,
+            self.foreign,
+            settings.minimize,
+        )
+        self.rechecks: list[Job] = []
+        for found in self.store.findings.values():
+            ours = found.run == self.standing.run and not found.minimized
+            # The code of a library or a module changes without a version, and its lines move.
+            is_add_on = bool(found.libraries or found.modules) and found.run != self.standing.run
+            stale = is_add_on or version not in (found.tensorflow, *found.rechecked)
+            stale &= bool(self.schedule.targets.keys() & {found.api, *found.also})
+            if (ours or stale) and may_run(found, examiner, catalog, plan):
+                self.rechecks += [Recheck(found)] if stale else []
+                if ours:
+                    self.results.shrink_later(found)
+
+    @property
+    def new(self) -> list[str]:
+        """The ids of the findings that this campaign was the first to find."""
+        return self.results.new
+
+    @property
+    def calls(self) -> int:
+        return self.standing.calls
+
+    @property
+    def accepted(self) -> int:
+        return self.standing.accepted
+
+    @property
+    def elapsed(self) -> float:
+        return self.standing.elapsed
+
+    @property
+    def notices(self) -> list[str]:
+        """What has happened on the way that the user should know."""
+        return self.lanes.notices
+
+    @property
+    def left(self) -> float:
+        return math.inf if self.settings.seconds is None else self.settings.seconds - self.elapsed
+
+    @property
+    def on_a_plateau(self) -> bool:
+        return self.elapsed - self.standing.last_news > (self.settings.plateau or math.inf)
+
+    def findings(self) -> list[Finding]:
+        return [self.store.findings[id] for id in self.standing.hit if id in self.store.findings]
+
+    def status(self) -> Status:
+        standing, settings, (then, calls) = self.standing, self.settings, self._speeds[0]
+        running = self.state == "running"
+        status = Status(
+            state="paused" if self.pause and running else self.state,
+            message=self.pause or "".join(self.notices[-1:]),
+            tensorflow=self.versions["tensorflow"],
+            seed=standing.seed,
+            updated=now(),
+            elapsed=round(self.elapsed, 1),
+            time_left=settings.seconds and round(max(self.left, 0.0), 1),
+            calls=self.calls,
+            calls_left=settings.calls and settings.calls - self.calls,
+            calls_per_second=round((self.calls - calls * running) / max(self.elapsed - then * running, 1), 1),
+            accepted=self.accepted,
+            targets=len(self.schedule.targets),
+            reached=sum(one.accepted > 0 for one in self.schedule.progress.values()),
+            blocks=self.coverage.reached() if self.coverage else 0,
+            indexed_blocks=self.coverage.total if self.coverage else 0,
+            since_last_finding=None
+            if standing.last_finding is None
+            else round(self.elapsed - standing.last_finding, 1),
+        )
+        count_findings(status, self.findings(), filter(None, map(self.store.findings.get, self.new)))
+        for slot in self.lanes.slots if running else ():
+            job = self.lanes.busy.get(slot.name)
+            status.lanes.append(LaneStatus(slot.name, slot.device, *(describe(job) if job else ("idle", ""))))
+        return status
+
+    def save(self) -> None:
+        """Save all that a resumed run needs. What is slow to write is saved less often, and at the end."""
+        moment, over, status = time.monotonic(), self.state != "running", self.status()
+        self._speeds.append((self.elapsed, self.calls))
+        self.standing.note(
+            Sample(status.elapsed, self.calls, status.reached, sum(status.findings.values()), status.blocks)
+        )
+        changed = {name: self.schedule.progress[name] for name in self.schedule.changed}
+        if not self._database.save(self._claim, status, changed, running=not over):
+            self._database.save(self._claim, status, self.schedule.progress, running=not over)
+        self.schedule.changed.clear()
+        self.results.save_counts(None if over else _MOST_COUNTS_AT_ONCE)
+        if over or moment - self._tidied > min(_TIDY_EVERY, self._tidied - self._began):
+            self._tidied = moment
+            if coverage := self.coverage:
+                counted = coverage_summary.take(coverage, self.schedule)
+                self._database.save_coverage(
+                    self._claim, coverage.build, self.schedule.numbers, coverage.dump(), counted
+                )
+            self.results.save_corpus(self.settings.corpus, self._corpus)
+            Index(self.settings.out)
+
+    def close(self) -> None:
+        self._open.close()

@@ -1,0 +1,23 @@
+"""Keep paths, URLs and host names out of cases. This is a second guard beside the sandbox."""
+
+import re
+
+from fuzzcrash.case.model import Case, Const, Tensor
+
+_HOST = re.compile(rb"localhost|\[?::|\d+\.\d+\.\d+\.\d+|[\w.-]+:\d+\Z|([a-z0-9-]+\.)+[a-z]{2,}(\Z|[:/])")
+
+
+def is_harmless(text: bytes | str) -> bool:
+    """Whether a string is no URL, host, absolute path or way up. The sandbox is not the only guard against those."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    return not (data.startswith((b"/", b"~")) or b".." in data or b"://" in data or _HOST.match(data))
+
+
+def defuse(data: bytes) -> bytes:
+    return data if is_harmless(data) else re.sub(rb"[./:~]|^l", b"_", data)
+
+
+def strings_are_harmless(case: Case) -> bool:
+    scalars = [part.value for part in case.values() if isinstance(part, Const)]
+    scalars += [item for part in case.values() if isinstance(part, Tensor) for item in part.values]
+    return all(is_harmless(scalar) for scalar in scalars if isinstance(scalar, str | bytes))

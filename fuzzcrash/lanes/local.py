@@ -1,0 +1,41 @@
+"""Start this machine's lanes, with its GPUs and its record of coverage."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.lanes.workers import Workers, arrange
+from fuzzcrash.native.coverage import Coverage, open_coverage
+from fuzzcrash.sandbox import gpus, resources
+from fuzzcrash.triage.confirm import Examiner
+
+Tell = Callable[[str], None]
+
+
+def coverage_for(
+    settings: Settings, examiner: Examiner, tell: Tell
+) -> contextlib.AbstractContextManager[tuple[Coverage | None, list[str]]]:
+    wanted = (settings.guide == "coverage" or settings.count_blocks) and settings.gpus.device != "gpu"
+    return open_coverage(examiner.sandbox, tell) if wanted else contextlib.nullcontext((None, []))
+
+
+@contextlib.contextmanager
+def open_local_lanes(
+    settings: Settings, examiner: Examiner, catalog: Catalog, tell: Tell = lambda _: None
+) -> Iterator[tuple[Examiner, Workers, list[str]]]:
+    """This machine's lanes, with the examiner that has its first GPU, and what the user should know."""
+    count, gpu_options = settings.jobs or resources.default_jobs(), settings.gpus
+    with gpus.open_gpus(examiner.sandbox, gpu_options, "xla" in catalog.modes, count) as (sandbox, survey):
+        if gpu_options.device == "gpu" or ("gpu" in settings.sides and not settings.ray):
+            sandbox.require_gpu()
+        examiner, slots = (
+            replace(examiner, sandbox=sandbox),
+            arrange(count, survey.usable, gpu_options, bool(settings.jobs)),
+        )
+        with (
+            coverage_for(settings, examiner, tell) as (coverage, warnings),
+            contextlib.closing(Workers(examiner, slots, gpu_options.device == "gpu", coverage)) as workers,
+        ):
+            yield examiner, workers, survey.problems + warnings

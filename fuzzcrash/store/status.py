@@ -1,0 +1,66 @@
+"""What the screen, `status` and the HTML report show of a campaign."""
+
+from dataclasses import dataclass, field
+
+OVER = ("finished", "plateau")
+"""The states after which the same command starts a new budget."""
+
+
+@dataclass
+class Latest:
+    id: str
+    severity: str
+    title: str
+
+
+@dataclass
+class LaneStatus:
+    name: str
+    device: str
+    doing: str
+    target: str
+
+
+@dataclass
+class Kernel:
+    """The entry functions that an op was the first to run. With no blocks at all, none of its calls got that far."""
+
+    target: str
+    reached: int
+    total: int
+    error: str
+    """What stops the most calls."""
+
+
+@dataclass
+class CoverageSummary:
+    by_target: dict[str, int] = field(default_factory=dict)
+    """The blocks that each target was the first to reach, most first."""
+    least_covered: list[Kernel] = field(default_factory=list)
+
+
+@dataclass
+class Status:
+    """The screen, as data."""
+
+    state: str = "none"
+    """"running", "paused", "stopped", "killed", "finished", "plateau", or "none" without a record of a campaign."""
+    message: str = ""
+    tensorflow: str = ""
+    seed: int = 0
+    updated: str = ""
+    elapsed: float = 0.0
+    time_left: float | None = None
+    calls: int = 0
+    calls_left: int | None = None
+    calls_per_second: float = 0.0
+    accepted: int = 0
+    targets: int = 0
+    reached: int = 0
+    blocks: int = 0
+    indexed_blocks: int = 0
+    """0 without coverage."""
+    since_last_finding: float | None = None
+    findings: dict[str, int] = field(default_factory=dict)
+    latest: list[Latest] = field(default_factory=list)
+    lanes: list[LaneStatus] = field(default_factory=list)
