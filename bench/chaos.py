@@ -94,7 +94,7 @@ def audit(run: Run, tally: Tally) -> None:
         tally.problems += [f"{id} was announced twice"] * (tally.announced.setdefault(id, title) != title)
     store = Store(run.folder / "crashes").refresh()
     tally.problems += [*store.unreadable.values(), *(f"{id} is lost" for id in tally.announced.keys() - store.ids())]
-    signatures = Counter(finding.signature for finding in store.findings.values())
+    signatures = Counter(finding.identity.signature for finding in store.findings.values())
     tally.problems += [f"{signature} is doubled" for signature, count in signatures.items() if count > 1]
     tally.problems += [f"{id} has no script" for id in store.ids() if not store.path(id).with_suffix(".py").exists()]
     tally.problems += ["a traceback was printed"] * ("Traceback" in run.said())

@@ -25,7 +25,7 @@ from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Ending, of_death
 from fuzzcrash.triage.confirm import Examiner, open_examiner
 from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.severity import MEMORY_ERRORS
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
 WAYS = {"blind": "Blind baseline", "none": "No feedback", "errors": "Error messages", "coverage": "Coverage"}
 _BLIND_SECONDS = 0.45
@@ -57,7 +57,7 @@ def run_blind(ops: list[str], seconds: float, seed: int, examiner: Examiner) -> 
                 if row["died"] not in (None, signal.SIGALRM):
                     seen = diagnose(of_death(-row["died"], row["log"]), None, examiner.ops)
                     score.crashing |= {op} if seen.ending is Ending.CRASHED else set()
-                    score.memory_errors |= {op} if seen.category in MEMORY_ERRORS else set()
+                    score.memory_errors |= {op} if seen.identity.category in MEMORY_ERRORS else set()
     return score
 
 
@@ -78,9 +78,11 @@ def run_guided(names: list[str], seconds: float, seed: int, way: str, examiner: 
         run = Campaign(settings, examiner, catalog)
         before = tree_cpu()
         run_campaign(run, watch)
-    crashes = [finding for finding in run.findings() if finding.kind == "crash"]
+    crashes = [finding for finding in run.findings() if finding.identity.kind == Kind.CRASH]
     score.calls, score.accepted, score.crashing = run.calls, run.accepted, ops_of(crashes, catalog)
-    score.memory_errors = ops_of([finding for finding in crashes if finding.category in MEMORY_ERRORS], catalog)
+    score.memory_errors = ops_of(
+        [finding for finding in crashes if finding.identity.category in MEMORY_ERRORS], catalog
+    )
     return score
 
 

@@ -14,9 +14,10 @@ from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import finding as file_format
 from fuzzcrash.triage.confirm import Examiner, open_examiner
+from fuzzcrash.triage.identity import Signature
 
 MANY_LANES, MANY_FINDINGS = 256, 5000
 
@@ -56,8 +57,9 @@ def listing(folder: Path) -> None:
     store = Store(folder / "crashes").refresh()
     real = list(store.findings.values())
     for number in range(len(real) + 1, MANY_FINDINGS + 1):
-        copy = replace(real[number % len(real)], signature=f"copy {number}")
-        store.path(f"crash_{number:04d}").write_bytes(file_format.dumps(copy))
+        copy = real[number % len(real)].copy()
+        copy.identity = replace(copy.identity, signature=Signature("copy", place=str(number)))
+        store.path(f"crash_{number:04d}").write_bytes(finding_file.dumps(copy))
         for suffix in ".py", ".log":
             store.path(f"crash_{number:04d}").with_suffix(suffix).touch()
     for words in ["list"], ["list"], ["list", "--json"], ["status"], ["status", "--json"]:

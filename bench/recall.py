@@ -16,15 +16,18 @@ from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.triage.confirm import Examiner, open_examiner
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Kind
 
 
 def matches(bug: known.Bug, finding: Finding, catalog: Catalog) -> bool:
     target = catalog.get(bug.api)
-    same_place = finding.op == bug.op or (target is not None and target.name in (finding.api, *finding.also))
+    same_place = finding.identity.op == bug.op or (
+        target is not None and target.name in (finding.identity.api, *finding.history.also)
+    )
     if bug.side:
-        return finding.kind == "mismatch" and same_place and finding.case.side == bug.side
-    same_line = not (bug.site and finding.site) or bug.site == finding.site
-    return finding.kind == "crash" and same_place and finding.signal == bug.signal and same_line
+        return finding.identity.kind is Kind.MISMATCH and same_place and finding.case.side == bug.side
+    same_line = not (bug.site and finding.diagnosis.site) or bug.site == finding.diagnosis.site
+    return finding.identity.kind is Kind.CRASH and same_place and finding.diagnosis.signal == bug.signal and same_line
 
 
 def hunt(bugs: list[known.Bug], examiner: Examiner, catalog: Catalog, arguments: argparse.Namespace) -> int:
@@ -48,7 +51,8 @@ def hunt(bugs: list[known.Bug], examiner: Examiner, catalog: Catalog, arguments:
             campaign = Campaign(settings, examiner, catalog)
             run_campaign(campaign, watch)
             others = "; ".join(
-                f"{finding.signal} {finding.site or finding.category}" for finding in campaign.findings()
+                f"{finding.diagnosis.signal} {finding.diagnosis.site or finding.identity.category}"
+                for finding in campaign.findings()
             )
             others = f"{campaign.accepted} of {campaign.calls} calls accepted; found instead: {others or 'nothing'}"
         except FuzzcrashError as error:

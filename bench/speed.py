@@ -107,7 +107,9 @@ def main() -> None:
             run_campaign(campaign)
             ours = campaign.calls / (tree_cpu() - before)
             for finding in campaign.findings() if run == "first" else ():
-                rows = {name: row for name, row in rows.items() if name not in (finding.api, *finding.also)}
+                rows = {
+                    name: row for name, row in rows.items() if name not in (finding.identity.api, *finding.history.also)
+                }
         calls, accepted, cpu = (sum(row[key] for row in rows.values()) for key in ("calls", "accepted", "cpu"))
         print(f"TensorFlow {catalog.versions['tensorflow']}, {len(rows)} ops that crash neither")
         print(f"blind baseline: {calls / cpu:,.0f} calls per CPU-second, {accepted / calls:.0%} accepted")

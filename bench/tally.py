@@ -13,7 +13,7 @@ from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.diagnosis import culprit
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.severity import MEMORY_ERRORS
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
 GROUPS = {
     "raw ops with a CPU kernel": lambda target: target.op and target.has_cpu_kernel,
@@ -25,15 +25,15 @@ GROUPS = {
 
 
 def _in_the_binding(finding: Finding) -> bool:
-    fault = parse(finding.log)
+    fault = parse(finding.diagnosis.log)
     return any(frame.function == culprit(fault) and "pywrap" in frame.library for frame in fault.frames)
 
 
 def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
     """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all."""
     shared = [finding for finding in findings if not _in_the_binding(finding)]
-    also = [catalog.get(name) for finding in shared for name in finding.also]
-    return {one.op for one in [*findings, *also] if one and one.op}
+    also = [catalog.get(name) for finding in shared for name in finding.history.also]
+    return {one.identity.op for one in [*findings, *also] if one and one.identity.op}
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--scripts", action="store_true", help="run each script that is not recorded as flaky")
     arguments = parser.parse_args()
     store = Store(arguments.out).refresh()
-    crashes = [finding for finding in store.findings.values() if finding.kind == "crash"]
+    crashes = [finding for finding in store.findings.values() if finding.identity.kind == Kind.CRASH]
     with open_sandbox(replace(probe(arguments.python), without=("shim",))) as sandbox:
         catalog = load_catalog(sandbox)
         tallies = Database(arguments.out).tallies(catalog.versions["tensorflow"])
@@ -52,21 +52,19 @@ def main() -> None:
             group = [target.name for target in catalog.targets if belongs(target)]
             reached = sum(one in tallies and tallies[one].accepted > 0 for one in group)
             print(f"{name}: {reached} of {len(group)} accepted a call ({reached / len(group):.1%})")
-        minimized = sum(finding.minimized for finding in crashes)
+        minimized = sum(finding.repro.minimized for finding in crashes)
         print(f"crashes: {len(crashes)} in {len(ops_of(crashes, catalog))} ops, {minimized} minimized")
-        errors = [finding for finding in crashes if finding.category in MEMORY_ERRORS]
+        errors = [finding for finding in crashes if finding.identity.category in MEMORY_ERRORS]
         print(f"memory errors: {len(errors)} in {len(ops_of(errors, catalog))} ops")
-        print(dict(Counter(finding.category for finding in store.findings.values()).most_common()))
+        print(dict(Counter(finding.identity.category for finding in store.findings.values()).most_common()))
         if arguments.scripts:
-            sure, died = [finding for finding in crashes if not finding.flaky], 0
+            sure, died = [finding for finding in crashes if not finding.repro.flaky], 0
             for finding in sure:
                 outcome = sandbox.interpreter(store.path(finding.id).with_suffix(".py").read_text())
-                died += outcome.failed and outcome.signal == finding.signal
-                if outcome.signal != finding.signal:
-                    print(
-                        f"{finding.id}: recorded {finding.signal}, got {outcome.signal or outcome.ending.value}",
-                        flush=True,
-                    )
+                died += outcome.failed and outcome.signal == finding.diagnosis.signal
+                if outcome.signal != finding.diagnosis.signal:
+                    got = outcome.signal or outcome.ending.value
+                    print(f"{finding.id}: recorded {finding.diagnosis.signal}, got {got}", flush=True)
             print(f"scripts: {died} of {len(sure)} that are not recorded as flaky died of their signal")
 
 

@@ -2,9 +2,9 @@
 
 from hypothesis import strategies as st
 
-from fuzzcrash.case import dtypes
+from fuzzcrash.case import codec, dtypes
 from fuzzcrash.case.model import FORMS, FUNCTIONS, MODES, Call, Case, Const, DType, Function, Ref, Seq, lift, tensor
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.store import finding_file
 
 
 def call(api, **arguments):
@@ -17,6 +17,7 @@ def planted(op, index, size=4, **fields):
 
 
 def finding(**fields):
+    """The fields are those of the file, which is flat."""
     usual = {
         "kind": "crash",
         "api": "tf.raw_ops.AddV2",
@@ -33,7 +34,10 @@ def finding(**fields):
         "hits": 3,
         "tries": 3,
     }
-    return Finding(**usual | fields)
+    record = {
+        name: codec.encode(value) if isinstance(value, Case) else value for name, value in (usual | fields).items()
+    }
+    return finding_file.unflatten(record)
 
 
 scalars = st.one_of(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Seq, Tensor, walk
+from fuzzcrash.case.model import Case, Mode, Seq, Tensor, walk
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.case.traits import is_ordinary, traits
 from fuzzcrash.catalog.load import Catalog, load_catalog
@@ -104,7 +104,7 @@ class _Builder:
         self.add(self.threads.map(lambda doc: doc_examples.from_documentation(self.sandbox, doc), docs))
 
     def take_gradients(self) -> None:
-        firsts = [cases[0] for cases in self.corpus.values() if cases and cases[0].mode == "eager"]
+        firsts = [cases[0] for cases in self.corpus.values() if cases and cases[0].mode == Mode.EAGER]
         firsts = [case for case in firsts if len(case.calls) == 1 or case.calls[-1].api == "call"]
         self.add(
             self.threads.map(lambda batch: doc_examples.from_gradients(self.sandbox, batch), self._batches(firsts, 40))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox import gpus
 from fuzzcrash.sandbox.environment import Environment
@@ -52,7 +53,7 @@ def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions
             checkup.devices = json.loads(outcome.text)
         else:
             checkup.problems.append(f"a matmul fails inside the sandbox: {outcome.signal or outcome.text[:200]}")
-        with gpus.open_gpus(sandbox, gpu_options, "xla" in catalog.modes) as (_, survey):
+        with gpus.open_gpus(sandbox, gpu_options, Mode.XLA in catalog.modes) as (_, survey):
             checkup.gpus = [f"{gpu.index}: {gpu.name}" for gpu in survey.usable]
             checkup.warnings = sandbox.layers.warnings() + [
                 text for text in survey.problems if text not in survey.broken
@@ -71,7 +72,7 @@ def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions
             ]
             if found:
                 checkup.findings.append(found)
-                checkup.problems.append(found.title)
+                checkup.problems.append(found.diagnosis.title)
     return checkup
 
 

@@ -13,6 +13,7 @@ from fuzzcrash.lanes.jobs import Answer, Job, Shrink, Wait, needs_gpu
 from fuzzcrash.lanes.slice import Slice
 from fuzzcrash.lanes.workers import LaneSlot, idle
 from fuzzcrash.sandbox import resources
+from fuzzcrash.store.status import State
 
 # A counted run hands out slices in rounds of this many, so that its cases do not depend on the number of lanes.
 _ROUND = 16
@@ -158,11 +159,15 @@ class _Loop:
                     self._run_counted(campaign.settings.calls)
                 spent = campaign.left <= 0 or campaign.stopped_by is None
                 campaign.state = (
-                    "stopped" if not spent else "plateau" if campaign.on_a_plateau and campaign.left > 0 else "finished"
+                    State.STOPPED
+                    if not spent
+                    else State.PLATEAU
+                    if campaign.on_a_plateau and campaign.left > 0
+                    else State.FINISHED
                 )
             finally:
                 campaign.close()
-                campaign.state = "stopped" if campaign.state == "running" else campaign.state
+                campaign.state = State.STOPPED if campaign.state is State.RUNNING else campaign.state
                 self._take_answers()
                 campaign.save()
         self._watcher(campaign)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.campaign.schedule import Plan
-from fuzzcrash.case.model import DEVICES, MODES
+from fuzzcrash.case.model import DEVICES, MODES, Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
@@ -19,6 +19,7 @@ from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.sandbox.server import Layers
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category
 
 _COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.08, 6.0
 
@@ -65,7 +66,7 @@ def make_plan(
     has_gpu = any(slot.device != "cpu" for slot in slots)
     if "gpu" in settings.sides and not has_gpu:
         raise CannotRun("a GPU is not available: the cluster has none. Leave the side gpu out.")
-    if settings.gpus.device == "gpu" and modes == ("session",):
+    if settings.gpus.device == "gpu" and modes == (Mode.SESSION,):
         raise FuzzcrashError("--mode session runs on the CPU only. Give another --mode or --device.")
     devices = ("gpu",) if settings.gpus.device == "gpu" else DEVICES[: 1 + has_gpu]
     plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
@@ -73,7 +74,7 @@ def make_plan(
     check_sides(settings.sides, examiner)
     if settings.sides:
         plan = replace(plan, sides=tuple(settings.sides), comparing=_COMPARING_WHEN_ASKED)
-    elif not settings.modes and "xla" in modes:
+    elif not settings.modes and Mode.XLA in modes:
         sides = ("xla",) * ("cpu" in devices) + ("gpu",) * has_gpu
         plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(sides))
     runnable = _runnable(chosen, layers, plan)
@@ -84,7 +85,11 @@ def make_plan(
 
 def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) -> bool:
     """Whether a campaign may give a stored finding to a lane. It may be a stranger's."""
-    if finding.case is None or finding.category == "abi-mismatch" or (finding.needs_gpu and "gpu" not in plan.devices):
+    if (
+        finding.case is None
+        or finding.identity.category is Category.ABI_MISMATCH
+        or (finding.needs_gpu and "gpu" not in plan.devices)
+    ):
         return False
     try:
         check_runnable(finding, examiner.sandbox, catalog, scripts=False, here=False)

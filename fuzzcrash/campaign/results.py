@@ -12,6 +12,7 @@ from fuzzcrash.generate import seeds
 from fuzzcrash.generate.seeds import Corpus
 from fuzzcrash.lanes.jobs import Answer, Job, Recheck, Shrink
 from fuzzcrash.lanes.slice import Slice, SliceResult
+from fuzzcrash.minimizer.replay import Rechecked
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Standing
@@ -19,7 +20,8 @@ from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, FAILS
+from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
 
 class Results:
@@ -41,23 +43,25 @@ class Results:
         self._repeats: Counter[str] = Counter()
         self._learned: set[str] = set()
         # The files are the truth: a finding may have been stored after the standing was last saved, or deleted since.
-        self.new = [id for id, finding in folder.findings.items() if finding.run == standing.run]
+        self.new = [id for id, finding in folder.findings.items() if finding.history.run == standing.run]
         standing.hit = list(dict.fromkeys(id for id in [*standing.hit, *self.new] if id in folder.findings))
         for progress in schedule.progress.values():
-            for sighting in [sighting for sighting, id in progress.findings.items() if id not in folder.findings]:
-                progress.sightings.pop(sighting, None)
+            for key in [key for key, id in progress.findings.items() if id not in folder.findings]:
+                progress.sightings.pop(key, None)
 
     def shrink_later(self, finding: Finding) -> None:
-        if finding.case and finding.severity != "none" and self._minimize:
-            self._followups.shrink(finding, self._schedule.valid_calls(finding.api))
+        if finding.case and finding.identity.severity is not Severity.NONE and self._minimize:
+            self._followups.shrink(finding, self._schedule.valid_calls(finding.identity.api))
 
     def _hit(self, id: str) -> None:
         self._standing.hit += [] if id in self._standing.hit else [id]
 
     def keep(self, found: Finding) -> Finding:
-        stack, standing = {frame.library for frame in parse(found.log).frames}, self._standing
-        found = next((one for one in self._foreign if stack & {Path(path).name for path in one.libraries}), found)
-        found.run = standing.run
+        stack, standing = {frame.library for frame in parse(found.diagnosis.log).frames}, self._standing
+        found = next(
+            (one for one in self._foreign if stack & {Path(path).name for path in one.environment.libraries}), found
+        )
+        found.history.run = standing.run
         stored, is_new = self._store.add(found, repro.script(found, self._environment))
         self._hit(stored.id)
         if is_new:
@@ -72,13 +76,13 @@ class Results:
         name, standing, before = work.target.name, self._standing, len(self.new)
         progress = self._schedule.progress[name]
         while result.findings:
-            sighting, found = result.findings[0]
-            progress.findings[sighting] = self.keep(found).id
-            result.sightings[sighting] -= 1
+            key, found = result.findings[0]
+            progress.findings[str(key)] = self.keep(found).id
+            result.hits[key] -= 1
             del result.findings[0]
-        for sighting, hits in (+result.sightings).items():
-            if sighting in progress.findings:
-                self._repeats[progress.findings[sighting]] += hits
+        for key, hits in (+result.hits).items():
+            if id := progress.findings.get(str(key)):
+                self._repeats[id] += hits
         if result.slow:
             self._followups.wait_for(name, result.slow[0])
         if result.accepted and not progress.accepted:
@@ -96,14 +100,17 @@ class Results:
     def take(self, job: Job, answer: Answer) -> None:
         if isinstance(job, Slice) and isinstance(answer, SliceResult):
             self._take_slice(job, answer)
-        elif isinstance(job, Recheck) and isinstance(answer, tuple) and answer[0] != CANNOT_RUN:
+        elif (
+            isinstance(job, Recheck)
+            and isinstance(answer, Rechecked)
+            and answer.verdict is not ReplayVerdict.CANNOT_RUN
+        ):
             verdict, shown = answer
-            self._store.note_replay(
-                job.finding.id, self._tensorflow, verdict, shown[0].signature * (verdict == FAILS) if shown else ""
-            )
-            if verdict == FAILS:
+            signature = shown[0].identity.signature if verdict is ReplayVerdict.FAILS else None
+            self._store.note_replay(job.finding.id, self._tensorflow, verdict, signature)
+            if verdict is ReplayVerdict.FAILS:
                 self._hit(job.finding.id)
-            for found in shown if verdict != FAILS else ():
+            for found in shown if verdict is not ReplayVerdict.FAILS else ():
                 self.keep(found)
         for found in answer if isinstance(answer, list) else ():
             if not isinstance(job, Shrink):

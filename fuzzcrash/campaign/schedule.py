@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from fuzzcrash.case.model import Case
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import runs_on
@@ -16,7 +16,7 @@ from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import NOBODY
 from fuzzcrash.store.campaign_state import Progress, Standing
 
-MODE_SHARES = {"eager": 0.70, "graph": 0.12, "xla": 0.12, "session": 0.06}
+MODE_SHARES = {Mode.EAGER: 0.70, Mode.GRAPH: 0.12, Mode.XLA: 0.12, Mode.SESSION: 0.06}
 # oneDNN and guard pages are fixed for the life of a child, so each setting stays for a few slices.
 _CONFIGS = (
     ChildConfig(guard="overflow"),
@@ -42,7 +42,7 @@ _WORTH_OF_A_FINDING = 25
 @dataclass(frozen=True)
 class Plan:
     seed: int
-    modes: tuple[str, ...]
+    modes: tuple[Mode, ...]
     lanes: int
     seconds: float | None
     calls: int | None
@@ -84,7 +84,7 @@ class Schedule:
         self._shares = {(mode, ""): MODE_SHARES[mode] for mode in plan.modes}
         # A side that compiles each case needs more time to try as many.
         weights = {side: 3 if SIDES[side].converts else 1 for side in plan.sides}
-        self._shares |= {("eager", side): plan.comparing * weights[side] / sum(weights.values()) for side in weights}
+        self._shares |= {(Mode.EAGER, side): plan.comparing * weights[side] / sum(weights.values()) for side in weights}
         self._valid: dict[str, Sequence[Case]] = dict(corpus)
         self._donors, self._docs, self._plan = Donors(catalog.targets), catalog.docs, plan
         self._comparable = {target.name for target in targets if is_comparable(target)}
@@ -110,21 +110,21 @@ class Schedule:
     def has_work_for(self, device: str) -> bool:
         return bool(self._queues.get(device))
 
-    def _modes(self, target: Target, device: str) -> list[str]:
-        modes = [mode for mode in target.modes if mode in self._plan.modes and (mode, device) != ("session", "gpu")]
+    def _modes(self, target: Target, device: str) -> list[Mode]:
+        modes = [mode for mode in target.modes if mode in self._plan.modes and (mode, device) != (Mode.SESSION, "gpu")]
         return modes if runs_on(target, device) else []
 
-    def _spent(self, device: str, way: tuple[str, str], more: float = 0.0) -> float:
+    def _spent(self, device: str, way: tuple[Mode, str], more: float = 0.0) -> float:
         seconds, key = self._standing.seconds, f"{device} {way[0]} {way[1]}"
         seconds[key] = seconds.get(key, 0.0) + more
         return seconds[key]
 
-    def _way(self, target: Target, progress: Progress, device: str) -> tuple[str, str]:
+    def _way(self, target: Target, progress: Progress, device: str) -> tuple[Mode, str]:
         """The mode, and the side if any, furthest behind its share. A valid call is first learnt where it is cheap."""
         ways, known = [(mode, "") for mode in self._modes(target, device)], progress.known
-        sides = [side for side in self._plan.sides if side != "xla" or "xla" in target.modes]
+        sides = [side for side in self._plan.sides if side != "xla" or Mode.XLA in target.modes]
         sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self._plan.devices) == 1]
-        comparisons = [("eager", side) for side in sides if known.valid and target.name in self._comparable]
+        comparisons = [(Mode.EAGER, side) for side in sides if known.valid and target.name in self._comparable]
         if self._plan.comparing > 1 and comparisons and not progress.slices:
             ways = []  # Comparing is what the run is for, and it must not wait for a second pass.
         elif not known.proven and (not progress.slices or progress.slices % 4):
@@ -175,7 +175,7 @@ class Schedule:
             calls=calls,
             seconds=seconds,
             isolate=plan.isolate,
-            sightings=progress.sightings,
+            attempts=progress.sightings,
             doc="" if clock or progress.known.valid else self._docs[name],
             feedback=plan.feedback,
             owner=self.numbers[name],
@@ -200,6 +200,6 @@ class Schedule:
         progress.accepted += result.accepted
         progress.sightings = {
             **progress.sightings,
-            **{s: progress.sightings.get(s, 0) + n for s, n in result.examined.items()},
+            **{str(key): progress.sightings.get(str(key), 0) + count for key, count in result.attempts.items()},
         }
         self.changed.add(name)

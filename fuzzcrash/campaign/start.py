@@ -31,6 +31,6 @@ def open_campaign(environment: Environment, settings: Settings, tell: Tell = lam
             campaign = Campaign(settings, examiner, catalog, tell)
         except CannotLoad:
             if stored := doctor.keep(doctor.check(environment, settings.limits, gpus.GpuOptions("cpu")), settings.out):
-                raise CannotRun(f"{stored[0].title} ({stored[0].id}). Build it against this one.") from None
+                raise CannotRun(f"{stored[0].diagnosis.title} ({stored[0].id}). Build it against this one.") from None
             raise
         yield stack.enter_context(contextlib.closing(campaign))

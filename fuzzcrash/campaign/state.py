@@ -18,12 +18,12 @@ from fuzzcrash.generate import seeds
 from fuzzcrash.lanes.jobs import Job, Recheck, describe
 from fuzzcrash.lanes.local import Tell
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.report.index import Index, count_findings
+from fuzzcrash.report.index import Index, count_findings, summarize
 from fuzzcrash.sandbox.environment import library_name
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
-from fuzzcrash.store.status import LaneStatus, Status
+from fuzzcrash.store.status import LaneStatus, State, Status
 from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding, now
@@ -51,7 +51,7 @@ class Campaign:
         self.warnings = examiner.sandbox.layers.warnings() + problems
         self.lane_count = len(wanted)
         self.stopped_by: int | None = None
-        self.state, self.pause, self.was_paused = "running", "", False
+        self.state, self.pause, self.was_paused = State.RUNNING, "", False
         self._speeds = deque([(self.standing.elapsed, self.standing.calls)], _SAVES_IN_A_SPEED)
         self._began = self._tidied = time.monotonic()
 
@@ -59,7 +59,7 @@ class Campaign:
         settings, environment, version = self.settings, examiner.sandbox.environment, self.versions["tensorflow"]
         examiner.sandbox.ready()
         self.foreign = [found for found, _ in abi.try_all(environment, examiner) if found]
-        foreign = tuple(f"{library_name(path)}." for found in self.foreign for path in found.libraries)
+        foreign = tuple(f"{library_name(path)}." for found in self.foreign for path in found.environment.libraries)
         targets = [one for one in targets if not one.name.startswith(foreign)]
         self.store = Store(settings.out)
         self.store.create()
@@ -90,11 +90,14 @@ class Campaign:
         )
         self.rechecks: list[Job] = []
         for found in self.store.findings.values():
-            ours = found.run == self.standing.run and not found.minimized
+            ours = found.history.run == self.standing.run and not found.repro.minimized
             # The code of a library or a module changes without a version, and its lines move.
-            is_add_on = bool(found.libraries or found.modules) and found.run != self.standing.run
-            stale = is_add_on or version not in (found.tensorflow, *found.rechecked)
-            stale &= bool(self.schedule.targets.keys() & {found.api, *found.also})
+            is_add_on = (
+                bool(found.environment.libraries or found.environment.modules)
+                and found.history.run != self.standing.run
+            )
+            stale = is_add_on or version not in (found.tensorflow, *found.history.rechecked)
+            stale &= bool(self.schedule.targets.keys() & {found.identity.api, *found.history.also})
             if (ours or stale) and may_run(found, examiner, catalog, plan):
                 self.rechecks += [Recheck(found)] if stale else []
                 if ours:
@@ -135,9 +138,9 @@ class Campaign:
 
     def status(self) -> Status:
         standing, settings, (then, calls) = self.standing, self.settings, self._speeds[0]
-        running = self.state == "running"
+        running = self.state is State.RUNNING
         status = Status(
-            state="paused" if self.pause and running else self.state,
+            state=State.PAUSED if self.pause and running else self.state,
             message=self.pause or "".join(self.notices[-1:]),
             tensorflow=self.versions["tensorflow"],
             seed=standing.seed,
@@ -156,7 +159,8 @@ class Campaign:
             if standing.last_finding is None
             else round(self.elapsed - standing.last_finding, 1),
         )
-        count_findings(status, self.findings(), filter(None, map(self.store.findings.get, self.new)))
+        summaries = {found.id: summarize(found) for found in self.findings()}
+        count_findings(status, summaries.values(), filter(None, map(summaries.get, self.new)))
         for slot in self.lanes.slots if running else ():
             job = self.lanes.busy.get(slot.name)
             status.lanes.append(LaneStatus(slot.name, slot.device, *(describe(job) if job else ("idle", ""))))
@@ -164,7 +168,7 @@ class Campaign:
 
     def save(self) -> None:
         """Save all that a resumed run needs. What is slow to write is saved less often, and at the end."""
-        moment, over, status = time.monotonic(), self.state != "running", self.status()
+        moment, over, status = time.monotonic(), self.state is not State.RUNNING, self.status()
         self._speeds.append((self.elapsed, self.calls))
         self.standing.note(
             Sample(status.elapsed, self.calls, status.reached, sum(status.findings.values()), status.blocks)

@@ -20,7 +20,6 @@ from fuzzcrash.case.model import (
     FORMS,
     FUNCTIONS,
     GUARDS,
-    MODES,
     PARTS,
     STEPS,
     Call,
@@ -28,6 +27,7 @@ from fuzzcrash.case.model import (
     Const,
     DType,
     Function,
+    Mode,
     Ref,
     Seq,
     Tensor,
@@ -35,6 +35,7 @@ from fuzzcrash.case.model import (
     tensor,
 )
 from fuzzcrash.case.sides import SIDES
+from fuzzcrash.enums import TextEnum
 
 DEEPEST = 16
 MOST_PARTS = 200_000
@@ -44,6 +45,7 @@ HIGHEST_RANK = 512
 _NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
 _API = re.compile(r"[A-Za-z]\w{0,99}(\.[A-Za-z]\w{0,99}){1,8}", re.ASCII)
 T = TypeVar("T")
+E = TypeVar("E", bound=TextEnum)
 
 
 class Malformed(ValueError):
@@ -62,6 +64,10 @@ def one_of(value: object, allowed: Collection[str], what: str) -> str:
     return str(value)
 
 
+def member(value: object, kind: type[E], what: str) -> E:
+    return kind(one_of(value, list(kind), what))
+
+
 _hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
@@ -75,6 +81,8 @@ def _typed(kind: Any, data: Any, what: str) -> Any:
         return {key: _typed(parts[1], item, what) for key, item in expect(data, dict, what).items()}
     if origin is tuple and len(expect(data, list, what)) == len(parts):
         return tuple(_typed(part, item, what) for part, item in zip(parts, data, strict=True))
+    if isinstance(kind, type) and issubclass(kind, TextEnum):
+        return member(data, kind, what)
     if dataclasses.is_dataclass(kind):
         return record(typing.cast(Any, kind), data)
     if kind in (int, float) and not (isinstance(data, int | float) and abs(data) < 2**63):
@@ -130,6 +138,7 @@ def encode(case: Case) -> dict[str, Any]:
     ]
     plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device")
     data = {name: getattr(case, name) for name in fields if getattr(case, name) != getattr(plain, name)}
+    data |= {"mode": str(case.mode)} if "mode" in data else {}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
 
 
@@ -223,7 +232,7 @@ class _Decoder:
         before = self.items(fields.get("before", []), "the list of earlier cases", MOST_CALLS if outer else 0)
         return Case(
             tuple(self.call(call, index) for index, call in enumerate(calls)),
-            one_of(fields.get("mode", "eager"), MODES, "the mode"),
+            member(fields.get("mode", "eager"), Mode, "the mode"),
             None if fields.get("onednn") is None else expect(fields["onednn"], bool, "onednn"),
             one_of(fields.get("guard", ""), GUARDS, "the guard"),
             tuple(self.case(earlier, outer=False) for earlier in before),

@@ -5,8 +5,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from fuzzcrash.case.dtypes import Scalar, coerce
+from fuzzcrash.enums import TextEnum
 
-MODES = ("eager", "graph", "xla", "session")
+
+class Mode(TextEnum):
+    """How a case is run, simplest first."""
+
+    EAGER = "eager"
+    GRAPH = "graph"
+    XLA = "xla"
+    SESSION = "session"
+
+
+MODES = tuple(Mode)
+TRACED = (Mode.GRAPH, Mode.XLA)
+"""The modes that run a case inside `tf.function`."""
 DEVICES = ("cpu", "gpu")
 GUARDS = ("", "overflow", "underflow")
 FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sparse", "ragged")
@@ -130,7 +143,7 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Case:
     calls: tuple[Call, ...]
-    mode: str = "eager"
+    mode: Mode = Mode.EAGER
     onednn: bool | None = None
     """None when the outcome does not depend on it."""
     guard: str = ""

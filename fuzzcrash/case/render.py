@@ -6,7 +6,21 @@ import re
 from collections.abc import Iterable
 
 from fuzzcrash.case import expressions, wire
-from fuzzcrash.case.model import FUNCTIONS, Call, Case, Const, DType, Function, Ref, Seq, Tensor, Value, walk
+from fuzzcrash.case.model import (
+    FUNCTIONS,
+    TRACED,
+    Call,
+    Case,
+    Const,
+    DType,
+    Function,
+    Mode,
+    Ref,
+    Seq,
+    Tensor,
+    Value,
+    walk,
+)
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.harness.protocol import STATEFUL
@@ -67,15 +81,15 @@ class _Writer:
     def hoist(self, wanted: str, expression: str) -> str:
         """Give an object a name of its own, which also keeps it alive."""
         name = self.name(wanted)
-        (self.inner if self.case.mode == "session" else self.outer).append(f"{name} = {expression}")
+        (self.inner if self.case.mode == Mode.SESSION else self.outer).append(f"{name} = {expression}")
         return name
 
     def tensor(self, tensor: Tensor, keyword: str) -> str:
-        key = wire.key(tensor) if self.fast and self.case.mode != "session" else None
+        key = wire.key(tensor) if self.fast and self.case.mode != Mode.SESSION else None
         text = f"once[{key!r}]" if key else expressions.tensor_expression(tensor)
         if tensor.form in ("variable", "handle"):
             name = self.hoist("variable", text)
-            if self.case.mode == "session":
+            if self.case.mode == Mode.SESSION:
                 self.inner.append(f"session.run({name}.initializer)")
             return name if tensor.form == "variable" else f"{name}.handle"
         if self.in_function and tensor.form != "ref" and not expressions.is_plain(tensor):
@@ -91,7 +105,7 @@ class _Writer:
             return text
         specs = ", ".join(f"tf.TensorSpec(None, tf.{dtype})" for dtype in function.traced)
         text = f"tf.function({text}, autograph=False).get_concrete_function({specs})"
-        return self.hoist("function", f"once[{text!r}]" if self.fast and self.case.mode != "session" else text)
+        return self.hoist("function", f"once[{text!r}]" if self.fast and self.case.mode != Mode.SESSION else text)
 
     def value(self, value: Value, keyword: str = "") -> str:
         match value:
@@ -149,20 +163,20 @@ class _Writer:
         return f"input_signature={expressions.listing(specs)}, "
 
     def write(self) -> list[str]:
-        calls, mode = self.case.calls, "graph" if self.as_function else self.case.mode
-        if len(calls) == 1 and mode == "eager":
+        calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.mode
+        if len(calls) == 1 and mode == Mode.EAGER:
             line = self.expression(calls[0], _WIDTH)
             return [*self.outer, line]
         needed = set().union(*(call.needs() for call in calls))
-        setup = _setup(self.case) if mode in ("graph", "xla") else set()
+        setup = _setup(self.case) if mode in TRACED else set()
         for index, call in enumerate(calls):
-            self.in_function = mode in ("graph", "xla") and index not in setup
-            inside = self.in_function or mode == "session"
+            self.in_function = mode in TRACED and index not in setup
+            inside = self.in_function or mode == Mode.SESSION
             prefix = suffix = ""
             if index in needed:
                 self.names[index] = self.name(_noun(call.api))
                 prefix = f"{self.names[index]} = "
-            elif mode == "session":
+            elif mode == Mode.SESSION:
                 prefix, suffix = "session.run(", ")"
             elif self.in_function and index == len(calls) - 1 and not call.void:
                 prefix = "return "
@@ -182,16 +196,17 @@ class _Writer:
             ]
         if not self.inner:
             return self.outer
-        if mode == "session":
+        if mode == Mode.SESSION:
             return [
                 *self.outer,
                 "with tf.Graph().as_default(), tf.compat.v1.Session() as session:",
                 *_indent(self.inner),
             ]
+        compiled = ", jit_compile=True" if mode == Mode.XLA else ""
         return [
             *self.outer,
             *([""] if self.outer else []),
-            f"@tf.function({self.signature()}autograph=False{', jit_compile=True' * (mode == 'xla')})",
+            f"@tf.function({self.signature()}autograph=False{compiled})",
             f"def run({', '.join(self.feeds)}):",
             *_indent(self.inner),
             "",

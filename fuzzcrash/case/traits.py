@@ -1,50 +1,111 @@
 """What can be told of a case without running it, and the same case in another form or mode."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Seq, Tensor, Value, select_calls, walk
+from fuzzcrash.case.model import Call, Case, Const, DType, Mode, Seq, Tensor, Value, select_calls, walk
+from fuzzcrash.enums import TextEnum
 
-_LITTLE, _LARGE = 16, 1 << 12
+_SMALL_NUMBER, _LARGE_NUMBER, _LARGE_SIZE, _HIGH_RANK = 16, 1 << 12, 32, 6
 
 
-def _value_traits(name: str, value: Value) -> list[str]:
+class Aspect(TextEnum):
+    """What a trait says of its argument. The value is the form in which a campaign stores the trait."""
+
+    DTYPES = "{argument}dtypes {detail}"
+    VALUE = "{argument} is {detail}"
+    LENGTH = "{argument} has {detail}"
+    RANK = "{argument} rank {detail}"
+    HIGH_RANK = "{argument} deep!{detail}"
+    EMPTY_AXIS = "{argument} {detail} empty!"
+    LARGE_AXIS = "{argument} {detail} vast!"
+    ZERO = "{argument} {detail} zero"
+    NEGATIVE = "{argument} {detail} negative"
+    LARGE = "{argument} {detail} huge!"
+    VERY_NEGATIVE = "{argument} {detail} far!"
+    NAN = "{argument} {detail} nan!"
+
+
+EXTREME = frozenset(
+    [Aspect.HIGH_RANK, Aspect.EMPTY_AXIS, Aspect.LARGE_AXIS, Aspect.LARGE, Aspect.VERY_NEGATIVE, Aspect.NAN]
+)
+"""The aspects that no ordinary call has."""
+_STORED_FORMS = {aspect: re.compile(aspect.format(argument=r"(\d\w*|)", detail="(.*)"), re.DOTALL) for aspect in Aspect}
+
+
+class Trait(NamedTuple):
+    """One rough fact about a case, such as "`grad` has rank 1". Cases that share a trait often share a fate."""
+
+    argument: str
+    """The position of its call, and its keyword."""
+    aspect: Aspect
+    detail: str = ""
+    """The value, the rank, the length, or the position of the axis or the element."""
+
+    def __str__(self) -> str:
+        return self.aspect.format(argument=self.argument, detail=self.detail)
+
+    @staticmethod
+    def parse(text: str) -> "Trait | None":
+        for aspect, form in _STORED_FORMS.items():
+            if found := form.fullmatch(text):
+                return Trait(found[1], aspect, found[2])
+        return None
+
+
+def _number_aspect(number: float) -> Aspect:
+    if math.isnan(number):
+        return Aspect.NAN
+    if -4 < number <= 0:
+        return Aspect.NEGATIVE if number else Aspect.ZERO
+    return Aspect.LARGE if number > 0 else Aspect.VERY_NEGATIVE
+
+
+def _value_traits(name: str, value: Value) -> list[Trait]:
     if isinstance(value, Seq):
-        return [f"{name} has {len(value.items)}", *(t for item in value.items[:5] for t in _value_traits(name, item))]
+        inner = [trait for item in value.items[:5] for trait in _value_traits(name, item)]
+        return [Trait(name, Aspect.LENGTH, str(len(value.items))), *inner]
     if isinstance(value, DType):
-        return [f"{name} is {value.name}"]
+        return [Trait(name, Aspect.VALUE, value.name)]
     numbers: Sequence[object] = ()
-    traits = []
+    found = []
     if isinstance(value, Const):
         numbers = [value.value]
-        traits = [f"{name} is {value.value!r:.16}"] if isinstance(value.value, str | bool | None) else []
+        if isinstance(value.value, str | bool | None):
+            found.append(Trait(name, Aspect.VALUE, f"{value.value!r:.16}"))
     elif isinstance(value, Tensor):
         numbers = value.values[:8]
-        traits = [f"{name} rank {len(value.shape)}", f"{name} is {value.dtype} {value.form}"]
+        found = [
+            Trait(name, Aspect.RANK, str(len(value.shape))),
+            Trait(name, Aspect.VALUE, f"{value.dtype} {value.form}"),
+        ]
         # Each axis is a trait of its own, so that steering clear of one check does not hide the check on the next.
-        odd = [(axis, size) for axis, size in enumerate(value.shape[:6]) if not 0 < size <= 32]
-        traits += [f"{name} {axis} {'vast!' if size else 'empty!'}" for axis, size in odd]
-        traits += [f"{name} deep!"] * (len(value.shape) > 6)
+        for axis, size in enumerate(value.shape[:_HIGH_RANK]):
+            if not 0 < size <= _LARGE_SIZE:
+                found.append(Trait(name, Aspect.LARGE_AXIS if size else Aspect.EMPTY_AXIS, str(axis)))
+        if len(value.shape) > _HIGH_RANK:
+            found.append(Trait(name, Aspect.HIGH_RANK))
     for position, number in enumerate(numbers):
-        if isinstance(number, int | float) and not 0 < number < _LARGE:
-            kind = "zero" if number == 0 else "negative" if -4 < number < 0 else "huge!" if number > 0 else "far!"
-            traits.append(f"{name} {position} {kind if number == number else 'nan!'}")
-    return traits
+        if isinstance(number, int | float) and not 0 < number < _LARGE_NUMBER:
+            found.append(Trait(name, _number_aspect(number), str(position)))
+    return found
 
 
-def traits(case: Case) -> set[str]:
-    """A rough description of each argument. Those that end in "!" are not ordinary."""
+def traits(case: Case) -> set[Trait]:
     args = [(f"{position}{name}", value) for position, call in enumerate(case.calls) for name, value in call.args]
     found = {trait for name, value in args for trait in _value_traits(name, value)}
     # A crash on dtypes that disagree shows in no single argument.
     types = [getattr(part, "dtype", None) or getattr(part, "name", "") for _, value in args for part in walk(value)]
-    return found | {"dtypes " + " ".join(dict.fromkeys(types))}
+    return found | {Trait("", Aspect.DTYPES, " ".join(dict.fromkeys(types)))}
 
 
 def is_ordinary(case: Case) -> bool:
-    return not any(trait.endswith("!") for trait in traits(case))
+    """Whether it has nothing empty, huge or not a number."""
+    return not any(trait.aspect in EXTREME for trait in traits(case))
 
 
 def asks_for_much(case: Case) -> bool:
@@ -52,7 +113,7 @@ def asks_for_much(case: Case) -> bool:
     parts = list(case.values())
     numbers = [part.value for part in parts if isinstance(part, Const)]
     numbers += [n for part in parts if isinstance(part, Tensor) for n in (*part.values, *part.shape, len(part.shape))]
-    return any(isinstance(number, int | float) and abs(number) > _LITTLE for number in numbers)
+    return any(isinstance(number, int | float) and abs(number) > _SMALL_NUMBER for number in numbers)
 
 
 def in_form(case: Case, form: str, instead_of: Sequence[str] = ("tensor",)) -> Case:
@@ -62,11 +123,11 @@ def in_form(case: Case, form: str, instead_of: Sequence[str] = ("tensor",)) -> C
     return case.with_calls(call.map(change) for call in case.calls)
 
 
-def in_mode(case: Case, mode: str) -> Case:
+def in_mode(case: Case, mode: Mode) -> Case:
     """The case as a mode can run it. Only eager code can iterate a dataset or call `predict`."""
-    if mode != "eager" and case.calls[-1].api == "iterate":
+    if mode != Mode.EAGER and case.calls[-1].api == "iterate":
         case = select_calls(case, range(len(case.calls) - 1))
-    elif mode != "eager" and case.calls[-1].api == "predict":
+    elif mode != Mode.EAGER and case.calls[-1].api == "predict":
         case = case.with_call(len(case.calls) - 1, Call("call", case.calls[-1].args))
     return case if case.mode == mode else replace(case, mode=mode)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzcrash import harness
-from fuzzcrash.case.model import Call, Case
+from fuzzcrash.case.model import MODES, Call, Case, Mode
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.catalog.skips import unsafe_reason
 from fuzzcrash.catalog.targets import Target, from_inventory
@@ -38,10 +38,10 @@ class Catalog:
         return self._by_name.get(name)
 
     @property
-    def modes(self) -> tuple[str, ...]:
+    def modes(self) -> tuple[Mode, ...]:
         """The modes that this version can run. `jit_compile` came with TensorFlow 2.5."""
         has_xla = [int(part) for part in self.versions["tensorflow"].split(".")[:2]] >= [2, 5]
-        return ("eager", "graph", "xla", "session") if has_xla else ("eager", "graph", "session")
+        return MODES if has_xla else (Mode.EAGER, Mode.GRAPH, Mode.SESSION)
 
     def match(self, patterns: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:
         """The targets that any pattern names, by any alias. Without patterns, all of them."""

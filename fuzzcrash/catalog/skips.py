@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.sandbox.server import Layers
 
@@ -60,9 +61,11 @@ def runs_on(target: Target, device: str) -> bool:
     """Whether a device has a kernel for it. Nothing tells that of the Python API."""
     if device == "gpu":
         return (
-            (not target.op or "GPU" in target.devices) and target.modes != ("session",) and ".data." not in target.name
+            (not target.op or "GPU" in target.devices)
+            and target.modes != (Mode.SESSION,)
+            and ".data." not in target.name
         )
-    return not target.op or target.has_cpu_kernel or "xla" in target.modes
+    return not target.op or target.has_cpu_kernel or Mode.XLA in target.modes
 
 
 def skip_reason(target: Target, layers: Layers, devices: Sequence[str] = ("cpu",)) -> str | None:

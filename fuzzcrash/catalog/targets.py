@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Const, DType, Seq, Value
+from fuzzcrash.case.model import Const, DType, Mode, Seq, Value
 from fuzzcrash.case.safe_strings import is_harmless
 
 
@@ -41,7 +41,7 @@ class Target:
     """What a layer is called with."""
     outputs: tuple[str, ...] = ()
     """The dtype of each output of an op, or "" where it varies."""
-    modes: tuple[str, ...] = ("eager", "graph", "xla")
+    modes: tuple[Mode, ...] = (Mode.EAGER, Mode.GRAPH, Mode.XLA)
     """The modes that can run it, simplest first."""
     devices: tuple[str, ...] = ()
     stateful: bool = False
@@ -95,14 +95,14 @@ def _op_params(entry: dict[str, Any]) -> tuple[Param, ...]:
     return tuple(params)
 
 
-def _op_modes(entry: dict[str, Any]) -> tuple[str, ...]:
-    compiles = ("xla",) if "XLA_CPU_JIT" in entry["devices"] else ()
+def _op_modes(entry: dict[str, Any]) -> tuple[Mode, ...]:
+    compiles = (Mode.XLA,) if "XLA_CPU_JIT" in entry["devices"] else ()
     # Eager execution refuses refs, and has no step for a TensorArray or a stack to live in.
     if any(arg["ref"] for arg in entry["inputs"] + entry["outputs"]) or "SessionTensor" in entry["op"]:
-        return ("session",)
+        return (Mode.SESSION,)
     if re.match(r"TensorArray|Stack(Push|Pop|Close)?V2|GetSessionHandle|Placeholder$", entry["op"]):
-        return ("graph", "session", *compiles) if "Session" not in entry["op"] else ("session",)
-    return ("eager", "graph", *compiles) if {"CPU", "DEFAULT", "GPU"} & set(entry["devices"]) else compiles
+        return (Mode.GRAPH, Mode.SESSION, *compiles) if "Session" not in entry["op"] else (Mode.SESSION,)
+    return (Mode.EAGER, Mode.GRAPH, *compiles) if {"CPU", "DEFAULT", "GPU"} & set(entry["devices"]) else compiles
 
 
 def _python_param(data: dict[str, Any]) -> Param:
@@ -137,8 +137,8 @@ def from_inventory(entry: dict[str, Any]) -> Target:
     # Keras's own documentation says `keras.ops.abs` for `tf.keras.ops.abs`.
     aliases = [*entry["aliases"], *(alias[3:] for alias in [name, *entry["aliases"]] if alias.startswith("tf.keras."))]
     params, inputs = (tuple(map(_python_param, entry[key])) for key in ("parameters", "inputs"))
-    modes = ("eager", "graph") if ".data." in name else ("eager", "graph", "xla")
-    session = ("session",) if name.startswith("tf.compat.v1.") else ()
+    modes = (Mode.EAGER, Mode.GRAPH) if ".data." in name else (Mode.EAGER, Mode.GRAPH, Mode.XLA)
+    session = (Mode.SESSION,) if name.startswith("tf.compat.v1.") else ()
     returns = entry["doc"].partition("Returns:")[2][:120] if ".data.experimental." in name else ""
     makes = "transformation" if "transformation" in returns else "dataset" if "dataset" in returns.lower() else ""
     return Target(name, kind, params, tuple(aliases), inputs=inputs, modes=modes + session, makes=makes)

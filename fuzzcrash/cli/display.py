@@ -13,7 +13,7 @@ from rich.text import Text
 
 from fuzzcrash.report.index import Summary
 from fuzzcrash.report.views import View, one_line, printable
-from fuzzcrash.triage.severity import SEVERITIES
+from fuzzcrash.triage.identity import Severity
 
 STYLES = {"high": "bold red", "medium": "yellow", "fails": "red", "gone": "green", "none": "dim"}
 _MOST_DRAWN = 500
@@ -79,11 +79,13 @@ def script(source: str) -> None:
 
 
 def findings(found: Iterable[Summary]) -> None:
-    table(["id", "severity", "hits", "notes", "title"], [[f.id, f.severity, f.hits, f.notes, f.title] for f in found])
+    table(
+        ["id", "severity", "hits", "notes", "title"], [[f.id, f.severity, str(f.hits), f.notes, f.title] for f in found]
+    )
 
 
 def finding(view: View, with_script: bool) -> None:
-    say(f"{view.finding.id}: {view.finding.title}")
+    say(f"{view.finding.id}: {view.finding.diagnosis.title}")
     facts(view.facts() | {"File": str(view.path)})
     if view.stack():
         say()
@@ -95,7 +97,7 @@ def finding(view: View, with_script: bool) -> None:
 
 
 def by_severity(counts: Mapping[str, int]) -> str:
-    total, parts = sum(counts.values()), [f"{counts[name]:,} {name}" for name in SEVERITIES if counts.get(name)]
+    total, parts = sum(counts.values()), [f"{counts[name]:,} {name}" for name in Severity if counts.get(name)]
     return f"{total:,} finding{'s' * (total != 1)}" + (f" ({', '.join(parts)})" if parts else "")
 
 

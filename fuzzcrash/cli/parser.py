@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fuzzcrash import units
-from fuzzcrash.case.model import MODES
+from fuzzcrash.case.model import MODES, Mode
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.cli import commands, config, display
 from fuzzcrash.errors import FuzzcrashError, SandboxLost
-from fuzzcrash.triage.finding import STATUSES
-from fuzzcrash.triage.severity import SEVERITIES
+from fuzzcrash.triage.finding import FindingStatus
+from fuzzcrash.triage.identity import Severity
 from fuzzcrash.version import __version__
 
 _EXIT_STATUSES = (
@@ -39,10 +39,10 @@ def _typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     return convert
 
 
-def _modes(text: str) -> list[str]:
+def _modes(text: str) -> list[Mode]:
     if unknown := [mode for mode in text.split(",") if mode not in MODES]:
         raise FuzzcrashError(f"{unknown[0]!r} is not a mode. Choose from {','.join(MODES)}.")
-    return text.split(",")
+    return list(map(Mode, text.split(",")))
 
 
 def _sides(text: str) -> dict[str, str]:
@@ -120,8 +120,8 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         made[name].add_argument("--compare", metavar="SIDES", type=_typed(_sides), default={}, help=about)
     _run_options(made["run"])
     made["list"].add_argument("--new", action="store_true", help="only those that the last run found first")
-    made["list"].add_argument("--severity", choices=SEVERITIES, action="append", help="only this severity")
-    made["list"].add_argument("--status", choices=STATUSES, action="append", help="only this status")
+    made["list"].add_argument("--severity", choices=list(Severity), action="append", help="only this severity")
+    made["list"].add_argument("--status", choices=list(FindingStatus), action="append", help="only this status")
     made["list"].add_argument("--all", action="store_true", help="also the ignored, the fixed, and severity none")
     made["minimize"].add_argument("-o", "--output", metavar="repro.py", type=Path, help="also write the script here")
     made["import"].add_argument("script", metavar="SCRIPT.py", type=Path)

@@ -16,16 +16,16 @@ from rich.text import Text
 from fuzzcrash.cli.display import STYLES, by_severity, console, note
 from fuzzcrash.report.views import one_line
 from fuzzcrash.store.campaign_state import Sample
-from fuzzcrash.store.status import CoverageSummary, LaneStatus, Status
+from fuzzcrash.store.status import CoverageSummary, LaneStatus, State, Status
 from fuzzcrash.units import clock
 
 if TYPE_CHECKING:
     from fuzzcrash.campaign.state import Campaign
 
 ENDINGS = {
-    "stopped": "Stopped early. The same command goes on from here.",
-    "killed": "Its process is gone. The same command goes on from here.",
-    "plateau": "Stopped on a plateau: nothing was new for that long.",
+    State.STOPPED: "Stopped early. The same command goes on from here.",
+    State.KILLED: "Its process is gone. The same command goes on from here.",
+    State.PLATEAU: "Stopped on a plateau: nothing was new for that long.",
 }
 _PLAIN_EVERY, _LIVE_EVERY, _PAGE_EVERY = 30.0, 0.5, 3.0
 _LANE_WIDTH, _ROWS = 39, 5
@@ -115,7 +115,7 @@ def _coverage(history: Sequence[Sample], census: CoverageSummary) -> list[Render
 def show(status: Status, history: Sequence[Sample], census: CoverageSummary, folder: Path) -> None:
     screen = console()
     screen.width = screen.width if sys.stdout.isatty() else 200
-    if status.state == "none":
+    if status.state is State.NONE:
         title = _line(f"No campaign is recorded in {folder}/, which holds {by_severity(status.findings)}.")
         screen.print(Group(title, *_latest(status, len(status.latest))))
     else:
@@ -136,7 +136,7 @@ def watching() -> Iterator[Callable[["Campaign"], None]]:
             note(f"warning: {text}")
         for id in campaign.new[announced:] if plain and announced is not None else ():
             if id in campaign.store.findings:
-                note(f"{clock(campaign.elapsed)} {id} {campaign.store.findings[id].title}")
+                note(f"{clock(campaign.elapsed)} {id} {campaign.store.findings[id].diagnosis.title}")
         announced, noticed, pause = len(campaign.new), len(campaign.notices), campaign.pause
         if time.monotonic() - shown > (_PLAIN_EVERY if plain else _LIVE_EVERY):
             shown, status = time.monotonic(), campaign.status()

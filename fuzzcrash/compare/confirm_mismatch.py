@@ -10,36 +10,36 @@ from fuzzcrash.compare.judge import Judge, Mismatch
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import Comparison, Diagnosis, Finding, History, Reproduction
+from fuzzcrash.triage.identity import Identity, Kind, Signature
 
 
-def finding_of(case: Case, verdict: Mismatch, examiner: Examiner) -> Finding:
+def identity_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Identity:
     """Mismatches are grouped by side, class and op. A chain counts as its last call."""
-    api = case.calls[case.main].api
+    api, category = case.calls[case.main].api, mismatch.category
     op = api.rpartition(".")[2] if api.rpartition(".")[2] in examiner.ops.values() and ".layers." not in api else None
-    where = "on a filled heap" if verdict.side == "heap" else f"under {verdict.side}"
-    details = {"output": str(verdict.output), "promise": preconditions.promise(api, examiner.docs.get(api, ""))}
-    details |= dict(zip(("rtol", "atol"), (f"{limit:.2g}" for limit in verdict.tolerance or ()), strict=False))
-    details |= {"other": examiner.other.versions["tensorflow"]} if verdict.side == "python" and examiner.other else {}
-    case = replace(case, side=verdict.side, onednn=True)
+    signature = Signature.of_mismatch(mismatch.side, category, op or api)
+    return Identity(Kind.MISMATCH, api, op, signature, category, differences.CLASSES[category])
+
+
+def finding_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Finding:
+    identity, limits = identity_of(case, mismatch, examiner), mismatch.tolerance
+    comparison = Comparison(
+        mismatch.differs,
+        mismatch.output,
+        limits and (float(f"{limits[0]:.2g}"), float(f"{limits[1]:.2g}")),
+        preconditions.promise(identity.api, examiner.docs.get(identity.api, "")),
+        examiner.other.versions["tensorflow"] if mismatch.side == "python" and examiner.other else "",
+    )
+    evidence = f"{mismatch.words} {'on a filled heap' if mismatch.side == 'heap' else f'under {mismatch.side}'}"
+    title = f"{identity.category.replace('-', ' ').capitalize()} in {identity.op or identity.api}: {evidence}"
+    case = replace(case, side=mismatch.side, onednn=True)
     return Finding(
-        kind="mismatch",
-        api=api,
-        op=op,
-        signal=None,
-        title=f"{verdict.category.replace('-', ' ').capitalize()} in {op or api}: {verdict.words} {where}",
-        signature=f"mismatch {verdict.side} {verdict.category} {op or api}",
-        category=verdict.category,
-        severity=differences.CLASSES[verdict.category],
-        evidence=f"{verdict.words} {where}",
-        log="",
-        case=case,
-        also=sorted(set(case.apis()) - {api}),
-        hits=1,
-        tries=1,
-        versions=examiner.versions,
-        comparison=details,
-        **examiner.needs(case),
+        identity,
+        Diagnosis(None, title, evidence, "", comparison=comparison),
+        Reproduction(case, hits=1, tries=1),
+        examiner.needs(case),
+        History(also=sorted(set(case.apis()) - {identity.api})),
     )
 
 
@@ -65,4 +65,6 @@ def confirm_mismatch(case: Case, examiner: Examiner) -> Finding | None:
     outcome = examiner.run(
         replace(case, side=verdict.side, onednn=True), repro.script(finding, examiner.sandbox.environment)
     )
-    return replace(finding, hits=2, tries=2, log=outcome.text + "\n") if fails_its_assertion(outcome) else None
+    finding.repro.hits = finding.repro.tries = 2
+    finding.diagnosis.log = outcome.text + "\n"
+    return finding if fails_its_assertion(outcome) else None

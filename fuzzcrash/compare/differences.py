@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fuzzcrash.triage.finding import Differs
+from fuzzcrash.triage.identity import Category, Severity
+
 CLASSES = {
-    "wrong-shape": "medium",
-    "wrong-values": "medium",
-    "uninitialised": "medium",
-    "non-finite": "none",
-    "undefined": "none",
-    "one-raises": "none",
+    Category.WRONG_SHAPE: Severity.MEDIUM,
+    Category.WRONG_VALUES: Severity.MEDIUM,
+    Category.UNINITIALISED: Severity.MEDIUM,
+    Category.NON_FINITE: Severity.NONE,
+    Category.UNDEFINED: Severity.NONE,
+    Category.ONE_RAISES: Severity.NONE,
 }
 """Each class of mismatch with its severity, most serious first. Those of severity none are out of the default view."""
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -31,6 +34,7 @@ class Array(NamedTuple):
 
 
 class Difference(NamedTuple):
+    differs: Differs
     output: int
     words: str
     """Such as "is 0 in eager mode, and 7"."""
@@ -66,18 +70,18 @@ def _at(expected: Array, actual: Array, output: int, where: NDArray[np.bool_]) -
     want, got = (
         f"{a.values[first]:.7g}" if a.dtype in EPSILON else f"{a.values[first]!a:.30}" for a in (expected, actual)
     )
-    return Difference(output, f"{want} in eager mode, and {got}", where)
+    return Difference(Differs.VALUES, output, f"{want} in eager mode, and {got}", where)
 
 
 def differences(expected: Sequence[Array], actual: Sequence[Array], coarsest: str) -> list[Difference]:
     """One for each output that differs. Integers, booleans and strings must be equal, and floats close."""
     if len(expected) != len(actual):
-        return [Difference(0, f"{len(expected)} outputs in eager mode, and {len(actual)}")]
+        return [Difference(Differs.OUTPUTS, 0, f"{len(expected)} outputs in eager mode, and {len(actual)}")]
     found = []
     for output, (want, got) in enumerate(zip(expected, actual, strict=True)):
         if want[:2] != got[:2]:
             words = f"{want.dtype}{list(want.shape)} in eager mode, and {got.dtype}{list(got.shape)}"
-            found.append(Difference(output, words))
+            found.append(Difference(Differs.SHAPE, output, words))
         elif (where := _unequal(want, got, coarsest)).any():
             found.append(_at(want, got, output, where))
     return found

@@ -16,10 +16,13 @@ from fuzzcrash.compare import differences, perturb, preconditions
 from fuzzcrash.compare.differences import EPSILON, Array, Difference
 from fuzzcrash.compare.side_runner import Inside, SideRunner
 from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Differs
+from fuzzcrash.triage.identity import Category
 
 
 class Mismatch(NamedTuple):
-    category: str
+    category: Category
+    differs: Differs
     words: str
     side: str
     output: int = 0
@@ -71,7 +74,7 @@ class Judge:
 
     def _classify(
         self, case: Case, inside: Inside, found: Difference, expected: Array, actual: Array
-    ) -> tuple[str, Difference] | None:
+    ) -> tuple[Category, Difference] | None:
         # No input can be nudged where an API turns integers into floats and back.
         rounded = inside.rounds and not any(perturb.floats(case))
         if not (steady := self._beyond_noise(case, found, expected, actual)) or (
@@ -81,8 +84,8 @@ class Judge:
         finite = differences.on_finite_values(steady, expected, actual)
         extreme = perturb.is_extreme(case, expected.dtype not in EPSILON)
         if not finite or extreme or self._passes_through_non_finite(case) or self._has_no_value(case, found.output):
-            return "non-finite", steady
-        return "undefined" if self._may_differ(case, inside, found.output) else "wrong-values", finite
+            return Category.NON_FINITE, steady
+        return Category.UNDEFINED if self._may_differ(case, inside, found.output) else Category.WRONG_VALUES, finite
 
     def _is_off_contract(self, case: Case, output: int) -> bool:
         return any(preconditions.is_off_contract(call, output, self._docs.get(call.api, "")) for call in case.calls)
@@ -109,7 +112,7 @@ class Judge:
             ends = (
                 f"raises {end.partition(':')[0]}" if isinstance(end, str) else "returns" for end in (expected, actual)
             )
-            return Mismatch("one-raises", "{} in eager mode, and {}".format(*ends), case.side)
+            return Mismatch(Category.ONE_RAISES, Differs.ENDING, "{} in eager mode, and {}".format(*ends), case.side)
         expected = expected[:1] if side.first_output_only else expected
         if not all(side.holds(item) for array in expected for item in array.values.tolist()):
             self.refusals += 1
@@ -146,8 +149,10 @@ class Judge:
         return bool(answers) and (len(kinds) < 2 or kinds[0] == kinds[1])
 
     def _leak(self, case: Case, leak: Difference, expected: Array) -> Mismatch:
-        category = "undefined" if self._is_off_contract(case, leak.output) else "uninitialised"
-        return Mismatch(category, leak.words, "heap", leak.output, (0.0, 0.0) if expected.dtype in EPSILON else None)
+        category = Category.UNDEFINED if self._is_off_contract(case, leak.output) else Category.UNINITIALISED
+        return Mismatch(
+            category, leak.differs, leak.words, "heap", leak.output, (0.0, 0.0) if expected.dtype in EPSILON else None
+        )
 
     def _mismatch(
         self, case: Case, inside: Inside, found: Difference, expected: Array, actual: Array
@@ -155,15 +160,18 @@ class Judge:
         limits = differences.tolerance(expected, perturb.coarsest(case)) if expected.dtype in EPSILON else None
         if found.where is not None:
             classified = self._classify(case, inside, found, expected, actual)
-            return classified and Mismatch(classified[0], classified[1].words, case.side, found.output, limits)
+            return classified and Mismatch(
+                classified[0], found.differs, classified[1].words, case.side, found.output, limits
+            )
         # A shape can hang on a float too, as that of a range does.
         nearby = self._nearby(case, found.output)
         if any(rerun is None or rerun.shape != expected.shape for rerun in nearby):
             return None
         free = self._may_differ(case, inside, found.output) or preconditions.leaves_a_shape_open(case)
-        category = "undefined" if free or self._hangs_on_a_list(case, expected, actual) else "wrong-shape"
+        category = Category.UNDEFINED if free or self._hangs_on_a_list(case, expected, actual) else Category.WRONG_SHAPE
         return Mismatch(
-            "non-finite" if perturb.is_extreme(case, False) else category,
+            Category.NON_FINITE if perturb.is_extreme(case, False) else category,
+            found.differs,
             found.words,
             case.side,
             found.output,

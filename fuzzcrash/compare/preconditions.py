@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 
-from fuzzcrash.case.model import Call, Case, Const, Ref, Tensor, Value
+from fuzzcrash.case.model import Call, Case, Const, Mode, Ref, Tensor, Value
 from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
 
@@ -31,7 +31,7 @@ _A_CHOICE = re.compile(r"(mode|method|interpolation)$")
 def is_comparable(target: Target) -> bool:
     has_handle = any(param.dtypes == ("resource",) or param.ref for param in target.params)
     pure = not (target.stateful or has_handle or _NOT_A_FUNCTION_OF_ITS_INPUTS.search(target.name))
-    return pure and "eager" in target.modes and not (target.op and not target.outputs)
+    return pure and Mode.EAGER in target.modes and not (target.op and not target.outputs)
 
 
 def leeway(api: str, doc: str) -> str:

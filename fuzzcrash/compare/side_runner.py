@@ -29,8 +29,10 @@ class Died(Exception):
 
     def confirm(self) -> list[Finding]:
         """A side that is another process has a plain crash of its own, and only the title tells of the side."""
-        named = f" (under {self._place})" * bool(self._place)
-        return [replace(found, title=found.title + named) for found in self.examiner.confirm(self.case)]
+        crashes = self.examiner.confirm(self.case)
+        for found in crashes if self._place else ():
+            found.diagnosis.title += f" (under {self._place})"
+        return crashes
 
 
 class Inside(NamedTuple):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from random import Random
 
-from fuzzcrash.case.model import Call, Case
-from fuzzcrash.case.traits import in_form, in_mode, is_affordable, is_ordinary, traits
+from fuzzcrash.case.model import TRACED, Call, Case, Mode
+from fuzzcrash.case.traits import EXTREME, Trait, in_form, in_mode, is_affordable, is_ordinary, traits
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.guess import guess, wild
 from fuzzcrash.generate.mutate_case import Seed, in_other_dtypes, mutate
@@ -29,7 +29,7 @@ class Explorer:
         target: Target,
         known: TargetState,
         donors: Sequence[Call],
-        mode: str,
+        mode: Mode,
         rng: Random,
         pool: Pool,
         learning: bool,
@@ -40,13 +40,13 @@ class Explorer:
         self._ctx = MutationContext(rng, pool, target)
         self._learning, self._covering = learning, covering
         self._seeds: dict[int, Seed] = {}
-        self._seen: set[str] | None = None
+        self._seen: set[Trait] | None = None
         # What is looked up by a case's id holds the case too, or a later one could be given the same id.
         self._parents: dict[int, tuple[Case, ErrorSeed]] = {}
         self._echoes: list[Case] = []
         """Cases that reached new blocks, in other dtypes. The latest batch had those in `_echoed`."""
         self._echoed: dict[int, Case] = {}
-        self._deadly: dict[str, float] = {}
+        self._deadly: dict[Trait, float] = {}
         self._rate_traits()
 
     def _seed(self, case: Case) -> Seed:
@@ -56,7 +56,7 @@ class Explorer:
 
     def _from_a_check(self) -> Case:
         """Go on from a check that few cases reach: it lies behind the others."""
-        checks = list(self.known.checks.values())
+        checks = list(self.known.error_seeds.values())
         check = self._rng.choices(checks, [check.hits**-0.8 for check in checks])[0]
         seed = self._seed(check.case)
         if self._rng.random() < 0.15:
@@ -73,20 +73,22 @@ class Explorer:
             self._echoed[id(self._echoes[-1])] = self._echoes[-1]
             return self._echoes.pop()
         if known.valid and roll < 0.82:
-            source = known.odd if known.odd and roll < 0.2 else known.valid
+            source = known.accepted_broken if known.accepted_broken and roll < 0.2 else known.valid
             # The first ones come from the corpus, and are the most natural.
             start = source[min(rng.randrange(len(source)), rng.randrange(len(source)))]
-            if known.novel and rng.random() < 0.5:
-                start = known.novel[max(rng.randrange(len(known.novel)), rng.randrange(len(known.novel)))]
+            if known.coverage_seeds and rng.random() < 0.5:
+                start = known.coverage_seeds[
+                    max(rng.randrange(len(known.coverage_seeds)), rng.randrange(len(known.coverage_seeds)))
+                ]
             case = mutate(self._seed(start), self._ctx)
             # A compile costs as much as a hundred eager calls, too much to spend on one that is all but ordinary.
-            timid = self._mode in ("graph", "xla") and rng.random() < 0.75 and is_ordinary(case)
-            if self._mode in ("graph", "xla") and roll < 0.4:
+            timid = self._mode in TRACED and rng.random() < 0.75 and is_ordinary(case)
+            if self._mode in TRACED and roll < 0.4:
                 # Unknown shapes get past shape inference, and constants are folded.
                 case = in_form(case, "unshaped" if roll < 0.28 else "numpy")
             return self._propose() if timid else case
         roll = rng.random()
-        if known.checks and roll < (0.45 if known.valid else 0.7):
+        if known.error_seeds and roll < (0.45 if known.valid else 0.7):
             return self._from_a_check()
         if roll > (0.55 if known.valid else 0.94):
             return wild(self._ctx.target, rng, self._ctx.pool)
@@ -127,17 +129,17 @@ class Explorer:
         if outcome.ending is Ending.RETURNED:
             if len(known.valid) < 4 or self._rng.random() < 0.15:
                 self._accepted(case)
-        elif (check := known.checks.get(key := template(outcome.text))) is not None:
+        elif (check := known.error_seeds.get(key := template(outcome.text))) is not None:
             check.hits += 1
             # One message may guard several arguments, so a repair that seems to change nothing is often kept.
             repaired = id(case) in self._parents and self._parents[id(case)][1] is check
             if self._rng.random() < (0.4 if repaired else 0.03) and is_ordinary(case):
                 check.case, check.error = case, outcome.text
         else:
-            if len(known.checks) >= MOST_ERRORS:
-                del known.checks[self._rng.choice(list(known.checks))]
-            self.progress += 1 if len(known.checks) < MOST_ERRORS - 1 else 0.1
-            known.checks[key] = ErrorSeed(case, outcome.text)
+            if len(known.error_seeds) >= MOST_ERRORS:
+                del known.error_seeds[self._rng.choice(list(known.error_seeds))]
+            self.progress += 1 if len(known.error_seeds) < MOST_ERRORS - 1 else 0.1
+            known.error_seeds[key] = ErrorSeed(case, outcome.text)
 
     def _note_blocks(self, case: Case, outcome: Outcome) -> None:
         known = self.known
@@ -150,27 +152,29 @@ class Explorer:
             self._echoes += in_other_dtypes(Seed(case), self._ctx.target)
         if outcome.ending is Ending.RAISED:
             # It got further than the others that end in this error.
-            if check := known.checks.get(template(outcome.text)):
+            if check := known.error_seeds.get(template(outcome.text)):
                 check.case, check.error, check.hits = case, outcome.text, (check.hits + 1) // 2
         elif case.calls[case.main].api == self._ctx.target.name:
-            if len(known.novel) >= MOST_COVERAGE_SEEDS:
-                del known.novel[self._rng.randrange(MOST_COVERAGE_SEEDS // 2)]
-            known.novel.append(case)
-            known.news.append(case)
+            if len(known.coverage_seeds) >= MOST_COVERAGE_SEEDS:
+                del known.coverage_seeds[self._rng.randrange(MOST_COVERAGE_SEEDS // 2)]
+            known.coverage_seeds.append(case)
+            known.new_seeds.append(case)
 
     def _accepted(self, case: Case) -> None:
         known = self.known
         if case.calls[case.main].api != self._ctx.target.name or case.calls[-1].api == "predict":
             return
         if self._seen is None:
-            self._seen = set().union(*map(traits, known.valid + known.odd))
+            self._seen = set().union(*map(traits, known.valid + known.accepted_broken))
         described = traits(case)
-        ordinary = not any(trait.endswith("!") for trait in described)
+        ordinary = not any(trait.aspect in EXTREME for trait in described)
         if described <= self._seen and (known.valid or not ordinary):
             return
         self._seen |= described
         self.progress += 10 if ordinary and not known.valid else 0.05
-        kept = known.valid if ordinary or (not known.valid and len(known.odd) > 8) else known.odd
+        kept = (
+            known.valid if ordinary or (not known.valid and len(known.accepted_broken) > 8) else known.accepted_broken
+        )
         if len(kept) >= MOST_VALID:
             del kept[self._rng.randrange(MOST_VALID // 3, MOST_VALID)]
         kept.append(case)

@@ -5,10 +5,12 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.traits import Trait
 
 MOST_COVERAGE_SEEDS = 40
 _MOST_TRAITS = 600
@@ -31,18 +33,26 @@ class TargetState:
     """Ordinary calls that were accepted, or that the corpus says will be."""
     proven: bool = False
     """Whether this version has accepted one of them."""
-    odd: list[Case] = field(default_factory=list)
+    accepted_broken: list[Case] = field(default_factory=list)
     """Accepted calls with something already broken. They are the way to bugs that need two things wrong."""
-    novel: list[Case] = field(default_factory=list)
+    coverage_seeds: list[Case] = field(default_factory=list)
     """Accepted calls that were the first to reach a block."""
-    checks: dict[str, ErrorSeed] = field(default_factory=dict)
+    error_seeds: dict[str, ErrorSeed] = field(default_factory=dict)
     compared: set[int] = field(default_factory=set)
     """A checksum of each kind of case whose answers have been compared."""
-    runs: Counter[str] = field(default_factory=Counter)
-    deaths: Counter[str] = field(default_factory=Counter)
+    runs: Counter[Trait] = field(default_factory=Counter)
+    deaths: Counter[Trait] = field(default_factory=Counter)
     """How often a case with some trait cost a child, out of `runs`."""
-    news: list[Case] = field(default_factory=list)
-    """The novel cases of this slice."""
+    new_seeds: list[Case] = field(default_factory=list)
+    """The coverage seeds that this slice has found."""
+
+
+class Origin(Enum):
+    """Where a packed state comes from. One from disk may be a stranger's."""
+
+    THIS_RUN = auto()
+    STOPPED_RUN = auto()
+    FINISHED_RUN = auto()
 
 
 class Packed(NamedTuple):
@@ -54,18 +64,19 @@ class Packed(NamedTuple):
     error: str = ""
     """The error that stops the most calls."""
     data: bytes = b""
-    origin: str = ""
-    """"resumed" or "inherited" while `data` is as it was read from disk, where it may be a stranger's."""
-    news: tuple[str, ...] = ()
-    """The latest novel cases as JSON, which `data` may lack."""
+    origin: Origin = Origin.THIS_RUN
+    new_seeds: tuple[str, ...] = ()
+    """The latest coverage seeds as JSON, which `data` may lack."""
 
     def after(self, rival: "Packed") -> "Packed":
-        """This, in place of what another lane learnt meanwhile. No case can be the first to its blocks again."""
-        return self._replace(news=(*rival.news, *self.news)[-MOST_COVERAGE_SEEDS:])
+        """This state, with the coverage seeds of the one that it replaces. No later case can find their blocks anew."""
+        return self._replace(new_seeds=(*rival.new_seeds, *self.new_seeds)[-MOST_COVERAGE_SEEDS:])
 
 
 @dataclass
 class _Stored:
+    """A `TargetState` as JSON. The names of these fields are part of the database's format."""
+
     valid: list[object]
     odd: list[object]
     checks: dict[str, tuple[object, str, int]]
@@ -77,24 +88,31 @@ class _Stored:
 def pack(known: TargetState) -> Packed:
     stored = _Stored(
         [codec.encode(case) for case in known.valid],
-        [codec.encode(case) for case in known.odd],
-        {key: (codec.encode(check.case), check.error, check.hits) for key, check in known.checks.items()},
+        [codec.encode(case) for case in known.accepted_broken],
+        {key: (codec.encode(check.case), check.error, check.hits) for key, check in known.error_seeds.items()},
         sorted(known.compared),
-        {trait: (count, known.runs[trait]) for trait, count in sorted(known.deaths.most_common(_MOST_TRAITS))},
-        [codec.encode(case) for case in known.novel],
+        {str(trait): (count, known.runs[trait]) for trait, count in sorted(known.deaths.most_common(_MOST_TRAITS))},
+        [codec.encode(case) for case in known.coverage_seeds],
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
-    commonest = max(known.checks.values(), key=lambda check: check.hits, default=None)
-    news = tuple(json.dumps(codec.encode(case)) for case in known.news[-MOST_COVERAGE_SEEDS:])
-    return Packed(tuple(known.valid[:_MOST_SHOWN]), known.proven, commonest.error if commonest else "", data, "", news)
+    commonest = max(known.error_seeds.values(), key=lambda check: check.hits, default=None)
+    news = tuple(json.dumps(codec.encode(case)) for case in known.new_seeds[-MOST_COVERAGE_SEEDS:])
+    return Packed(
+        tuple(known.valid[:_MOST_SHOWN]),
+        known.proven,
+        commonest.error if commonest else "",
+        data,
+        Origin.THIS_RUN,
+        news,
+    )
 
 
 def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
     """What cannot be read is learnt again. `admits` says which cases from disk may run."""
     try:
         stored = codec.record(_Stored, json.loads(zlib.decompressobj().decompress(packed.data, _LARGEST)))
-        if packed.news:
-            novel = dict.fromkeys([*map(json.dumps, stored.novel), *packed.news])
+        if packed.new_seeds:
+            novel = dict.fromkeys([*map(json.dumps, stored.novel), *packed.new_seeds])
             stored.novel = list(map(json.loads, list(novel)[-MOST_COVERAGE_SEEDS:]))
         known = TargetState(
             list(map(codec.decode, stored.valid)),
@@ -109,15 +127,16 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
         )
     except (ValueError, RecursionError, zlib.error):
         return TargetState(list(packed.valid))
-    if packed.origin:
-        for cases in known.valid, known.odd, known.novel:
+    if packed.origin is not Origin.THIS_RUN:
+        for cases in known.valid, known.accepted_broken, known.coverage_seeds:
             cases[:] = filter(admits, cases)
-        known.checks = {key: check for key, check in known.checks.items() if admits(check.case)}
+        known.error_seeds = {key: check for key, check in known.error_seeds.items() if admits(check.case)}
         known.proven &= bool(known.valid)
-    if packed.origin == "inherited":
+    if packed.origin is Origin.FINISHED_RUN:
         # A new campaign must hit the known crashes again, so it does not yet steer clear of them.
         known.valid = [*packed.valid, *(case for case in known.valid if case not in packed.valid)]
     else:
-        for trait, (deaths, runs) in stored.deaths.items():
-            known.deaths[trait], known.runs[trait] = deaths, runs
+        for text, (deaths, runs) in stored.deaths.items():
+            if trait := Trait.parse(text):
+                known.deaths[trait], known.runs[trait] = deaths, runs
     return known

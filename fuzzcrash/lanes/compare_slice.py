@@ -5,17 +5,17 @@ import zlib
 from dataclasses import replace
 from random import Random
 
-from fuzzcrash.case.model import Case
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.sides import SIDES
-from fuzzcrash.case.traits import traits
-from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
+from fuzzcrash.case.traits import Aspect, traits
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared, vary
 from fuzzcrash.generate import strategies
 from fuzzcrash.generate.mutate_value import MutationContext
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
-from fuzzcrash.lanes.slice import CONFIRM_ATTEMPTS, COSTS, Slice, SliceResult
+from fuzzcrash.lanes.slice import COSTS, Slice, SliceResult
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 
@@ -25,14 +25,16 @@ _MOST_PROPOSALS = 40
 
 def _kind(case: Case) -> int:
     """What makes a compiler take another path: the ops, their dtypes, ranks and settings."""
-    settings = sorted(trait for trait in traits(case) if " is " in trait or " rank " in trait or " has " in trait)
+    settings = sorted(
+        str(trait) for trait in traits(case) if trait.aspect in (Aspect.VALUE, Aspect.RANK, Aspect.LENGTH)
+    )
     return zlib.crc32(ascii([case.side, case.apis(), settings]).encode())
 
 
 def _propose(work: Slice, known: TargetState, ctx: MutationContext) -> Case | None:
     rng = ctx.rng
     for _ in range(_MOST_PROPOSALS if known.valid else 0):
-        source = known.odd if known.odd and rng.random() < 0.15 else known.valid
+        source = known.accepted_broken if known.accepted_broken and rng.random() < 0.15 else known.valid
         case = replace(vary(rng.choice(source), ctx), side=work.side)
         if can_be_compared(case) and (_kind(case) not in known.compared or rng.random() < 0.15):
             return case
@@ -45,16 +47,15 @@ def _compare(case: Case, work: Slice, judge: Judge, examiner: Examiner, result: 
     result.accepted += isinstance(expected, list)
     if expected is None or (isinstance(expected, str) and rng.random() > 0.03):
         return False
-    result.cost += COSTS["xla"] if SIDES[work.side].converts else COSTS.get(work.side, 3)
+    result.cost += COSTS[Mode.XLA] if SIDES[work.side].converts else COSTS[Mode.GRAPH] if work.side == "graph" else 3
     refusals, verdict = judge.refusals, judge.verdict(case, expected)
     result.compared[work.side] += 1
     result.refused[work.side] += judge.refusals - refusals
     if verdict:
-        sighting = f"{verdict.side}, {verdict.category}, {case.apis()[-1]}"
-        if result.sight(sighting, work):
+        key = identity_of(case, verdict, examiner).crash_key()
+        if result.count_hit(key, work):
             found = confirm_mismatch(case, examiner)
-            result.examined[sighting] += CONFIRM_ATTEMPTS if found else 1
-            result.findings += [(sighting, found)] if found else []
+            result.note_attempt(key, [found] if found else [])
     return True
 
 
@@ -75,11 +76,9 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner) -> SliceResult:
                 known.compared.add(_kind(case))
         except Died as death:
             result.cost += work.cost // 4
-            sighting = diagnose(death.outcome, death.case, examiner.ops).signature
-            if result.sight(sighting, work):
-                crashes = death.confirm()
-                result.examined[sighting] += CONFIRM_ATTEMPTS if crashes else 1
-                result.findings += [(sighting, crash) for crash in crashes]
+            key = diagnose(death.outcome, death.case, examiner.ops).identity.crash_key(on_gpu=death.case.needs_gpu)
+            if result.count_hit(key, work):
+                result.note_attempt(key, death.confirm())
         if work.isolate:
             judge.close()
     result.known = pack(known)

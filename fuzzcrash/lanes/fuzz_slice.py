@@ -5,19 +5,20 @@ import time
 from dataclasses import replace
 from random import Random
 
-from fuzzcrash.case.model import Case, Function
+from fuzzcrash.case.model import Case, Function, Mode
 from fuzzcrash.case.traits import asks_for_much, in_mode
 from fuzzcrash.generate import doc_examples, strategies
 from fuzzcrash.generate.search import Explorer
 from fuzzcrash.generate.target_state import pack, unpack
 from fuzzcrash.lanes.search_child import SearchChild
-from fuzzcrash.lanes.slice import CONFIRM_ATTEMPTS, Slice, SliceResult
+from fuzzcrash.lanes.slice import Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.identity import CrashKey
 
-_BATCHES = {"eager": 32, "session": 12, "graph": 6, "xla": 2}
+_BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
 _WAITS_BY_DESIGN = re.compile(
     r"Queue|Stage|stage|MapPeek|Barrier|Accumulator|Mutex|Reader|RecordInput|Dataset|Iterator|\.data\.|BatchFunction|batch$"
 )
@@ -35,7 +36,7 @@ class Lane:
     def __init__(self, examiner: Examiner, coverage: Coverage | None = None) -> None:
         self._examiner, self._coverage = examiner, coverage
         self._child = SearchChild(examiner.sandbox, coverage)
-        self._confirmed: set[tuple[str, str]] = set()
+        self._confirmed: set[tuple[str, CrashKey]] = set()
         """Crashes in a call that only makes an argument. Every target that needs such a one meets them again."""
 
     def close(self) -> None:
@@ -49,14 +50,13 @@ class Lane:
             result.slow += [replace(case, guard="")] if could_be_a_hang(case) else []
             return
         seen = diagnose(outcome, case, self._examiner.ops)
-        # A worse class, or a crash that needs no guard pages, makes a better finding of the same bug.
-        sighting = f"{seen.signature}, {seen.category}, {seen.severity}"
-        sighting += ", guarded" * bool(guard and seen.fault.block) + ", on a GPU" * gpu
-        if result.sight(sighting, work) and (seen.api, sighting) not in self._confirmed:
-            found = self._examiner.confirm(case, recent if outcome.ending is Ending.CRASHED else ())
-            result.examined[sighting] += CONFIRM_ATTEMPTS if found or outcome.ending is not Ending.CRASHED else 1
-            result.findings += [(sighting, finding) for finding in found]
-            self._confirmed |= {(seen.api, sighting)} if found and seen.api != work.target.name else set()
+        api, key = seen.identity.api, seen.identity.crash_key(bool(guard and seen.fault.block), gpu)
+        if result.count_hit(key, work) and (api, key) not in self._confirmed:
+            crashed = outcome.ending is Ending.CRASHED
+            found = self._examiner.confirm(case, recent if crashed else ())
+            result.note_attempt(key, found, last=not crashed)
+            if found and api != work.target.name:
+                self._confirmed.add((api, key))
 
     def fuzz(self, work: Slice) -> SliceResult:
         pool, result = strategies.pool(work.pool), SliceResult(work.known)

@@ -9,11 +9,11 @@ from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.slice import Slice, SliceResult
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
-from fuzzcrash.minimizer.replay import recheck
+from fuzzcrash.minimizer.replay import Rechecked, recheck
 from fuzzcrash.triage import reachability
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.severity import MEMORY_ERRORS
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Recheck:
 
 
 Job = Slice | Shrink | Wait | Recheck
-Answer = SliceResult | list[Finding] | tuple[str, list[Finding]] | None
+Answer = SliceResult | list[Finding] | Rechecked | None
 """None when the job was lost with its lane, its server or its machine."""
 
 
@@ -71,7 +71,9 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job) -> Answer:
         return examiner.examine(job.case)
     if isinstance(job, Recheck):
         return recheck(job.finding, examiner)
-    smaller = (minimize_mismatch if job.finding.kind == "mismatch" else minimize)(examiner, job.finding, job.seconds)
-    if smaller and smaller.category in MEMORY_ERRORS:
-        smaller.reach = reachability.assess(smaller, examiner, job.valid)
+    smaller = (minimize_mismatch if job.finding.identity.kind is Kind.MISMATCH else minimize)(
+        examiner, job.finding, job.seconds
+    )
+    if smaller and smaller.identity.category in MEMORY_ERRORS:
+        smaller.diagnosis.reach = reachability.assess(smaller, examiner, job.valid)
     return [smaller] if smaller else []

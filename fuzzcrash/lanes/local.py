@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.workers import Workers, arrange
@@ -27,7 +28,7 @@ def open_local_lanes(
 ) -> Iterator[tuple[Examiner, Workers, list[str]]]:
     """This machine's lanes, with the examiner that has its first GPU, and what the user should know."""
     count, gpu_options = settings.jobs or resources.default_jobs(), settings.gpus
-    with gpus.open_gpus(examiner.sandbox, gpu_options, "xla" in catalog.modes, count) as (sandbox, survey):
+    with gpus.open_gpus(examiner.sandbox, gpu_options, Mode.XLA in catalog.modes, count) as (sandbox, survey):
         if gpu_options.device == "gpu" or ("gpu" in settings.sides and not settings.ray):
             sandbox.require_gpu()
         examiner, slots = (

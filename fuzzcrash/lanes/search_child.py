@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 from fuzzcrash.case import render, wire
-from fuzzcrash.case.model import Case
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.lanes.slice import COSTS, ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.child import Child, Options
@@ -13,7 +13,7 @@ from fuzzcrash.sandbox.runner import Sandbox
 
 _COST_OF_A_CHILD = 250
 # Processor seconds after which the search gives a call up. Only a call that should be quick is then tried in full.
-_TIMEOUT = {"eager": 0.25, "session": 0.5, "graph": 0.8, "xla": 1.5}
+_TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SEARCH_MEMORY, _SEARCH_TENSOR = 768 << 20, 8 << 20
 _RECENT = 96
 _CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 20_000, 256 << 20

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fuzzcrash.case.model import Mode
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.gpus import GpuOptions
 from fuzzcrash.sandbox.runner import Limits
@@ -22,7 +23,7 @@ class Settings:
     seed: int | None = 0
     """None for a random one, or that of the campaign that is resumed."""
     isolate: bool = False
-    modes: Sequence[str] = ()
+    modes: Sequence[Mode] = ()
     sides: Sequence[str] = ()
     limits: Limits = field(default_factory=Limits)
     out: Path = Path("crashes")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fuzzcrash.case.model import Case
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
@@ -19,8 +19,9 @@ from fuzzcrash.minimizer.reduce_script import observe_script, wants_onednn
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Diagnosis, culprit, diagnose
-from fuzzcrash.triage.finding import Finding, family
+from fuzzcrash.triage.diagnosis import Observation, culprit, diagnose
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category, Kind
 
 _LAST_CALLS = 3
 _MOST_COMPARED = 200
@@ -29,16 +30,16 @@ _RUNS_IF_RANDOM = 3
 _EAGERLY = "(getattr(tf.config, 'run_functions_eagerly', 0) or tf.config.experimental_run_functions_eagerly)(True)"
 
 
-def _same_failure(script: Diagnosis, seen: Diagnosis | None) -> bool:
-    if seen is None or seen.signature.partition(" ")[0] != script.signature.partition(" ")[0]:
+def _same_failure(script: Observation, seen: Observation | None) -> bool:
+    if seen is None or seen.identity.fault != script.identity.fault:
         return False
     # Damage that is noticed late has the stack of whoever noticed it.
-    late = script.fault.found_late or "heap-corruption" in (script.category, seen.category)
-    anywhere = bool(late) or script.ending is not Ending.CRASHED
+    late = script.fault.found_late or Category.HEAP_CORRUPTION in (script.identity.category, seen.identity.category)
+    anywhere = bool(late) or script.identity.kind is not Kind.CRASH
     return anywhere or (seen.fault.site, culprit(seen.fault)) == (script.fault.site, culprit(script.fault))
 
 
-def _suspects(recording: Recording, modes: list[str]) -> Iterator[Case]:
+def _suspects(recording: Recording, modes: list[Mode]) -> Iterator[Case]:
     """The last calls: alone, after the calls that used their handles, and after the calls that raised."""
     last = [number for number, call in recording.calls.items() if not call.get("implied")][::-1][:_LAST_CALLS]
     for number in last:
@@ -55,7 +56,7 @@ def _captured(source: str, first: Recording, like: Case, examiner: Examiner, cat
     """The finding for one call of the script, if one shows the same failure."""
     seen = diagnose(first.outcome, None, examiner.ops)
     traced = re.search(r"function|jit_|Graph|Session|predict|disable_", source)
-    modes = [mode for mode in catalog.modes if traced or mode == "eager"]
+    modes = [mode for mode in catalog.modes if traced or mode == Mode.EAGER]
 
     def recordings() -> Iterator[Recording]:
         yield first
@@ -68,7 +69,7 @@ def _captured(source: str, first: Recording, like: Case, examiner: Examiner, cat
         case = replace(case, onednn=like.onednn, guard=like.guard)
         if repr(case) not in tried and catalog.allows(case) and _same_failure(seen, examiner.observe(case)):
             found = examiner.examine(case)
-            if alike := [one for one in found if family(one.signature) == family(seen.signature)]:
+            if alike := [one for one in found if one.identity.fault == seen.identity.fault]:
                 return alike[0]
         tried.add(repr(case))
     return None
@@ -79,7 +80,7 @@ def _as_script(source: str, guard: str, examiner: Examiner) -> Finding | None:
     if seen is None:
         return None
     finding = examiner.finding(seen, None, None if guard else seen)
-    finding.statements, finding.statements_guard = source, guard
+    finding.repro.statements, finding.repro.statements_guard = source, guard
     return examiner.measure(finding)
 
 
@@ -120,8 +121,9 @@ def import_script(source: str, name: str, examiner: Examiner, catalog: Catalog, 
     if sides and (found := _worst_mismatch(source, sides, examiner, catalog)):
         return found
     ending = f"it raises {outcome.text[:200]}" if outcome.ending is Ending.RAISED else "it runs to its end"
-    ending += f", and no call that could be compared differs under {', '.join(sides)}" * bool(sides)
-    if "ResourceExhausted" in ending or "MemoryError" in ending:
+    if sides:
+        ending += f", and no call that could be compared differs under {', '.join(sides)}"
+    if outcome.ending is Ending.RAISED and re.search("ResourceExhausted|MemoryError", outcome.text[:200]):
         raise DoesNotFail(f"{name} ran out of memory before it could crash. Give it more with --memory.")
     where = f"TensorFlow {examiner.versions['tensorflow']}"
     raise DoesNotFail(f"{name} does not crash {where}: {ending}. Give the --python that it was reported for.")

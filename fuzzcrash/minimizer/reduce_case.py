@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Const, Tensor, Value
+from fuzzcrash.case.model import Case, Const, Mode, Tensor, Value
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.child import Child, Options
-from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Diagnosis
-from fuzzcrash.triage.finding import Finding, family
-from fuzzcrash.triage.severity import rank
+from fuzzcrash.triage.diagnosis import Observation
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category, Kind
 
 OnProgress = Callable[[int, Case], None]
 """Hears the number of tries so far, and the smallest case."""
@@ -51,21 +50,19 @@ class _Search:
         self.finished, self.fresh = True, False
         self._child: Child | None = None
 
-    def is_same(self, seen: Diagnosis | None) -> bool:
-        """The same bug, and no less serious."""
-        wanted = self.finding
-        same = seen and seen.signature == wanted.signature
-        return bool(seen and same and rank(seen.severity, seen.category) <= rank(wanted.severity, wanted.category))
+    def keeps_the_bug(self, seen: Observation | None) -> bool:
+        return seen is not None and self.finding.identity.is_kept_by(seen.identity)
 
-    def _observe(self, case: Case) -> Diagnosis | None:
+    def _observe(self, case: Case) -> Observation | None:
         sandbox = self.examiner.sandbox
-        if self.fresh or case.before or self.finding.category == "heap-corruption":
+        if self.fresh or case.before or self.finding.identity.category is Category.HEAP_CORRUPTION:
             return self.examiner.observe(case)
         if not (self._child and self._child.alive):
             options = Options(sandbox.limits.memory, case.guard)
             self._child = sandbox.child(case.onednn is not False, options, case.needs_gpu)
         timeout = min(
-            sandbox.limits.timeout, _TIMEOUT * (1 if case.mode == "eager" and not (case.side or case.needs_gpu) else 5)
+            sandbox.limits.timeout,
+            _TIMEOUT * (1 if case.mode == Mode.EAGER and not (case.side or case.needs_gpu) else 5),
         )
         outcome = self._child.run([render.body(case)], timeout, cpu_clock=True)[0]
         return self.examiner.explain(outcome, case) if outcome.failed else None
@@ -73,12 +70,12 @@ class _Search:
     def holds(self, case: Case) -> bool:
         if not is_affordable(case) and is_affordable(self.finding.case or case):
             return False
-        if not self.is_same(self._observe(case)):
+        if not self.keeps_the_bug(self._observe(case)):
             return False
         # A script that kills plain TensorFlow is worth more than a shorter one that needs guard pages.
-        if case.guard and self.finding.hits:
+        if case.guard and self.finding.repro.hits:
             plain = self.examiner.observe(replace(case, guard=""))
-            return bool(plain and plain.signal == self.finding.signal)
+            return bool(plain and plain.signal == self.finding.diagnosis.signal)
         return True
 
     def close(self) -> None:
@@ -103,7 +100,7 @@ def _make_loud(search: _Search, case: Case) -> Case:
     for candidate in list(filter(is_affordable, larger))[:_MOST_ENLARGEMENTS]:
         if time.monotonic() < search.deadline and search.holds(candidate):
             plain = search.examiner.observe(replace(candidate, guard=""))
-            if plain and plain.signal == "SIGSEGV" and plain.signature == search.finding.signature:
+            if plain and plain.signal == "SIGSEGV" and search.finding.identity.is_same(plain.identity):
                 return candidate
     return case
 
@@ -112,16 +109,16 @@ def _restated(search: _Search, case: Case) -> Finding | None:
     """The finding with another case, measured afresh. None if that case does not show the bug in a fresh fork."""
     examiner, finding = search.examiner, search.finding
     seen = examiner.observe(case)
-    if seen is None or not search.is_same(seen):
+    if seen is None or not search.keeps_the_bug(seen):
         return None
     plain = examiner.observe(replace(case, guard="")) if case.guard else seen
-    plain = plain if plain and family(plain.signature) == family(seen.signature) else None
-    if case.onednn is not None and seen.ending is Ending.CRASHED and not case.before:
+    plain = plain if plain and plain.identity.fault == seen.identity.fault else None
+    if case.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
         other = examiner.observe(replace(case, onednn=not case.onednn))
-        case = replace(case, onednn=None) if search.is_same(other) else case
+        case = replace(case, onednn=None) if search.keeps_the_bug(other) else case
     restated = examiner.finding(seen, case, plain)
-    restated.id, restated.original, restated.also = finding.id, finding.original or finding.case, finding.also
-    restated.reach, restated.replays, restated.minimized = finding.reach, finding.replays, search.finished
+    restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
+    restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, search.finished
     return examiner.measure(restated)
 
 
@@ -132,9 +129,12 @@ def minimize(
     assert finding.case
     with contextlib.closing(_Search(examiner, finding, time.monotonic() + seconds)) as search:
         # One candidate can leave state behind that makes the next one fail. Then each needs a fork of its own.
-        for search.fresh in (False,) if finding.kind == "hang" else (False, True):
+        for search.fresh in (False,) if finding.identity.kind is Kind.HANG else (False, True):
             case, search.finished = smallest(finding.case, search.holds, search.deadline, progress)
-            overruns = finding.category.startswith("out-of-bounds") and finding.signal == "SIGSEGV"
+            overruns = (
+                finding.identity.category in (Category.OUT_OF_BOUNDS_READ, Category.OUT_OF_BOUNDS_WRITE)
+                and finding.diagnosis.signal == "SIGSEGV"
+            )
             if restated := _restated(search, _make_loud(search, case) if overruns else case):
                 return restated
         return _restated(search, finding.case)

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from dataclasses import replace
 
 from fuzzcrash.case.model import Case
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
@@ -12,6 +11,7 @@ from fuzzcrash.compare.variations import can_be_compared
 from fuzzcrash.minimizer.reduce_case import OnProgress, smallest
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category
 
 
 def minimize_mismatch(
@@ -20,7 +20,7 @@ def minimize_mismatch(
     """The smallest case that differs in the same class on the same side. None if it no longer differs."""
     assert finding.case
 
-    judge, may_be_blank = Judge(examiner), finding.category != "wrong-values"
+    judge, may_be_blank = Judge(examiner), finding.identity.category is not Category.WRONG_VALUES
 
     def is_blank(case: Case, output: int) -> bool:
         answer = judge.runner.ask(case)
@@ -29,7 +29,7 @@ def minimize_mismatch(
     def holds(case: Case) -> bool:
         with contextlib.suppress(Died):
             verdict = judge.verdict(case) if case.side and can_be_compared(case) else None
-            if verdict and verdict.category == finding.category and case.apis()[-1] == finding.api:
+            if verdict and verdict.category == finding.identity.category and case.apis()[-1] == finding.identity.api:
                 # A side that leaves its output unwritten often holds zeros, and would then agree by chance.
                 return may_be_blank or not is_blank(case, verdict.output)
         return False
@@ -41,7 +41,8 @@ def minimize_mismatch(
         case, finished = smallest(finding.case, holds, time.monotonic() + seconds, progress)
     for option in case, finding.case:
         with contextlib.suppress(Died):
-            if (found := confirm_mismatch(option, examiner)) and found.signature == finding.signature:
-                original = finding.original or finding.case
-                return replace(found, id=finding.id, original=original, minimized=finished and option is case)
+            if (found := confirm_mismatch(option, examiner)) and finding.identity.is_same(found.identity):
+                found.id, found.repro.original = finding.id, finding.repro.original or finding.case
+                found.repro.minimized = finished and option is case
+                return found
     return None

@@ -8,8 +8,9 @@ from dataclasses import replace
 from fuzzcrash.errors import DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer.read_script import parse
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Diagnosis, diagnose
+from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
@@ -19,7 +20,7 @@ def wants_onednn(source: str) -> bool:
     return not re.search(rf"{_ONEDNN}\W+0", source)
 
 
-def observe_script(examiner: Examiner, source: str, guard: str) -> Diagnosis | None:
+def observe_script(examiner: Examiner, source: str, guard: str) -> Observation | None:
     outcome = examiner.sandbox.fork([source], wants_onednn(source), guard)[0]
     return diagnose(outcome, None, examiner.ops) if outcome.failed else None
 
@@ -49,15 +50,15 @@ def _keeps_what_a_fork_has(old: str, new: str) -> bool:
 
 def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
     def holds(candidate: str) -> bool:
-        seen = observe_script(examiner, candidate, finding.guard)
-        return bool(seen and seen.signature == finding.signature)
+        seen = observe_script(examiner, candidate, finding.repro.guard)
+        return bool(seen and finding.identity.is_same(seen.identity))
 
     try:
-        source = ast.unparse(parse(finding.statements)) + "\n"
+        source = ast.unparse(parse(finding.repro.statements)) + "\n"
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise FuzzcrashError(f"the script in {finding.id} is not Python. Import the script again.") from None
-    if finding.category == "abi-mismatch":
-        return replace(finding, minimized=True)
+    if finding.identity.category is Category.ABI_MISMATCH:
+        return replace(finding, repro=replace(finding.repro, minimized=True))
     if not holds(source):
         raise DoesNotFail(f"{finding.id} does not fail here in the same way. Give the --python that it was found with.")
     tried: set[str] = set()
@@ -69,5 +70,6 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
                     source = candidate
                     break
         else:
-            original = finding.original_statements or finding.statements
-            return replace(finding, statements=source, original_statements=original, minimized=True)
+            original = finding.repro.original_statements or finding.repro.statements
+            smaller = replace(finding.repro, statements=source, original_statements=original, minimized=True)
+            return replace(finding, repro=smaller)

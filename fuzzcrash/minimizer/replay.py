@@ -17,9 +17,10 @@ from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Diagnosis, diagnose
-from fuzzcrash.triage.finding import Finding, family
-from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, DIFFERS, FAILS, GONE
+from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category, Kind
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
 _TRIES_IF_FLAKY = 3
 # What this version lacks says nothing about whether it has the bug.
@@ -30,8 +31,14 @@ _LACKING = re.compile(
 
 
 class Replay(NamedTuple):
-    word: str
+    verdict: ReplayVerdict
     detail: str
+
+
+class Rechecked(NamedTuple):
+    verdict: ReplayVerdict
+    shown: list[Finding]
+    """What the case shows on this version: the same bug if it fails, or else the others."""
 
 
 def _check_keywords(case: Case, catalog: Catalog) -> None:
@@ -57,21 +64,21 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
         layers.require_both()
         return
     roots = {api.partition(".")[0] for api in finding.case.apis()}
-    for module in finding.modules:
+    for module in finding.environment.modules:
         if module.partition(".")[0] in roots - set(environment.places):
             raise CannotRun(f"{finding.id} needs the module {module}. If you trust it, give --module {module}.")
-    for path in finding.libraries:
+    for path in finding.environment.libraries:
         if library_name(path) in roots - set(environment.libraries):
             raise CannotRun(
                 f"{finding.id} needs the op library {os.path.basename(path)}. If you trust it, give --op-library."
             )
     if here and finding.needs_gpu and not sandbox.gpu:
         raise CannotRun(f"{finding.id} needs a GPU, and none is available: {sandbox.no_gpu}. See `fuzzcrash doctor`.")
-    if finding.silent and not environment.shim():
+    if finding.repro.silent and not environment.shim():
         raise CannotRun(f"{finding.id} needs guard pages. Install fuzzcrash again with a C compiler at hand.")
     if finding.case.side == "python" and not environment.other_python:
         raise CannotRun(f"{finding.id} compares with another version. Name it with --compare python:PATH.")
-    for case in filter(None, [finding.case, finding.original]):
+    for case in filter(None, [finding.case, finding.repro.original]):
         catalog.check(case)
         for api in case.apis():
             target = catalog.get(api)
@@ -80,61 +87,56 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
     _check_keywords(finding.case, catalog)
 
 
-def is_alike(finding: Finding, seen: Diagnosis | Finding) -> bool:
-    """Whether a failure is the finding's. Line numbers and inlining change from one version to the next."""
-    if finding.category == "abi-mismatch" or seen.signature == finding.signature:
-        return True
-    same_words = seen.category != "failed-check" or seen.evidence[:40] == finding.evidence[:40]
-    return family(finding.signature) == family(seen.signature) and same_words and seen.op in (finding.op, None)
-
-
 def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool = False) -> Replay:
     sandbox = examiner.sandbox
     try:
         check_runnable(finding, sandbox, catalog, scripts)
         check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     except CannotRun as error:
-        return Replay(CANNOT_RUN, str(error))
+        return Replay(ReplayVerdict.CANNOT_RUN, str(error))
     script = repro.script(finding, sandbox.environment)
     # Guard pages make a memory error certain. Without them, a flaky one gets a few chances.
-    if finding.guard and sandbox.environment.shim():
-        guards = [finding.guard] if finding.silent else [finding.guard, ""]
+    if finding.repro.guard and sandbox.environment.shim():
+        guards = [finding.repro.guard] if finding.repro.silent else [finding.repro.guard, ""]
     else:
-        guards = [""] * (_TRIES_IF_FLAKY if finding.flaky else 1)
+        guards = [""] * (_TRIES_IF_FLAKY if finding.repro.flaky else 1)
     for guard in guards:
         outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
         if outcome.failed:
             seen = diagnose(outcome, finding.case, catalog.ops)
-            return Replay(FAILS if is_alike(finding, seen) else DIFFERS, seen.title)
-    if finding.kind == "mismatch" and fails_its_assertion(outcome):
-        return Replay(FAILS, finding.title)
-    if finding.kind == "mismatch" and outcome.ending is Ending.RETURNED:
-        return Replay(GONE, "the answers agree")
-    if finding.case and finding.kind == "mismatch":
+            return Replay(
+                ReplayVerdict.FAILS if finding.identity.is_alike(seen.identity) else ReplayVerdict.DIFFERS, seen.title
+            )
+    if finding.identity.kind is Kind.MISMATCH and fails_its_assertion(outcome):
+        return Replay(ReplayVerdict.FAILS, finding.diagnosis.title)
+    if finding.identity.kind is Kind.MISMATCH and outcome.ending is Ending.RETURNED:
+        return Replay(ReplayVerdict.GONE, "the answers agree")
+    if finding.case and finding.identity.kind is Kind.MISMATCH:
         # An eager call that now raises has been fixed. If it returns, it is the side that gave no answer.
         eager = sandbox.fork([render.body(replace(finding.case, side=""))])[0]
         if eager.ending is Ending.RETURNED:
-            return Replay(CANNOT_RUN, f"{finding.case.side} gives no answer: {outcome.text}")
-    if finding.category == "abi-mismatch" and "undefined symbol" in outcome.text:
-        return Replay(FAILS, outcome.text)
+            return Replay(ReplayVerdict.CANNOT_RUN, f"{finding.case.side} gives no answer: {outcome.text}")
+    if finding.identity.category is Category.ABI_MISMATCH and "undefined symbol" in outcome.text:
+        return Replay(ReplayVerdict.FAILS, outcome.text)
     if _LACKING.search(outcome.text):
-        return Replay(CANNOT_RUN, outcome.text)
-    return Replay(GONE, f"raises {outcome.text}" if outcome.ending is Ending.RAISED else "returns")
+        return Replay(ReplayVerdict.CANNOT_RUN, outcome.text)
+    return Replay(ReplayVerdict.GONE, f"raises {outcome.text}" if outcome.ending is Ending.RAISED else "returns")
 
 
-def recheck(finding: Finding, examiner: Examiner) -> tuple[str, list[Finding]]:
-    """A quick replay in forks, for a campaign on a new version: the verdict, and what the case shows there."""
+def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
+    """A quick replay in forks, for a campaign on a new version."""
     assert finding.case
-    if finding.kind == "mismatch":
+    if finding.identity.kind is Kind.MISMATCH:
         try:
             shown = list(filter(None, [confirm_mismatch(finding.case, examiner)]))
         except Died as death:
             shown = death.confirm()
-        alike = [found for found in shown if found.signature == finding.signature]
     else:
-        tries = (examiner.examine(finding.case) for _ in range(_TRIES_IF_FLAKY if finding.flaky else 1))
+        tries = (examiner.examine(finding.case) for _ in range(_TRIES_IF_FLAKY if finding.repro.flaky else 1))
         shown = next(filter(None, tries), [])
-        alike = [found for found in shown if is_alike(finding, found)]
+    alike = [found for found in shown if finding.identity.is_alike(found.identity)]
     if not shown and _LACKING.search(examiner.run(finding.case, render.body(finding.case)).text):
-        return CANNOT_RUN, []
-    return (FAILS, alike[:1]) if alike else (DIFFERS if shown else GONE, shown)
+        return Rechecked(ReplayVerdict.CANNOT_RUN, [])
+    if alike:
+        return Rechecked(ReplayVerdict.FAILS, alike[:1])
+    return Rechecked(ReplayVerdict.DIFFERS if shown else ReplayVerdict.GONE, shown)

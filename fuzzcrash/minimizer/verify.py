@@ -9,11 +9,11 @@ from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer.reduce_case import OnProgress, minimize
 from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
-from fuzzcrash.minimizer.replay import is_alike
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.diagnosis import title
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.severity import LAYOUT_DEPENDENT
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Kind
 
 _RUNS_IF_LAYOUT_MATTERS = 2
 
@@ -22,25 +22,28 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
     """The finding as this version shows it, which may be at another line than where it was found."""
     assert finding.case
     where = f"on TensorFlow {examiner.versions['tensorflow']}"
-    seen = next(filter(None, (examiner.observe(finding.case) for _ in range(3 if finding.flaky else 1))), None)
+    seen = next(filter(None, (examiner.observe(finding.case) for _ in range(3 if finding.repro.flaky else 1))), None)
     if seen is None:
         raise DoesNotFail(f"{finding.id} does not fail {where}. Give the --python that it was found with.")
-    if not is_alike(finding, seen):
+    if not finding.identity.is_alike(seen.identity):
         raise DoesNotFail(
             f"{finding.id} fails differently {where} ({seen.title}). Give the --python that it was found with."
         )
-    return replace(finding, signature=seen.signature, category=seen.category, severity=seen.severity)
+    return replace(finding, identity=seen.identity)
 
 
 def _proven(finding: Finding, examiner: Examiner) -> Finding:
     """Count how often the script's exact text fails in a new interpreter."""
     sandbox = examiner.sandbox
-    runs = _RUNS_IF_LAYOUT_MATTERS if finding.category in LAYOUT_DEPENDENT else 1
+    runs = _RUNS_IF_LAYOUT_MATTERS if finding.identity.category in LAYOUT_DEPENDENT else 1
     script = repro.script(finding, sandbox.environment)
-    outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.hits else 0)]
-    hits = sum(outcome.ending.value == finding.kind and outcome.signal == finding.signal for outcome in outcomes)
-    sure = hits == runs and finding.hits == finding.tries and finding.kind != "oom"
-    return replace(finding, hits=hits, tries=runs, flaky=not sure)
+    outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.repro.hits else 0)]
+    hits = sum(
+        outcome.ending.value == finding.identity.kind and outcome.signal == finding.diagnosis.signal
+        for outcome in outcomes
+    )
+    sure = hits == runs and finding.repro.hits == finding.repro.tries and finding.identity.kind is not Kind.OOM
+    return replace(finding, repro=replace(finding.repro, hits=hits, tries=runs, flaky=not sure))
 
 
 def _smaller_mismatches(
@@ -48,16 +51,17 @@ def _smaller_mismatches(
 ) -> Iterator[Finding | None]:
     """Smallest first. A side that answers with whatever the heap held may agree on a small case in a new process."""
     yield finding if done else minimize_mismatch(examiner, finding, progress=progress)
-    as_found = replace(finding, case=finding.original or finding.case)
+    as_found = replace(finding, repro=replace(finding.repro, case=finding.repro.original or finding.case))
     if unshrunk := minimize_mismatch(examiner, as_found, seconds=-1):
-        yield replace(unshrunk, minimized=True)
+        unshrunk.repro.minimized = True
+        yield unshrunk
 
 
 def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgress = lambda *_: None) -> Finding:
     """Raises DoesNotFail unless the result's script has failed in a new interpreter."""
-    done = finding.minimized and finding.tensorflow == examiner.versions["tensorflow"]
+    done = finding.repro.minimized and finding.tensorflow == examiner.versions["tensorflow"]
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
-    if finding.case and finding.kind == "mismatch":
+    if finding.case and finding.identity.kind is Kind.MISMATCH:
         for smaller in filter(None, _smaller_mismatches(finding, examiner, done, progress)):
             script = repro.script(smaller, examiner.sandbox.environment)
             if fails_its_assertion(examiner.sandbox.interpreter(script, gpu=smaller.needs_gpu)):
@@ -70,19 +74,26 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
         options = [finding if done else minimize(examiner, here, progress=progress) or here]
         # The smallest overrun that kills a fork may not kill a new interpreter, whose heap is laid out otherwise.
         options += [
-            replace(finding, case=case, original=finding.original or case, minimized=True)
-            for case in {finding.case, finding.original}
-            if case and finding.hits
+            replace(
+                finding,
+                repro=replace(finding.repro, case=case, original=finding.repro.original or case, minimized=True),
+            )
+            for case in {finding.case, finding.repro.original}
+            if case and finding.repro.hits
         ]
     results = []
     for option in options:
         results.append(_proven(option, examiner))
-        if results[-1].hits:
+        if results[-1].repro.hits:
             return results[-1]
     best = results[0]
-    if best.guard:
-        best = replace(best, signal="SIGSEGV", title=f"SIGSEGV{best.title[best.title.find(' ') :]}")
-        if examiner.sandbox.interpreter(repro.script(best, examiner.sandbox.environment), best.guard).failed:
+    if best.repro.guard:
+        best = best.copy()
+        best.diagnosis.signal, best.diagnosis.title = (
+            "SIGSEGV",
+            title(best.identity, "SIGSEGV", best.diagnosis.evidence),
+        )
+        if examiner.sandbox.interpreter(repro.script(best, examiner.sandbox.environment), best.repro.guard).failed:
             return best
     raise DoesNotFail(
         f"{finding.id} does not fail in a new interpreter, so it stays as it was. Try `fuzzcrash replay`."

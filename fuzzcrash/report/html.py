@@ -10,7 +10,7 @@ from fuzzcrash.report.plot import chart
 from fuzzcrash.report.views import View, one_line
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.status import CoverageSummary
-from fuzzcrash.triage.severity import SEVERITIES
+from fuzzcrash.triage.identity import Severity
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --soft: #8881; }
@@ -73,11 +73,17 @@ def _choice(name: str, label: str, values: Sequence[str]) -> str:
 
 def _finding(view: View) -> str:
     finding, stack = view.finding, "\n".join(view.stack())
-    data = " ".join(f'data-{name}="{_text(getattr(finding, name))}"' for name in ("severity", "category", "status"))
+    severity = finding.identity.severity
+    filters = {
+        "severity": severity,
+        "category": finding.identity.category,
+        "status": finding.history.status,
+    }
+    data = " ".join(f'data-{name}="{value}"' for name, value in filters.items())
     facts = "".join(f"<dt>{name}</dt><dd>{html.escape(text)}</dd>" for name, text in view.facts().items())
     return f"""<details {data}>
-<summary><span class="badge {finding.severity}">{finding.severity}</span><code>{_text(finding.id)}</code>
-<span>{_text(finding.title)}</span><span class="state">{finding.status}</span></summary>
+<summary><span class="badge {severity}">{severity}</span><code>{_text(finding.id)}</code>
+<span>{_text(finding.diagnosis.title)}</span><span class="state">{finding.history.status}</span></summary>
 <dl>{facts}</dl>{f"<pre>{html.escape(stack)}</pre>" if stack else ""}
 <button type="button">Copy the script</button><pre>{html.escape(view.script())}</pre>
 </details>"""
@@ -113,8 +119,8 @@ def _coverage(census: CoverageSummary) -> str:
 def render(views: Sequence[View], history: Sequence[Sample] = (), census: CoverageSummary | None = None) -> str:
     views = sorted(views, key=lambda view: view.finding.rank())
     findings = [view.finding for view in views]
-    counts = Counter(finding.severity for finding in findings)
-    summary = ", ".join(f"{counts[name]} {name}" for name in SEVERITIES if counts[name]) or "None so far"
+    counts = Counter(finding.identity.severity for finding in findings)
+    summary = ", ".join(f"{counts[name]} {name}" for name in Severity if counts[name]) or "None so far"
     versions = ", ".join(sorted({finding.tensorflow for finding in findings}))
     policy = f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}"
     return f"""<!doctype html>
@@ -133,9 +139,9 @@ This page may describe unfixed vulnerabilities: keep it private.</p>
 {_charts(history)}
 <form>
 <input name="search" type="search" placeholder="Search ops, stacks and scripts" aria-label="search">
-{_choice("severity", "severity", [finding.severity for finding in findings])}
-{_choice("category", "class", [finding.category for finding in findings])}
-{_choice("status", "status", [finding.status for finding in findings])}
+{_choice("severity", "severity", [finding.identity.severity for finding in findings])}
+{_choice("category", "class", [finding.identity.category for finding in findings])}
+{_choice("status", "status", [finding.history.status for finding in findings])}
 <output name="shown"></output>
 </form>
 {"".join(map(_finding, views))}

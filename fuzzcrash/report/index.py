@@ -5,46 +5,69 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from fuzzcrash.case import codec
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.status import CoverageSummary, Latest, Status
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.severity import SEVERITIES
+from fuzzcrash.triage.finding import Finding, FindingStatus
+from fuzzcrash.triage.identity import Severity
 from fuzzcrash.version import __version__
 
 _LATEST = 8
 
 
-class Summary(NamedTuple):
+@dataclass
+class Summary:
+    """One row of `list`."""
+
     id: str
-    severity: str
-    status: str
-    hits: str
+    severity: Severity
+    status: FindingStatus
+    hits: int
     notes: str
     title: str
     run: str
     first_seen: str
-    rank: str
+    rank: list[int]
     """Sorts as the finding's own rank does."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is in the default view, and can fail a run."""
+        return self.status not in (FindingStatus.IGNORED, FindingStatus.FIXED) and self.severity is not Severity.NONE
 
 
 def summarize(finding: Finding) -> Summary:
-    notes = [finding.status] * (finding.status != "new") + ["unminimized"] * (not finding.minimized)
-    notes += ["silent"] if finding.silent else ["flaky"] * finding.flaky
-    rank = "".join(f"{part:02d}" for part in finding.rank())
-    texts = str(finding.count), ",".join(notes), finding.title, finding.run, finding.first_seen
-    return Summary(finding.id, finding.severity, finding.status, *texts, rank)
+    history, repro = finding.history, finding.repro
+    notes = {
+        history.status: history.status is not FindingStatus.NEW,
+        "unminimized": not repro.minimized,
+        "silent": repro.silent,
+        "flaky": repro.flaky and not repro.silent,
+    }
+    return Summary(
+        finding.id,
+        finding.identity.severity,
+        history.status,
+        history.count,
+        ",".join(filter(notes.get, notes)),
+        finding.diagnosis.title,
+        history.run,
+        history.first_seen,
+        list(map(int, finding.rank())),
+    )
 
 
 def _cached(text: Any) -> Summary | None:
     with contextlib.suppress(ValueError, TypeError, RecursionError):
-        return Summary(*map(str, json.loads(text)))
+        return codec.record(Summary, json.loads(text))
     return None
 
 
@@ -70,7 +93,7 @@ class Index:
                     self.unreadable.append(str(error))
                     continue
                 summary, document = summarize(view.finding), json.dumps(view.document())
-                fresh.append((id, stamp, json.dumps(summary), document))
+                fresh.append((id, stamp, json.dumps(vars(summary)), document))
             self.summaries.append(summary)
             self._documents[id] = document
         self.summaries.sort(key=lambda summary: summary.rank)
@@ -92,10 +115,10 @@ class Index:
         return Database(self._folder).last_run() or (newest and newest.run) or None
 
 
-def count_findings(status: Status, found: Iterable[Finding | Summary], new: Iterable[Finding | Summary]) -> None:
+def count_findings(status: Status, found: Iterable[Summary], new: Iterable[Summary]) -> None:
     """Fill in the findings of a status. `new` is in the order in which they were found."""
     counts = Counter(one.severity for one in found)
-    status.findings = {severity: counts[severity] for severity in SEVERITIES}
+    status.findings = {severity: counts[severity] for severity in Severity}
     status.latest = [Latest(one.id, one.severity, one.title) for one in list(new)[: -_LATEST - 1 : -1]]
 
 

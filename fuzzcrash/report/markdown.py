@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fuzzcrash.report.views import View, one_line, printable
 from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import Finding, version_key
-from fuzzcrash.triage.replay_verdicts import FAILS, GONE
-from fuzzcrash.triage.severity import MEMORY_ERRORS
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Kind
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
 
 _TENSORFLOW = "https://github.com/tensorflow/tensorflow/issues"
 _MODULE_TRACKERS = {
@@ -32,52 +33,64 @@ def _fenced(text: str, language: str) -> str:
     return f"{fence}{language}\n{printable(text).strip()}\n{fence}"
 
 
-def tracker(finding: Finding) -> tuple[str, bool]:
-    """Where to report it, and whether that is TensorFlow's or Keras's own. The stack knows best whose code it is."""
-    stack = [frame.library for frame in parse(finding.log).frames]
+class Tracker(NamedTuple):
+    owner: str
+    url: str = ""
+    is_google: bool = False
+    """Whether it is TensorFlow's or Keras's own, whose vulnerabilities go to Google."""
+
+
+def tracker(finding: Finding) -> Tracker:
+    """Where to report it. The stack knows best whose code it is."""
+    stack = [frame.library for frame in parse(finding.diagnosis.log).frames]
     if any("openvino" in library for library in stack) or (finding.case and finding.case.side == "openvino"):
-        return f"OpenVINO, at {_MODULE_TRACKERS['openvino']}", False
+        return Tracker("OpenVINO", _MODULE_TRACKERS["openvino"])
     foreign = [library for library in stack if not _NOT_AN_ADD_ON.match(library)]
-    root = finding.api.partition(".")[0]
-    named = [name.rpartition("/")[2] for name in finding.modules + finding.libraries]
-    if foreign or finding.category == "abi-mismatch" or (not stack and root not in ("tf", "script")):
-        owner = next((name for name in [root, *finding.modules] if name in _MODULE_TRACKERS), None)
+    root = finding.identity.api.partition(".")[0]
+    named = [name.rpartition("/")[2] for name in finding.environment.modules + finding.environment.libraries]
+    if foreign or finding.identity.category is Category.ABI_MISMATCH or (not stack and root not in ("tf", "script")):
+        owner = next((name for name in [root, *finding.environment.modules] if name in _MODULE_TRACKERS), None)
         if owner:
-            return f"{owner}, at {_MODULE_TRACKERS[owner]}", False
-        return f"the authors of {_code([*foreign, *named, root][0])}", False
+            return Tracker(owner, _MODULE_TRACKERS[owner])
+        return Tracker(f"the authors of {_code([*foreign, *named, root][0])}")
     # A crash in one of TensorFlow's kernels is TensorFlow's, whichever layer led to it.
-    if finding.api.startswith("tf.keras.") and not (finding.op or any("tensorflow" in library for library in stack)):
-        project = "keras" if version_key(finding.versions.get("keras", "3")) >= [3] else "tf-keras"
-        return f"Keras, at https://github.com/keras-team/{project}/issues", True
-    return f"TensorFlow, at {_TENSORFLOW}", True
+    if finding.identity.api.startswith("tf.keras.") and not (
+        finding.identity.op or any("tensorflow" in library for library in stack)
+    ):
+        project = "keras" if version_key(finding.environment.versions.get("keras", "3")) >= [3] else "tf-keras"
+        return Tracker("Keras", f"https://github.com/keras-team/{project}/issues", is_google=True)
+    return Tracker("TensorFlow", _TENSORFLOW, is_google=True)
 
 
 def _nightly(finding: Finding) -> str:
-    verdicts = {finding.tensorflow: FAILS} | finding.replays
+    verdicts = {finding.tensorflow: ReplayVerdict.FAILS} | finding.history.replays
     latest = max(
         (version for version in verdicts if "dev" in version), key=lambda v: v.partition("dev")[2], default=None
     )
     if latest is None:
         return "Not checked. `fuzzcrash replay --python` with a nightly build fills this in."
-    return f"{ {FAILS: 'Yes', GONE: 'No'}.get(verdicts[latest], 'It fails differently') }, on {_code(latest)}"
+    answers = {ReplayVerdict.FAILS: "Yes", ReplayVerdict.GONE: "No"}
+    return f"{answers.get(verdicts[latest], 'It fails differently')}, on {_code(latest)}"
 
 
 def _one(view: View) -> str:
-    finding, facts, versions = view.finding, view.facts(), view.finding.versions
-    where, is_google = tracker(finding)
-    if finding.category in (*MEMORY_ERRORS, "uninitialised"):
-        privately = "at https://g.co/vulnz" if is_google else f"to {where.partition(', at')[0]}"
+    finding, facts, versions = view.finding, view.facts(), view.finding.environment.versions
+    where = tracker(finding)
+    if finding.identity.category in (*MEMORY_ERRORS, Category.UNINITIALISED):
+        privately = "at https://g.co/vulnz" if where.is_google else f"to {where.owner}"
         advice = f"> **This is a memory-safety bug. Report it privately, {privately}, and not in a public issue.**"
     else:
-        advice = f"Report it to {where}."
+        advice = f"Report it to {where.owner}, at {where.url}." if where.url else f"Report it to {where.owner}."
     shown: list[str] = [
         name for name in ("API", "Also", "Class", "The docs say", "Reproduces", "Replays") if name in facts
     ]
-    shown += ["Reach", "Policy"] * bool(finding.reach)
+    shown += ["Reach", "Policy"] * bool(finding.diagnosis.reach)
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown)
     expected = "The call should return or raise an exception."
     expected = (
-        "Both should give the answer that the documentation describes." if finding.kind == "mismatch" else expected
+        "Both should give the answer that the documentation describes."
+        if finding.identity.kind is Kind.MISMATCH
+        else expected
     )
     fields = {
         "Issue type": "Bug",
@@ -87,12 +100,12 @@ def _one(view: View) -> str:
         "Custom code": "Yes",
         "OS platform and distribution": _code(versions.get("os", "")),
         "Python version": _code(versions.get("python", "")),
-        "Current behavior?": f"{_code(finding.title)}\n\n{expected}\n\n{behaviour}",
+        "Current behavior?": f"{_code(finding.diagnosis.title)}\n\n{expected}\n\n{behaviour}",
         "Standalone code to reproduce the issue": _fenced(view.script(), "python"),
-        "Relevant log output": _fenced("\n".join(finding.log.strip().splitlines()[:_LOG_LINES]), "shell"),
+        "Relevant log output": _fenced("\n".join(finding.diagnosis.log.strip().splitlines()[:_LOG_LINES]), "shell"),
     }
     return "\n\n".join(
-        [f"# {_code(finding.title)}", advice, *(f"### {name}\n\n{text}" for name, text in fields.items())]
+        [f"# {_code(finding.diagnosis.title)}", advice, *(f"### {name}\n\n{text}" for name, text in fields.items())]
     )
 
 

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fuzzcrash.case import render
+from fuzzcrash.store import finding_file
+from fuzzcrash.store.finding_file import LARGEST_FILE
 from fuzzcrash.store.findings import beside
 from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import LARGEST_FILE, Finding, version_key
-from fuzzcrash.triage.replay_verdicts import history
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Kind
+from fuzzcrash.triage.replay_verdicts import history, version_key
 from fuzzcrash.triage.security_policy import describe_reach, policy
 
 _MOST_FRAMES = 12
@@ -34,14 +37,16 @@ class View(NamedTuple):
         fields = "id kind api op signal title also severity status device tensorflow first_seen minimized"
         fields += " last_seen count category evidence signature site flaky silent reach replays link modules libraries"
         fields += " gpu_only"
-        return {name: getattr(finding, name) for name in fields.split()} | {
+        flat = finding_file.flatten(finding) | {"tensorflow": finding.tensorflow, "silent": finding.repro.silent}
+        comparison = finding.diagnosis.comparison
+        return {name: flat[name] for name in fields.split()} | {
             "file": str(self.path),
             "repro": str(beside(self.path, ".py")),
             "log": str(beside(self.path, ".log")),
             "mode": finding.case.mode if finding.case else None,
             "side": (finding.case and finding.case.side) or None,
-            "promise": finding.comparison.get("promise"),
-            "reproduces": {"hits": finding.hits, "tries": finding.tries},
+            "promise": comparison and comparison.promise,
+            "reproduces": {"hits": finding.repro.hits, "tries": finding.repro.tries},
             "policy": policy(finding),
         }
 
@@ -52,42 +57,54 @@ class View(NamedTuple):
                 with path.open(encoding="utf-8", errors="replace") as file:
                     return printable(file.read(LARGEST_FILE))
         finding = self.finding
-        lines = (render.body(finding.case) if finding.case else finding.statements).splitlines()
+        lines = (render.body(finding.case) if finding.case else finding.repro.statements).splitlines()
         notice = "This finding came without its script. `fuzzcrash minimize` checks these calls and writes one."
         return "".join(f"{render.comment(line)}\n" for line in [notice, *lines])
 
     def stack(self) -> list[str]:
-        frames = [frame for frame in parse(self.finding.log).frames if not frame.library.startswith(("libc.", "shim."))]
-        note = ", guessed" * parse(self.finding.log).guessed
+        frames = [
+            frame
+            for frame in parse(self.finding.diagnosis.log).frames
+            if not frame.library.startswith(("libc.", "shim."))
+        ]
+        note = ", guessed" * parse(self.finding.diagnosis.log).guessed
         return [one_line(f"{frame.function}  ({frame.library}{note})") for frame in frames[:_MOST_FRAMES]]
 
     def reproduces(self) -> str:
         finding = self.finding
-        if finding.silent:
+        if finding.repro.silent:
             return "under guard pages; plain TensorFlow may run on"
-        note = " (flaky: it depends on the layout of memory)" if finding.flaky and finding.hits == finding.tries else ""
-        return f"{finding.hits} of {finding.tries} runs{note or ' (flaky)' * finding.flaky}"
+        note = (
+            " (flaky: it depends on the layout of memory)"
+            if finding.repro.flaky and finding.repro.hits == finding.repro.tries
+            else ""
+        )
+        return f"{finding.repro.hits} of {finding.repro.tries} runs{note or ' (flaky)' * finding.repro.flaky}"
 
     def facts(self) -> dict[str, str]:
         finding = self.finding
-        case, replays = finding.case, sorted(finding.replays, key=version_key)
+        case, replays = finding.case, sorted(finding.history.replays, key=version_key)
         mode = "script" if not case else f"eager and {case.side}" if case.side else case.mode
         onednn = "" if not case or case.onednn is None else f", oneDNN {'on' if case.onednn else 'off'}"
+        count = finding.history.count
         facts = {
-            "API": finding.api,
-            "Also": ", ".join(finding.also),
-            "Class": f"{finding.category}: {finding.evidence}",
-            "Severity": finding.severity,
-            "The docs say": finding.comparison.get("promise", ""),
-            "Reach": describe_reach(finding) if finding.kind == "crash" else "",
+            "API": finding.identity.api,
+            "Also": ", ".join(finding.history.also),
+            "Class": f"{finding.identity.category}: {finding.diagnosis.evidence}",
+            "Severity": finding.identity.severity,
+            "The docs say": comparison.promise if (comparison := finding.diagnosis.comparison) else "",
+            "Reach": describe_reach(finding) if finding.identity.kind is Kind.CRASH else "",
             "Policy": policy(finding),
             "Reproduces": self.reproduces(),
-            "Runs on": f"TensorFlow {finding.tensorflow}, {finding.device.upper()}, {mode}{onednn}",
-            "Needs": ", ".join(finding.modules + finding.libraries),
+            "Runs on": f"TensorFlow {finding.tensorflow}, {finding.environment.device.upper()}, {mode}{onednn}",
+            "Needs": ", ".join(finding.environment.modules + finding.environment.libraries),
             "Replays": "; ".join(
-                filter(None, [*(f"{v}: {finding.replays[v]}" for v in replays), history(finding.replays)])
+                filter(
+                    None, [*(f"{v}: {finding.history.replays[v]}" for v in replays), history(finding.history.replays)]
+                )
             ),
-            "Seen": f"{finding.count} time{'s' * (finding.count != 1)}, first at {finding.first_seen}",
-            "Status": f"{finding.status} {finding.link}".strip() + ("" if finding.minimized else ", not minimized yet"),
+            "Seen": f"{count} time{'' if count == 1 else 's'}, first at {finding.history.first_seen}",
+            "Status": f"{finding.history.status} {finding.history.link}".strip()
+            + ("" if finding.repro.minimized else ", not minimized yet"),
         }
         return {name: one_line(text) for name, text in facts.items() if text}

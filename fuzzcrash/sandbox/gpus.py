@@ -25,6 +25,8 @@ _ADVICE = "`pip install 'fuzzcrash[gpu]'` brings CUDA"
 _PROOFS = {
     "a matmul": "assert tf.matmul([[2.0]], [[3.0]]).numpy() == 6",
     "a convolution": "assert tf.nn.conv2d(tf.ones([1, 2, 2, 1]), tf.ones([2, 2, 1, 1]), 1, 'VALID').numpy() == 4",
+}
+_PROOF_OF_XLA = {
     "an XLA call": "assert tf.function(lambda x: x * x, autograph=False, jit_compile=True)(tf.ones([])).numpy() == 1",
 }
 
@@ -144,7 +146,7 @@ def pin(gpu: Gpu, gpu_options: GpuOptions) -> Pin:
 
 def _failed_proof(sandbox: Sandbox, has_xla: bool) -> str:
     """What goes wrong first. It is a fault of the set-up, and never a finding."""
-    proofs = {what: on_the_gpu(source) for what, source in _PROOFS.items() if has_xla or "XLA" not in what}
+    proofs = {what: on_the_gpu(source) for what, source in (_PROOFS | _PROOF_OF_XLA if has_xla else _PROOFS).items()}
     try:
         outcomes = sandbox.with_timeout(_LONGEST_PROOF).fork(list(proofs.values()), gpu=True)
     except GpuLost as error:

@@ -20,8 +20,9 @@ class Progress:
     """Recent progress for each second."""
     clocks: dict[str, float] = field(default_factory=dict)
     sightings: dict[str, int] = field(default_factory=dict)
+    """How often each crash key has been examined, by its text."""
     findings: dict[str, str] = field(default_factory=dict)
-    """The id of the finding that each confirmed sighting led to."""
+    """The id of the finding that each confirmed crash key led to."""
 
 
 @dataclass

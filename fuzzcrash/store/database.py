@@ -16,9 +16,9 @@ from typing import Any, NamedTuple, TypeVar
 from fuzzcrash.case import codec
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked
-from fuzzcrash.generate.target_state import Packed
+from fuzzcrash.generate.target_state import Origin, Packed
 from fuzzcrash.store.campaign_state import Progress, Standing
-from fuzzcrash.store.status import OVER, CoverageSummary, Status
+from fuzzcrash.store.status import OVER, CoverageSummary, State, Status
 
 FORMAT = 2
 # Format 1 has the first two tables only, so making the others is all that its migration takes.
@@ -87,10 +87,10 @@ def _dump_progress(progress: Progress) -> str:
 def _load_progress(text: Any, data: Any, resumed: bool) -> Progress | None:
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         if not resumed:
-            return Progress(Packed(data=codec.expect(data, bytes, "knowledge"), origin="inherited"))
+            return Progress(Packed(data=codec.expect(data, bytes, "knowledge"), origin=Origin.FINISHED_RUN))
         state = json.loads(text)
         known = Packed(
-            (), bool(state["proven"]), str(state["error"]), codec.expect(data, bytes, "knowledge"), "resumed"
+            (), bool(state["proven"]), str(state["error"]), codec.expect(data, bytes, "knowledge"), Origin.STOPPED_RUN
         )
         del state["known"]
         return replace(codec.record(Progress, state), known=known)
@@ -154,7 +154,7 @@ class Database:
                     if name not in taken and name != command:
                         _forget(database, name)
                 claim = self._take_up(database, command, install, seed)
-                self._note_campaign(database, claim, Status("running", tensorflow=tensorflow), running=True)
+                self._note_campaign(database, claim, Status(State.RUNNING, tensorflow=tensorflow), running=True)
                 self._fold_old_runs(database)
                 database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?)", (claim.standing.run, tensorflow))
         return claim
@@ -238,8 +238,8 @@ class Database:
         for owner, saved, *texts in sorted(rows, key=lambda row: not _is_running(*row[:2])):
             standing, status = _read(Standing, texts[0]), _read(Status, texts[1])
             if standing and status:
-                killed = status.state in ("running", "paused") and not _is_running(owner, saved)
-                return standing, replace(status, state="killed", lanes=[]) if killed else status
+                killed = status.state in (State.RUNNING, State.PAUSED) and not _is_running(owner, saved)
+                return standing, replace(status, state=State.KILLED, lanes=[]) if killed else status
         return None
 
     def last_run(self) -> str | None:

@@ -13,12 +13,13 @@ from pathlib import Path
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
-from fuzzcrash.triage import finding as file_format
-from fuzzcrash.triage.finding import LARGEST_FILE, Finding, NewerFormat, now
+from fuzzcrash.store import finding_file
+from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
+from fuzzcrash.triage.finding import Finding, now
+from fuzzcrash.triage.identity import Signature
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
 _NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log)")
-# What a more serious sighting of the same bug leaves as it was.
-_HISTORY = ("id", "count", "first_seen", "run", "status", "link", "replays", "other_signatures", "rechecked")
 
 
 def load(path: Path) -> Finding:
@@ -30,7 +31,7 @@ def load(path: Path) -> Finding:
             data = file.read(LARGEST_FILE + 1)
         if len(data) > LARGEST_FILE:
             raise Malformed(f"it is larger than {LARGEST_FILE >> 20} MB")
-        finding = file_format.loads(data)
+        finding = finding_file.loads(data)
     except OSError as error:
         raise FuzzcrashError(f"cannot read {path}: {error.strerror}. See `fuzzcrash list`.") from None
     except NewerFormat as error:
@@ -58,9 +59,9 @@ def beside(path: Path, suffix: str) -> Path:
 
 def save(path: Path, finding: Finding, script: str | None = None) -> None:
     """Write a finding, with its script and log if `script` is given. The `.pkl` goes last, so it never lacks them."""
-    texts = {} if script is None else {".py": script, ".log": finding.log}
+    texts = {} if script is None else {".py": script, ".log": finding.diagnosis.log}
     files = {beside(path, suffix): text.encode(errors="replace") for suffix, text in texts.items()}
-    write_together(files | {path: file_format.dumps(finding)}, durable=True)
+    write_together(files | {path: finding_file.dumps(finding)}, durable=True)
 
 
 @contextlib.contextmanager
@@ -73,18 +74,19 @@ def editing(path: Path) -> Iterator[Finding]:
 
 
 def _adopt(stored: Finding, better: Finding) -> None:
-    """Give a stored finding another case, and all that was measured of it."""
-    also = {*stored.also, *better.also, stored.api} - {better.api}
-    signatures = {*stored.other_signatures, stored.signature} - {better.signature}
-    vars(stored).update({name: value for name, value in vars(better).items() if name not in _HISTORY})
-    stored.also, stored.other_signatures = sorted(also), sorted(signatures)
+    """Give a stored finding another case, and all that was measured of it. Its number and its history stay."""
+    history = stored.history
+    history.also = sorted({*history.also, *better.history.also, stored.identity.api} - {better.identity.api})
+    history.other_signatures = sorted(set(stored.signatures) - {better.identity.signature})
+    stored.identity, stored.diagnosis = better.identity, better.diagnosis
+    stored.repro, stored.environment = better.repro, better.environment
 
 
 def improve(path: Path, start: Finding, better: Finding, script: str) -> Finding:
     """Store a minimized form of `start`, unless a more serious case has been stored since that was read."""
     with locked(path.parent):
         stored = load(path)
-        if stored.rank()[:2] >= start.rank()[:2]:
+        if stored.identity.rank >= start.identity.rank:
             _adopt(stored, better)
             save(path, stored, script)
     return stored
@@ -105,7 +107,7 @@ class Store:
         self.findings: dict[str, Finding] = {}
         """By id, as of the last `refresh` or change."""
         self.unreadable: dict[str, str] = {}
-        self._by_signature: dict[str, str] = {}
+        self._by_signature: dict[Signature, str] = {}
 
     def path(self, id: str) -> Path:
         return self.folder / f"{id}.pkl"
@@ -149,7 +151,7 @@ class Store:
 
     def remember(self, finding: Finding) -> None:
         self.findings[finding.id] = finding
-        for signature in finding.signature, *finding.other_signatures:
+        for signature in finding.signatures:
             self._by_signature.setdefault(signature, finding.id)
 
     def create(self) -> None:
@@ -182,9 +184,9 @@ class Store:
             return None
 
     def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
-        """Store a confirmed sighting. Returns the finding that it belongs to, and whether that is a new one."""
+        """Store a confirmed failure. Returns the finding that it belongs to, and whether that is a new one."""
         with locked(self.folder):
-            known = self.refresh()._by_signature.get(found.signature)
+            known = self.refresh()._by_signature.get(found.identity.signature)
             if known is None or (stored := self._reread(known)) is None:
                 found.id = self._next_id()
                 save(self.path(found.id), found, script)
@@ -193,18 +195,20 @@ class Store:
             better = found.rank() < stored.rank() or (stored.case is None and found.case is not None)
             if better:
                 _adopt(stored, found)
-            stored.also = sorted({*stored.also, *found.also, found.api} - {stored.api})
+            stored.history.also = sorted(
+                {*stored.history.also, *found.history.also, found.identity.api} - {stored.identity.api}
+            )
             _count(stored, 1, found.tensorflow)
             save(self.path(known), stored, script if better else None)
             self.remember(stored)
             return stored, False
 
-    def note_replay(self, id: str, tensorflow: str, verdict: str, signature: str = "") -> None:
+    def note_replay(self, id: str, tensorflow: str, verdict: ReplayVerdict, signature: Signature | None) -> None:
         """Record how a finding runs on another version, and the signature that it has there."""
         with contextlib.suppress(FuzzcrashError), editing(self.path(id)) as stored:
             stored.note_replays({tensorflow: verdict})
-            stored.rechecked = sorted({*stored.rechecked, tensorflow})
-            stored.other_signatures += [signature] if signature and signature not in self._by_signature else []
+            stored.history.rechecked = sorted({*stored.history.rechecked, tensorflow})
+            stored.history.other_signatures += [signature] if signature and signature not in self._by_signature else []
             self.remember(stored)
 
     def count(self, id: str, hits: int, tensorflow: str) -> None:
@@ -215,6 +219,6 @@ class Store:
 
 
 def _count(stored: Finding, hits: int, tensorflow: str) -> None:
-    stored.count += hits
-    stored.last_seen = now()
-    stored.note_replays({tensorflow: "fails"})
+    stored.history.count += hits
+    stored.history.last_seen = now()
+    stored.note_replays({tensorflow: ReplayVerdict.FAILS})

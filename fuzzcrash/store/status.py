@@ -2,14 +2,30 @@
 
 from dataclasses import dataclass, field
 
-OVER = ("finished", "plateau")
+from fuzzcrash.enums import TextEnum
+from fuzzcrash.triage.identity import Severity
+
+
+class State(TextEnum):
+    """Where a campaign stands. It is NONE where the folder has no record of one."""
+
+    RUNNING = "running"
+    PAUSED = "paused"
+    STOPPED = "stopped"
+    KILLED = "killed"
+    FINISHED = "finished"
+    PLATEAU = "plateau"
+    NONE = "none"
+
+
+OVER = (State.FINISHED, State.PLATEAU)
 """The states after which the same command starts a new budget."""
 
 
 @dataclass
 class Latest:
     id: str
-    severity: str
+    severity: Severity
     title: str
 
 
@@ -43,8 +59,7 @@ class CoverageSummary:
 class Status:
     """The screen, as data."""
 
-    state: str = "none"
-    """"running", "paused", "stopped", "killed", "finished", "plateau", or "none" without a record of a campaign."""
+    state: State = State.NONE
     message: str = ""
     tensorflow: str = ""
     seed: int = 0

@@ -25,8 +25,8 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category, Identity, Kind, Severity, Signature
 
-CATEGORY = "abi-mismatch"
 _GUESSES_FOR_AN_OP = 12
 _ENOUGH_CRASHES = 3
 _TIMEOUT = 2.0
@@ -111,18 +111,16 @@ def as_finding(owner: str, trials: Sequence[Trial], examiner: Examiner) -> Findi
     first = bad[0]
     named = Path(first.path).name + (f" (and {len(bad) - 1} more in {owner})" if bad[1:] else "")
     seen = diagnose(first.outcome._replace(ending=Ending.CRASHED), None, examiner.ops)
-    return replace(
-        examiner.finding(seen, None, seen),
-        api=owner,
-        title=f"{named} was built against a different TensorFlow: {first.verdict}",
-        signature=f"{CATEGORY} {owner}",
-        category=CATEGORY,
-        severity="low",
-        evidence=first.verdict,
-        statements=f"import numpy as np\nimport tensorflow as tf\n\n{first.source}",
-        libraries=[trial.path for trial in bad],
-        minimized=True,
+    found, category = examiner.finding(seen, None, seen), Category.ABI_MISMATCH
+    found.identity = Identity(
+        Kind.CRASH, owner, seen.identity.op, Signature.of_death(category, owner), category, Severity.LOW
     )
+    found.diagnosis.title = f"{named} was built against a different TensorFlow: {first.verdict}"
+    found.diagnosis.evidence = first.verdict
+    found.repro.statements = f"import numpy as np\nimport tensorflow as tf\n\n{first.source}"
+    found.repro.minimized = True
+    found.environment.libraries = [trial.path for trial in bad]
+    return found
 
 
 def try_all(environment: Environment, examiner: Examiner) -> Iterator[tuple[Finding | None, list[Trial]]]:

@@ -3,18 +3,17 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, select_calls
+from fuzzcrash.case.model import Case, Mode, select_calls
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage import repro
-from fuzzcrash.triage.diagnosis import Diagnosis, diagnose
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.severity import LAYOUT_DEPENDENT, rank
+from fuzzcrash.triage.diagnosis import Observation, diagnose
+from fuzzcrash.triage.finding import Diagnosis, Finding, Reproduction, Setup
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind
 
 # A user's TensorFlow has many threads, and the search has one.
 _THREADS_OF_EACH_TRY = (4, 1)
@@ -22,8 +21,8 @@ _MOST_BISECTIONS = 24
 _MOST_EARLIER_CASES = 16
 
 
-def _is_access(diagnosis: Diagnosis) -> bool:
-    return diagnosis.signature.startswith("memory")
+def _is_access(seen: Observation) -> bool:
+    return seen.identity.signature.is_bad_access
 
 
 @dataclass(frozen=True)
@@ -45,15 +44,16 @@ class Examiner:
         for examiner in filter(None, [self, self.other]):
             examiner.sandbox.start()
 
-    def needs(self, case: Case | None) -> dict[str, Any]:
+    def needs(self, case: Case | None) -> Setup:
         """A case's device, and the modules and libraries of the command line that it calls. A script may call any."""
         environment = self.sandbox.environment
         roots = {api.partition(".")[0] for api in case.apis()} if case else None
-        return {
-            "device": "gpu" if case and case.needs_gpu else "cpu",
-            "modules": [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
-            "libraries": [path for name, path in environment.libraries.items() if roots is None or name in roots],
-        }
+        return Setup(
+            self.versions,
+            "gpu" if case and case.needs_gpu else "cpu",
+            [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
+            [path for name, path in environment.libraries.items() if roots is None or name in roots],
+        )
 
     @property
     def guards(self) -> tuple[str, ...]:
@@ -69,92 +69,86 @@ class Examiner:
                 break
         return outcome
 
-    def explain(self, outcome: Outcome, case: Case) -> Diagnosis:
+    def explain(self, outcome: Outcome, case: Case) -> Observation:
         """Diagnose a failure, with one more run where guard pages leave a doubt."""
         seen = diagnose(outcome, case, self.ops)
         block = seen.fault.block
         if block and seen.fault.found_late == "canary":
             watched = self.run(case, render.body(case), watch=block.size)
             return diagnose(watched, case, self.ops) if watched.failed else seen
-        if block and seen.category == "use-after-free":
+        if block and seen.identity.category is Category.USE_AFTER_FREE:
             # A wild index can land in a freed block by chance, but not in the same place under both layouts.
             other = replace(case, guard=next(guard for guard in self.guards if guard != case.guard))
             again = diagnose(self.run(other, render.body(other)), case, self.ops).fault.block
             return seen if again == block else diagnose(outcome, case, self.ops, trust_block=False)
         return seen
 
-    def observe(self, case: Case) -> Diagnosis | None:
+    def observe(self, case: Case) -> Observation | None:
         """How a case fails in a fresh fork, if it does."""
         outcome = self.run(case, render.body(case))
         return self.explain(outcome, case) if outcome.failed else None
 
-    def finding(self, seen: Diagnosis, case: Case | None, plain: Diagnosis | None) -> Finding:
+    def finding(self, seen: Observation, case: Case | None, plain: Observation | None) -> Finding:
         """`plain` is how it fails without guard pages, which is the signal that a user of the script will get."""
         seen = replace(seen, signal=plain.signal) if plain else seen
+        diagnosis = Diagnosis(seen.signal, seen.title, seen.evidence, seen.log, seen.fault.site)
         return Finding(
-            kind=seen.ending.value,
-            api=seen.api,
-            op=seen.op,
-            signal=seen.signal,
-            title=seen.title,
-            signature=seen.signature,
-            category=seen.category,
-            severity=seen.severity,
-            evidence=seen.evidence,
-            log=seen.log,
-            case=case,
-            site=seen.fault.site,
-            hits=int(plain is not None),
-            tries=1,
-            versions=self.versions,
-            **self.needs(case),
+            seen.identity, diagnosis, Reproduction(case, hits=int(plain is not None), tries=1), self.needs(case)
         )
 
     def measure(self, finding: Finding) -> Finding:
         """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
-        if finding.hits and finding.kind == "crash":
+        if finding.repro.hits and finding.identity.kind is Kind.CRASH:
             script = repro.script(finding, self.sandbox.environment)
             plain = replace(finding.case or Case(()), guard="")
             outcomes = [self.run(plain, script, threads=threads) for threads in _THREADS_OF_EACH_TRY]
-            finding.hits += sum(
-                outcome.ending is Ending.CRASHED and outcome.signal == finding.signal for outcome in outcomes
+            finding.repro.hits += sum(
+                outcome.ending is Ending.CRASHED and outcome.signal == finding.diagnosis.signal for outcome in outcomes
             )
-            finding.tries += len(outcomes)
+            finding.repro.tries += len(outcomes)
         if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):
-            finding.gpu_only, finding.title = True, f"{finding.title} (GPU only)"
+            finding.diagnosis.gpu_only, finding.diagnosis.title = True, f"{finding.diagnosis.title} (GPU only)"
         # Forks share one heap layout, so they cannot show that such a fault is sure. A new interpreter can.
-        finding.flaky = finding.hits < finding.tries or finding.category in LAYOUT_DEPENDENT or finding.kind == "oom"
+        finding.repro.flaky = (
+            finding.repro.hits < finding.repro.tries
+            or finding.identity.category in LAYOUT_DEPENDENT
+            or finding.identity.kind is Kind.OOM
+        )
         return finding
 
     def examine(self, case: Case) -> list[Finding]:
         """The bugs that a case shows alone, with and without guard pages. An overrun can come before a CHECK."""
-        if case.main and case.mode != "eager" and not case.before:
+        if case.main and case.mode != Mode.EAGER and not case.before:
             # In a graph nothing shows which call was running. It may be one that only makes a handle.
             prefix = select_calls(case, range(case.main))
-            if (alone := self.observe(prefix)) and alone.ending is not Ending.HUNG:
+            if (alone := self.observe(prefix)) and alone.identity.kind is not Kind.HANG:
                 return self.examine(prefix)
         bare = replace(case, guard="")
         plain = self.observe(bare)
         if case.needs_gpu:
             # A bug that the CPU shows too is better reported there, where anybody can run it.
             found = self.examine(bare.on_the_cpu()) if plain else []
-            own = plain and plain.signature not in [finding.signature for finding in found]
+            own = plain and not any(finding.identity.is_same(plain.identity) for finding in found)
             return [self.measure(self.finding(plain, bare, plain)), *found] if plain and own else found
-        if plain and plain.ending is not Ending.CRASHED:
+        if plain and plain.identity.kind is not Kind.CRASH:
             return [self.measure(self.finding(plain, bare, plain))]
-        guarded: list[tuple[Diagnosis, Case]] = []
+        guarded: list[tuple[Observation, Case]] = []
         for guard in sorted(self.guards, key=lambda guard: guard != case.guard):
             seen = self.observe(replace(case, guard=guard))
-            if seen and seen.ending is Ending.CRASHED and _is_access(seen):
+            if seen and seen.identity.kind is Kind.CRASH and _is_access(seen):
                 guarded.append((seen, replace(case, guard=guard)))
-            if seen and (seen.fault.block or not _is_access(seen) or seen.category == "null-dereference"):
+            if seen and (
+                seen.fault.block or not _is_access(seen) or seen.identity.category is Category.NULL_DEREFERENCE
+            ):
                 break
         found = []
         if plain and not (guarded and _is_access(plain)):
             found.append(self.finding(plain, bare, plain))
         if guarded:
-            seen, case = min(guarded, key=lambda pair: rank(pair[0].severity, pair[0].category))
-            alike = plain and (plain.signature, plain.category) == (seen.signature, seen.category)
+            seen, case = min(guarded, key=lambda pair: pair[0].identity.rank)
+            alike = (
+                plain and seen.identity.is_same(plain.identity) and plain.identity.category is seen.identity.category
+            )
             found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
         return [self.measure(finding) for finding in found]
 

@@ -1,4 +1,4 @@
-"""From a failed outcome to a diagnosis: which op, what class, and the signature that tells one bug from another."""
+"""Read a failed outcome: which op was running, the class of the fault, and where it lies."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.native.symbols import name_frames
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.crash_log import Fault, parse
-from fuzzcrash.triage.severity import MEMORY_ERRORS, Failure, classify
+from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
+from fuzzcrash.triage.severity import Failure, classify
 
 _SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so")
 # Code that every kernel calls, and that fails only because its caller did not check something.
@@ -32,24 +33,24 @@ _RUNTIME = re.compile(
 _PLUMBING = ("IteratorGetNext", "IteratorGetNextSync", "MakeIterator", "DeleteIterator", "TakeDataset")
 
 
+def title(identity: Identity, signal: str | None, evidence: str) -> str:
+    words = {Category.HANG: "Hang", Category.OUT_OF_MEMORY: "Out of memory", Category.GPU_FAULT: "CUDA fault"}
+    return f"{words.get(identity.category, signal or 'Exit')} in {identity.op or identity.api}: {evidence}"
+
+
 @dataclass(frozen=True)
-class Diagnosis:
-    ending: Ending
+class Observation:
+    """One failure of one run, which is not yet confirmed."""
+
+    identity: Identity
     signal: str | None
-    api: str
-    op: str | None
-    category: str
-    severity: str
     evidence: str
-    signature: str
     fault: Fault
     log: str
 
     @property
     def title(self) -> str:
-        what = {Ending.HUNG: "Hang", Ending.OUT_OF_MEMORY: "Out of memory"}.get(self.ending, self.signal or "Exit")
-        what = "CUDA fault" if self.category == "gpu-fault" else what
-        return f"{what} in {self.op or self.api}: {self.evidence}"
+        return title(self.identity, self.signal, self.evidence)
 
 
 def culprit(fault: Fault) -> str:
@@ -78,7 +79,7 @@ def _attribute(case: Case | None, fault: Fault, ops: Mapping[str, str]) -> tuple
     return f"tf.raw_ops.{running}" if is_op else main, running
 
 
-def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_block: bool = True) -> Diagnosis:
+def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_block: bool = True) -> Observation:
     """`ops` gives each op by the name of its Python function. `case` is None for a script."""
     log = name_frames(outcome.text)
     fault = parse(log)
@@ -86,18 +87,17 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
     rule = classify(Failure(outcome.ending, outcome.signal, fault))
     api, op = _attribute(case, fault, ops)
     # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
-    blind = fault.found_late or rule.category in ("heap-corruption", "hang", "out-of-memory")
+    blind = fault.found_late or rule.category in (Category.HEAP_CORRUPTION, Category.HANG, Category.OUT_OF_MEMORY)
     where = ("" if blind else culprit(fault)) or op or api
-    # One missing bounds check gives a null, near or wild address, as the index varies.
-    family = "memory" if rule.category in (*MEMORY_ERRORS, "null-dereference") else rule.category
-    if rule.category == "stack-overflow":
+    if rule.category is Category.STACK_OVERFLOW:
         # The stack ends anywhere in a cycle of calls, so the cycle is named by its most frequent member.
         names = sorted(frame.function for frame in fault.frames if not _COMMON.match(frame.function))
         where = max(names, key=names.count, default=where)
-    signature = " ".join(filter(None, [family, fault.site if family == "failed-check" else "", where]))
-    if rule.category == "gpu-fault":
-        signature = f"gpu-fault {fault.words} {op or api}"
+    if rule.category is Category.GPU_FAULT:
+        where = op or api
+    kind = {Ending.HUNG: Kind.HANG, Ending.OUT_OF_MEMORY: Kind.OOM}.get(outcome.ending, Kind.CRASH)
+    signature = Signature.of_death(rule.category, where, fault.site, fault.words)
+    condition = fault.words if rule.category is Category.FAILED_CHECK else ""
     evidence = rule.evidence(fault) + (f" (under {case.side})" if case and case.side else "")
-    return Diagnosis(
-        outcome.ending, outcome.signal, api, op, rule.category, rule.severity, evidence, signature, fault, log
-    )
+    identity = Identity(kind, api, op, signature, rule.category, rule.severity, condition)
+    return Observation(identity, outcome.signal, evidence, fault, log)

@@ -1,72 +1,97 @@
-"""Finding: one confirmed bug, and its file format.
+"""Finding: one confirmed bug, with all that is known of it."""
 
-People receive these files from strangers. The pickle holds built-in types only, is checked before it is read, and
-is read by an unpickler that refuses every global.
-"""
-
-import dataclasses
-import io
-import pickle
-import pickletools
-import re
-import types
-import typing
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, NoReturn
 
-from fuzzcrash.case import codec
-from fuzzcrash.case.codec import Malformed
-from fuzzcrash.case.model import GUARDS, Case
-from fuzzcrash.triage.severity import SEVERITIES, rank
-
-FORMAT = 1
-LARGEST_FILE = 8 << 20
-KINDS = ("crash", "hang", "oom", "mismatch")
-STATUSES = ("new", "reported", "ignored", "fixed", "regressed")
-# No tuples or sets: hashing a deeply nested one overflows the C stack, and a widely shared one takes for ever.
-_PLAIN_OPCODES = frozenset(
-    "PROTO FRAME STOP MARK MEMOIZE BINPUT LONG_BINPUT BINGET LONG_BINGET EMPTY_DICT EMPTY_LIST APPEND APPENDS SETITEM"
-    " SETITEMS NONE NEWTRUE NEWFALSE BININT BININT1 BININT2 LONG1 BINFLOAT SHORT_BINUNICODE BINUNICODE".split()
-)
-_MOST_OPCODES = 1_000_000
-
-
-class NewerFormat(Malformed):
-    """A later release wrote the file."""
+from fuzzcrash.case.model import Case
+from fuzzcrash.enums import TextEnum
+from fuzzcrash.triage.identity import Identity, Signature
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def version_key(version: str) -> list[int]:
-    """Sorts a nightly before a release candidate, and both before their release."""
-    numbers = [int(part) for part in re.findall(r"\d+", version[:40], re.ASCII)] + [0] * 3
-    return [
-        *numbers[:3],
-        0 if "dev" in version else 1 if re.search("rc|a|b", version) else 2,
-        numbers[3 % len(numbers)],
-    ]
+class FindingStatus(TextEnum):
+    """What the user has done about a finding. A fixed one that fails again has regressed."""
+
+    NEW = "new"
+    REPORTED = "reported"
+    IGNORED = "ignored"
+    FIXED = "fixed"
+    REGRESSED = "regressed"
 
 
-def family(signature: str) -> str:
-    """The kind of fault that a signature stands for, which outlasts line numbers and inlining."""
-    return signature.partition(" ")[0]
+class Trigger(TextEnum):
+    """What about a call makes it fail."""
+
+    VALUES = "values"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    ATTRIBUTE = "attribute"
+    UNKNOWN = "unknown"
+
+
+class FailsIn(TextEnum):
+    """Whether a call fails in eager mode, inside a graph, or in both."""
+
+    BOTH = "both"
+    EAGER = "eager"
+    GRAPH = "graph"
+    XLA = "xla"
+    UNKNOWN = "unknown"
+
+
+class Differs(TextEnum):
+    """What is not the same in the two answers of a mismatch. A shape counts with its dtype."""
+
+    ENDING = "ending"
+    OUTPUTS = "outputs"
+    SHAPE = "shape"
+    VALUES = "values"
+
+
+@dataclass(frozen=True)
+class Reach:
+    trigger: Trigger = Trigger.UNKNOWN
+    graph: FailsIn = FailsIn.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How the answers of a mismatch differ, which is what its script asserts."""
+
+    differs: Differs = Differs.VALUES
+    output: int = 0
+    tolerance: tuple[float, float] | None = None
+    """Relative and absolute. None where the answers must be equal."""
+    promise: str = ""
+    """What the API's documentation says that it returns."""
+    other: str = ""
+    """The version of TensorFlow that it was compared with."""
 
 
 @dataclass
-class Finding:
-    kind: str
-    api: str
-    op: str | None
+class Diagnosis:
+    """What happened. The title and the evidence are for people, and no code reads them."""
+
     signal: str | None
     title: str
-    signature: str
-    category: str
-    severity: str
     evidence: str
     log: str
+    site: str = ""
+    gpu_only: bool = False
+    """The same case does not fail on the CPU."""
+    reach: Reach | None = None
+    comparison: Comparison | None = None
+
+
+@dataclass
+class Reproduction:
+    """What makes it happen, and how surely."""
+
     case: Case | None
     """None where no single case is at fault, and `statements` holds an imported script."""
     original: Case | None = None
@@ -74,40 +99,11 @@ class Finding:
     statements: str = ""
     original_statements: str = ""
     statements_guard: str = ""
-    id: str = ""
-    site: str = ""
-    also: list[str] = field(default_factory=list)
-    count: int = 1
     hits: int = 0
-    """How many of `tries` runs of the script, without guard pages, died of `signal`."""
+    """How many of `tries` runs of the script, without guard pages, died of the finding's signal."""
     tries: int = 0
     flaky: bool = False
     minimized: bool = False
-    versions: dict[str, str] = field(default_factory=dict)
-    device: str = "cpu"
-    modules: list[str] = field(default_factory=list)
-    libraries: list[str] = field(default_factory=list)
-    first_seen: str = field(default_factory=now)
-    last_seen: str = field(default_factory=now)
-    run: str = ""
-    """The campaign that first saw it."""
-    status: str = "new"
-    link: str = ""
-    reach: dict[str, str] = field(default_factory=dict)
-    comparison: dict[str, str] = field(default_factory=dict)
-    """Of a mismatch: the output that differs, the tolerance, and what the API's documentation promises."""
-    replays: dict[str, str] = field(default_factory=dict)
-    """The verdict of the latest replay on each version of TensorFlow."""
-    gpu_only: bool = False
-    """The same case does not fail on the CPU."""
-    other_signatures: list[str] = field(default_factory=list)
-    """What it is recognised by on other versions, where its line or its function differs."""
-    rechecked: list[str] = field(default_factory=list)
-    """The versions on which a campaign has looked for such a signature."""
-
-    @property
-    def needs_gpu(self) -> bool:
-        return self.device != "cpu" or bool(self.case and self.case.needs_gpu)
 
     @property
     def guard(self) -> str:
@@ -119,81 +115,89 @@ class Finding:
         """Whether only guard pages show it."""
         return bool(self.guard and not self.hits)
 
+
+@dataclass
+class Setup:
+    """The environment that it was found in, and what it needs of one."""
+
+    versions: dict[str, str] = field(default_factory=dict)
+    device: str = "cpu"
+    modules: list[str] = field(default_factory=list)
+    libraries: list[str] = field(default_factory=list)
+
+
+@dataclass
+class History:
+    """What has become of it. This part stays when a better case replaces the rest."""
+
+    count: int = 1
+    also: list[str] = field(default_factory=list)
+    """The other APIs that have hit it."""
+    first_seen: str = field(default_factory=now)
+    last_seen: str = field(default_factory=now)
+    run: str = ""
+    """The campaign that first saw it."""
+    status: FindingStatus = FindingStatus.NEW
+    link: str = ""
+    replays: dict[str, ReplayVerdict] = field(default_factory=dict)
+    """The verdict of the latest replay on each version of TensorFlow."""
+    other_signatures: list[Signature] = field(default_factory=list)
+    """What it is recognised by on other versions, where its line or its function differs."""
+    rechecked: list[str] = field(default_factory=list)
+    """The versions on which a campaign has looked for such a signature."""
+
+
+@dataclass
+class Finding:
+    identity: Identity
+    diagnosis: Diagnosis
+    repro: Reproduction
+    environment: Setup
+    history: History = field(default_factory=History)
+    id: str = ""
+    """The name of its files, once it is stored."""
+
+    @property
+    def case(self) -> Case | None:
+        return self.repro.case
+
     @property
     def tensorflow(self) -> str:
-        return self.versions.get("tensorflow", "")
+        return self.environment.versions.get("tensorflow", "")
 
-    def mark(self, status: str, link: str | None = None) -> None:
-        self.status, self.link = status, self.link if link is None else link
+    @property
+    def needs_gpu(self) -> bool:
+        return self.environment.device != "cpu" or bool(self.case and self.case.needs_gpu)
 
-    def note_replays(self, verdicts: dict[str, str]) -> None:
+    @property
+    def signatures(self) -> list[Signature]:
+        """All that it is recognised by, on any version."""
+        return [self.identity.signature, *self.history.other_signatures]
+
+    def copy(self) -> "Finding":
+        """A finding whose fields can be set without changing this one."""
+        return Finding(
+            self.identity,
+            replace(self.diagnosis),
+            replace(self.repro),
+            replace(self.environment),
+            replace(self.history),
+            self.id,
+        )
+
+    def mark(self, status: FindingStatus, link: str | None = None) -> None:
+        self.history.status = status
+        if link is not None:
+            self.history.link = link
+
+    def note_replays(self, verdicts: Mapping[str, ReplayVerdict]) -> None:
         """Record how it ran on some versions. A fixed bug that fails on the latest known one has come back."""
-        self.replays |= verdicts
-        latest = max([self.tensorflow, *self.replays], key=version_key)
-        if self.status == "fixed" and verdicts.get(latest) == "fails":
-            self.status = "regressed"
+        history = self.history
+        history.replays = {**history.replays, **verdicts}
+        latest = max([self.tensorflow, *history.replays], key=version_key)
+        if history.status is FindingStatus.FIXED and verdicts.get(latest) is ReplayVerdict.FAILS:
+            history.status = FindingStatus.REGRESSED
 
     def rank(self) -> tuple[int, int, bool, bool]:
         """Sorts the most serious first, and of those the surest."""
-        return (*rank(self.severity, self.category), self.silent, self.flaky)
-
-
-_TYPES = typing.get_type_hints(Finding)
-
-
-def dumps(finding: Finding) -> bytes:
-    record = {name: codec.encode(value) if isinstance(value, Case) else value for name, value in vars(finding).items()}
-    return pickle.dumps({"format": FORMAT, **record}, protocol=4)
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise Malformed("it asks for code to be loaded")
-
-
-def _check_opcodes(data: bytes) -> None:
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-        if "GLOBAL" in opcode.name or opcode.name in ("INST", "REDUCE"):
-            raise Malformed("it asks for code to be loaded")
-        # The unpickler would allocate whatever a frame or a memo index claims.
-        oversized = opcode.name in ("FRAME", "LONG_BINPUT") and isinstance(argument, int) and argument > len(data)
-        if opcode.name not in _PLAIN_OPCODES or oversized or count > _MOST_OPCODES:
-            raise Malformed("it is cut short, or holds more than plain data")
-
-
-def _checked(value: object, kind: Any, name: str) -> Any:
-    if isinstance(kind, types.UnionType):
-        return None if value is None else _checked(value, typing.get_args(kind)[0], name)
-    if kind is Case:
-        return codec.decode(value)
-    codec.expect(value, typing.get_origin(kind) or kind, f"its field {name!r}")
-    texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
-    if sum(len(codec.expect(text, str, f"an item of {name!r}")) for text in texts) > LARGEST_FILE:
-        raise Malformed(f"its field {name!r} is too large")
-    return value
-
-
-def loads(data: bytes) -> Finding:
-    """Raises Malformed, with the reason, for anything that `dumps` could not have made."""
-    if not data:
-        raise Malformed("it is empty")
-    try:
-        _check_opcodes(data)
-        record = _Unpickler(io.BytesIO(data)).load()
-    except Malformed:
-        raise
-    except Exception:
-        raise Malformed("it is cut short, or is not a pickle") from None
-    if not isinstance(record, dict) or type(record.get("format")) is not int or record["format"] < 1:
-        raise Malformed("it has no format version")
-    if record["format"] > FORMAT:
-        raise NewerFormat(f"it is in format {min(record['format'], 10**9)}, and this release reads up to {FORMAT}")
-    for entry in dataclasses.fields(Finding):
-        if entry.name not in record and entry.default is entry.default_factory is dataclasses.MISSING:
-            raise Malformed(f"it has no field {entry.name!r}")
-    finding = Finding(**{name: _checked(record[name], kind, name) for name, kind in _TYPES.items() if name in record})
-    codec.one_of(finding.kind, KINDS, "the kind")
-    codec.one_of(finding.severity, SEVERITIES, "the severity")
-    codec.one_of(finding.status, STATUSES, "the status")
-    codec.one_of(finding.statements_guard, GUARDS, "the guard")
-    return finding
+        return (*self.identity.rank, self.repro.silent, self.repro.flaky)

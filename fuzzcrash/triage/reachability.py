@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Call, Case, Ref, Tensor, Value, walk
+from fuzzcrash.case.model import Call, Case, Mode, Ref, Tensor, Value, walk
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form, in_mode
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import FailsIn, Finding, Reach, Trigger
+from fuzzcrash.triage.identity import Kind
 
 
 def _is_input(value: Value) -> bool:
@@ -33,49 +34,57 @@ def _each_tensor(case: Case, change: Callable[[str, Tensor], Tensor]) -> Case:
     return case
 
 
-def _trigger(case: Case, valid: Sequence[Case], fails: Callable[[Case], bool]) -> str:
+def _trigger(case: Case, valid: Sequence[Case], fails: Callable[[Case], bool]) -> Trigger:
     if not any(isinstance(slot.value, Tensor) for slot in slots(case)):
-        return "attribute"
+        return Trigger.ATTRIBUTE
     if any(fails(_with_attributes_of(case, example)) for example in valid[:3]):
-        return "attribute"
+        return Trigger.ATTRIBUTE
     usual = {
         slot.name: slot.value for example in valid[:1] for slot in slots(example) if isinstance(slot.value, Tensor)
     }
     tamed = _each_tensor(case, lambda name, t: t.change(values=usual[name].values if name in usual else [1]))
     if not fails(tamed):
-        return "values"
+        return Trigger.VALUES
     mixed = _each_tensor(case, lambda name, t: t.change(dtype=usual.get(name, t).dtype))
     if not fails(mixed):
-        return "dtype"
-    return "shape" if valid else "unknown"
+        return Trigger.DTYPE
+    return Trigger.SHAPE if valid else Trigger.UNKNOWN
 
 
-def _in_a_graph(case: Case, examiner: Examiner, fails: Callable[[Case], bool]) -> str:
+def _in_a_graph(case: Case, examiner: Examiner, fails: Callable[[Case], bool]) -> FailsIn:
     """Shape inference can refuse a call that a model with unknown shapes would make, so it is tried both ways."""
     unshaped = in_form(case, "unshaped", ("tensor", "numpy"))
     ways = [case, unshaped, in_form(unshaped, "unshaped", ("list",))]
     if any(map(fails, ways)):
-        return "both"
+        return FailsIn.BOTH
     outcome = examiner.run(case, render.body(ways[-1]))
-    return "unknown" if outcome.text.startswith(("ValueError", "TypeError")) or outcome.failed else "eager"
+    return FailsIn.UNKNOWN if outcome.text.startswith(("ValueError", "TypeError")) or outcome.failed else FailsIn.EAGER
 
 
-def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> dict[str, str]:
-    """`valid` holds accepted calls of the finding's API. The result's values are keys of the tables in `policy`."""
+def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach:
+    """`valid` holds accepted calls of the finding's API."""
     case = finding.case
-    if case is None or finding.kind != "crash":
-        return {"trigger": "unknown", "graph": "unknown"}
+    if case is None or finding.identity.kind is not Kind.CRASH:
+        return Reach()
 
     def fails(other: Case) -> bool:
         seen = None if other == case else examiner.observe(other)
-        return other == case or bool(seen and seen.signature == finding.signature)
+        return other == case or bool(seen and finding.identity.is_same(seen.identity))
 
     if case.side not in ("", "gpu"):
-        graph = "xla" if case.side == "xla" else "graph"
-    elif case.mode != "eager":
-        graph = "xla" if case.mode == "xla" else "both" if fails(replace(case, mode="eager")) else "graph"
+        graph = FailsIn.XLA if case.side == "xla" else FailsIn.GRAPH
+    elif case.mode != Mode.EAGER:
+        graph = (
+            FailsIn.XLA
+            if case.mode == Mode.XLA
+            else FailsIn.BOTH
+            if fails(replace(case, mode=Mode.EAGER))
+            else FailsIn.GRAPH
+        )
     elif case.calls[-1].api in ("iterate", "predict"):
-        graph = "unknown" if case.calls[-1].api == "iterate" else "graph"
+        graph = FailsIn.UNKNOWN if case.calls[-1].api == "iterate" else FailsIn.GRAPH
     else:
-        graph = _in_a_graph(replace(in_mode(case, "graph"), side="", device=finding.device), examiner, fails)
-    return {"trigger": _trigger(case, valid, fails), "graph": graph}
+        graph = _in_a_graph(
+            replace(in_mode(case, Mode.GRAPH), side="", device=finding.environment.device), examiner, fails
+        )
+    return Reach(_trigger(case, valid, fails), graph)

@@ -1,57 +1,51 @@
 """The standalone script of a finding: a header that says what happens, and the rendered case."""
 
-import math
 import re
 from collections.abc import Iterable
 
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.model import Case
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import Comparison, Differs, Finding
 
 VALGRIND = "TF_ONEDNN_USE_SYSTEM_ALLOCATOR=1 valgrind --undef-value-errors=no python THIS_FILE"
 
 
 def header(finding: Finding) -> list[str]:
-    other = f" against {finding.comparison['other']}" if "other" in finding.comparison else ""
-    lines = [finding.title, f"TensorFlow {finding.tensorflow}{other}, {finding.device.upper()}"]
-    if finding.guard:
+    comparison = finding.diagnosis.comparison
+    other = f" against {comparison.other}" if comparison and comparison.other else ""
+    lines = [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
+    if finding.repro.guard:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:", f"  {VALGRIND}"]
     return lines
 
 
-def _number(finding: Finding, name: str) -> float:
-    """A stored number is text from a stranger until it has been read as one."""
-    try:
-        number = float(finding.comparison.get(name, 0))
-    except ValueError:
-        return 0.0
-    return number if math.isfinite(number) else 0.0
-
-
-def _assertions(finding: Finding, side: str) -> list[str]:
+def _assertions(comparison: Comparison, side: str) -> list[str]:
     show = f'print("eager:", repr(expected), "{side}:", repr(actual), sep="\\n")'
-    if finding.category == "one-raises":
+    if comparison.differs is Differs.ENDING:
         return [show, "assert isinstance(expected, Exception) == isinstance(actual, Exception)"]
-    if " outputs in eager mode" in finding.evidence:
+    if comparison.differs is Differs.OUTPUTS:
         return [show, "assert len(tf.nest.flatten(expected)) == len(tf.nest.flatten(actual))"]
-    output = f"tf.nest.flatten(x, expand_composites=True)[{int(_number(finding, 'output'))}]"
+    output = f"tf.nest.flatten(x, expand_composites=True)[{comparison.output}]"
     lines = [f"expected, actual = (np.asarray({output}) for x in (expected, actual))", show]
-    if re.match(r"\w+\[", finding.evidence):
+    if comparison.differs is Differs.SHAPE:
         return [*lines, "assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)"]
-    if "rtol" not in finding.comparison:
+    if comparison.tolerance is None:
         return [*lines, "assert actual.tolist() == expected.tolist()"]
-    limits = f"rtol={_number(finding, 'rtol')}, atol={_number(finding, 'atol')}"
+    limits = "rtol={}, atol={}".format(*comparison.tolerance)
     return [*lines, f"np.testing.assert_allclose(actual.tolist(), expected.tolist(), {limits})"]
 
 
 def script(finding: Finding, environment: Environment) -> str:
-    case = finding.case
+    case, comparison = finding.case, finding.diagnosis.comparison
     if case is None:
-        return "\n".join([*map(render.comment, header(finding)), finding.statements.rstrip(), ""])
-    if finding.kind != "mismatch" or not case.side:
+        return "\n".join([*map(render.comment, header(finding)), finding.repro.statements.rstrip(), ""])
+    if comparison is None or not case.side:
         return standalone(case, environment, header(finding))
-    statements = [*render.both_sides(case, catching=finding.category == "one-raises"), *_assertions(finding, case.side)]
+    statements = [
+        *render.both_sides(case, catching=comparison.differs is Differs.ENDING),
+        *_assertions(comparison, case.side),
+    ]
     return standalone(case, environment, header(finding), "\n".join(statements))
 
 

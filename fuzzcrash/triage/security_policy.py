@@ -2,49 +2,49 @@
 
 import re
 
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.severity import MEMORY_ERRORS
+from fuzzcrash.triage.finding import FailsIn, Finding, Trigger
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Kind
 
 TRIGGERS = {
-    "values": "the values of an input: the same call on other values does not fail",
-    "dtype": "the shape of an input, or its dtype: with a valid call's dtypes, this shape does not fail",
-    "shape": "the shape of an input: it fails with a valid call's values too",
-    "attribute": "only an attribute: it fails on the inputs of a valid call too",
-    "unknown": "not known",
+    Trigger.VALUES: "the values of an input: the same call on other values does not fail",
+    Trigger.DTYPE: "the shape of an input, or its dtype: with a valid call's dtypes, this shape does not fail",
+    Trigger.SHAPE: "the shape of an input: it fails with a valid call's values too",
+    Trigger.ATTRIBUTE: "only an attribute: it fails on the inputs of a valid call too",
+    Trigger.UNKNOWN: "not known",
 }
 GRAPHS = {
-    "both": "in eager mode, and inside a graph too",
-    "eager": "in eager mode only",
-    "graph": "inside a graph only",
-    "xla": "under XLA only",
-    "unknown": "in eager mode; not known inside a graph",
+    FailsIn.BOTH: "in eager mode, and inside a graph too",
+    FailsIn.EAGER: "in eager mode only",
+    FailsIn.GRAPH: "inside a graph only",
+    FailsIn.XLA: "under XLA only",
+    FailsIn.UNKNOWN: "in eager mode; not known inside a graph",
 }
 _SAFE_PARSERS = re.compile(r"Decode(Png|Bmp|Gif|Wav|Raw|PaddedRaw|CSV|ProtoV2)$")
 
 
 def describe_reach(finding: Finding) -> str:
-    if not finding.reach:
+    reach = finding.diagnosis.reach
+    if not reach:
         return "not assessed yet (run `fuzzcrash triage` on it)"
-    trigger, graph = (finding.reach.get(key, "unknown") for key in ("trigger", "graph"))
-    return f"{TRIGGERS.get(trigger, 'not known')}; {GRAPHS.get(graph, 'not known')}"
+    return f"{TRIGGERS[reach.trigger]}; {GRAPHS[reach.graph]}"
 
 
 def policy(finding: Finding) -> str:
     """A reading of TensorFlow's SECURITY.md. It says nothing of exploitability, which fuzzcrash does not test."""
-    trigger, graph = finding.reach.get("trigger"), finding.reach.get("graph")
-    if finding.kind in ("hang", "oom"):
+    reach = finding.diagnosis.reach
+    if finding.identity.kind in (Kind.HANG, Kind.OOM):
         return "not a vulnerability: resource exhaustion is out of scope"
-    if finding.kind == "mismatch":
+    if finding.identity.kind is Kind.MISMATCH:
         leak = "a leak if a benign production model shows this output to someone it does not trust"
-        return leak if finding.category == "uninitialised" else "an ordinary bug: a wrong answer"
-    if _SAFE_PARSERS.search(finding.op or "") and trigger in ("values", None):
+        return leak if finding.identity.category is Category.UNINITIALISED else "an ordinary bug: a wrong answer"
+    if _SAFE_PARSERS.search(finding.identity.op or "") and (not reach or reach.trigger is Trigger.VALUES):
         return "likely a vulnerability: this parser is promised to be safe on untrusted data"
-    if finding.category not in MEMORY_ERRORS:
+    if finding.identity.category not in MEMORY_ERRORS:
         return "an ordinary bug: no memory error was seen"
-    if not finding.reach or trigger == "unknown":
+    if not reach or reach.trigger is Trigger.UNKNOWN:
         return "a vulnerability if a benign production model can reach it, which is not known"
-    if trigger == "attribute":
+    if reach.trigger is Trigger.ATTRIBUTE:
         return "likely out of scope: it needs a crafted model, and models count as code"
-    if graph == "eager":
+    if reach.graph is FailsIn.EAGER:
         return "likely out of scope: it was reached only from eager code, and not inside a model's graph"
     return "a vulnerability if a benign production model passes untrusted data to this input"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.crash_log import Fault
+from fuzzcrash.triage.identity import Category, Severity
 
-SEVERITIES = ("high", "medium", "low", "none")
 _NULL_PAGES_END = 1 << 16
 _STACK_REACH = 1 << 16
 _ALLOCATOR = (
@@ -29,8 +29,8 @@ class Failure(NamedTuple):
 
 
 class ClassRule(NamedTuple):
-    category: str
-    severity: str
+    category: Category
+    severity: Severity
     applies: Callable[[Failure], object]
     evidence: Callable[[Fault], str]
 
@@ -93,44 +93,70 @@ def _words(fault: Fault) -> str:
 
 
 RULES = (
-    ClassRule("hang", "low", lambda f: f.ending is Ending.HUNG, lambda _: "a small input ran past the time limit"),
-    ClassRule("out-of-memory", "none", lambda f: f.ending is Ending.OUT_OF_MEMORY, lambda _: "died for want of memory"),
-    ClassRule("gpu-fault", "medium", lambda f: f.fault.source == "cuda", _words),
-    ClassRule("use-after-free", "high", _in_freed_block, _block_evidence),
-    ClassRule("out-of-bounds-write", "high", lambda f: _beside_block(f) and f.fault.access == "write", _block_evidence),
-    ClassRule("out-of-bounds-read", "medium", _beside_block, _block_evidence),
     ClassRule(
-        "stack-overflow",
-        "low",
+        Category.HANG,
+        Severity.LOW,
+        lambda f: f.ending is Ending.HUNG,
+        lambda _: "a small input ran past the time limit",
+    ),
+    ClassRule(
+        Category.OUT_OF_MEMORY,
+        Severity.NONE,
+        lambda f: f.ending is Ending.OUT_OF_MEMORY,
+        lambda _: "died for want of memory",
+    ),
+    ClassRule(Category.GPU_FAULT, Severity.MEDIUM, lambda f: f.fault.source == "cuda", _words),
+    ClassRule(Category.USE_AFTER_FREE, Severity.HIGH, _in_freed_block, _block_evidence),
+    ClassRule(
+        Category.OUT_OF_BOUNDS_WRITE,
+        Severity.HIGH,
+        lambda f: _beside_block(f) and f.fault.access == "write",
+        _block_evidence,
+    ),
+    ClassRule(Category.OUT_OF_BOUNDS_READ, Severity.MEDIUM, _beside_block, _block_evidence),
+    ClassRule(
+        Category.STACK_OVERFLOW,
+        Severity.LOW,
         lambda f: _near(f, f.fault.stack, _STACK_REACH) and f.fault.stack,
         lambda _: "fault at the end of the stack",
     ),
-    ClassRule("heap-corruption", "high", _heap_is_damaged, lambda fault: fault.words or "fault inside the allocator"),
-    ClassRule("uncaught-exception", "low", _escaped_to_python, lambda _: "a C++ exception escaped from the kernel"),
-    ClassRule("null-dereference", "low", lambda f: _near(f, 0, _NULL_PAGES_END), _address_evidence),
     ClassRule(
-        "wild-address", "high", lambda f: _segfault(f) and f.fault.access in ("write", "execute"), _address_evidence
+        Category.HEAP_CORRUPTION,
+        Severity.HIGH,
+        _heap_is_damaged,
+        lambda fault: fault.words or "fault inside the allocator",
     ),
-    ClassRule("wild-address", "medium", _segfault, _address_evidence),
     ClassRule(
-        "division-fault", "low", lambda f: f.signal == "SIGFPE", lambda _: "integer division by zero, or overflow"
+        Category.UNCAUGHT_EXCEPTION,
+        Severity.LOW,
+        _escaped_to_python,
+        lambda _: "a C++ exception escaped from the kernel",
     ),
-    ClassRule("failed-check", "low", lambda f: f.fault.source == "check", _words),
-    ClassRule("uncaught-exception", "low", lambda f: f.fault.source == "exception", _words),
-    ClassRule("exit", "low", lambda f: f.fault.exit_status is not None, lambda f: f"exits with status {f.exit_status}"),
-    ClassRule("abort", "low", lambda _: True, lambda fault: fault.words or "no message"),
+    ClassRule(Category.NULL_DEREFERENCE, Severity.LOW, lambda f: _near(f, 0, _NULL_PAGES_END), _address_evidence),
+    ClassRule(
+        Category.WILD_ADDRESS,
+        Severity.HIGH,
+        lambda f: _segfault(f) and f.fault.access in ("write", "execute"),
+        _address_evidence,
+    ),
+    ClassRule(Category.WILD_ADDRESS, Severity.MEDIUM, _segfault, _address_evidence),
+    ClassRule(
+        Category.DIVISION_FAULT,
+        Severity.LOW,
+        lambda f: f.signal == "SIGFPE",
+        lambda _: "integer division by zero, or overflow",
+    ),
+    ClassRule(Category.FAILED_CHECK, Severity.LOW, lambda f: f.fault.source == "check", _words),
+    ClassRule(Category.UNCAUGHT_EXCEPTION, Severity.LOW, lambda f: f.fault.source == "exception", _words),
+    ClassRule(
+        Category.EXIT,
+        Severity.LOW,
+        lambda f: f.fault.exit_status is not None,
+        lambda f: f"exits with status {f.exit_status}",
+    ),
+    ClassRule(Category.ABORT, Severity.LOW, lambda _: True, lambda fault: fault.words or "no message"),
 )
-
-LAYOUT_DEPENDENT = ("out-of-bounds-write", "use-after-free", "heap-corruption", "out-of-bounds-read")
-"""Whether these kill plain TensorFlow depends on what lies next to the block."""
-MEMORY_ERRORS = (*LAYOUT_DEPENDENT, "wild-address", "gpu-fault")
-_MISMATCHES = ("wrong-shape", "wrong-values", "uninitialised")
 
 
 def classify(failure: Failure) -> ClassRule:
     return next(rule for rule in RULES if rule.applies(failure))
-
-
-def rank(severity: str, category: str) -> tuple[int, int]:
-    """Sorts the most serious first. Within a severity, the class that says more comes first."""
-    return SEVERITIES.index(severity), (*MEMORY_ERRORS, *_MISMATCHES, category).index(category)

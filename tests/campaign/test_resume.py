@@ -111,9 +111,11 @@ def test_old_findings_are_replayed_first_and_keep_their_numbers_and_marks(fuzz, 
     for one in mended, replace(moved, status="reported"):
         folder.add(one, "")
     run = fuzz("planted.FailedCheck", "planted.Correct", calls=400)
-    stored = [(one.id, one.status, one.replays) for one in Store(folder.folder).refresh().findings.values()]
+    stored = [
+        (one.id, one.history.status, one.history.replays) for one in Store(folder.folder).refresh().findings.values()
+    ]
     assert stored == [("crash_0001", "new", {"2.22.0": "gone"}), ("crash_0002", "reported", {"2.22.0": "fails"})]
-    assert run.new == [] and run.store.findings["crash_0002"].count > 1
+    assert run.new == [] and run.store.findings["crash_0002"].history.count > 1
 
 
 def test_a_plateau_ends_a_run_that_has_no_other_budget(fuzz):

@@ -15,7 +15,7 @@ from fuzzcrash.generate import strategies
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage import finding as file_format
+from fuzzcrash.store import finding_file
 from fuzzcrash.triage import repro
 
 NO_EXTRAS = Environment("python", "", {})
@@ -23,7 +23,7 @@ NO_EXTRAS = Environment("python", "", {})
 
 @given(cases())
 def test_a_case_survives_saving_and_loading(case):
-    assert repr(file_format.loads(file_format.dumps(finding(case=case))).case) == repr(case)
+    assert repr(finding_file.loads(finding_file.dumps(finding(case=case))).case) == repr(case)
     assert repr(codec.decode(json.loads(json.dumps(codec.encode(case))))) == repr(case)
 
 

@@ -88,7 +88,7 @@ def test_minimize_prints_the_script_keeps_the_original_and_is_idempotent(cli, tm
     script = (tmp_path / "repro.py").read_text()
     assert first.returncode == 0 and script.rstrip() in first.stdout and "characters ->" in first.stdout
     assert script.startswith("# SIGSEGV in NullRead: read at address 0x0\n") and script.endswith("index=-1)\n")
-    assert findings.load(folder.path("crash_0001")).original == found.case
+    assert findings.load(folder.path("crash_0001")).repro.original == found.case
     before = snapshot(tmp_path)
     assert cli("minimize", 1, "--op-library", planted_library).returncode == 0
     assert snapshot(tmp_path) == before

@@ -21,6 +21,8 @@ from fuzzcrash.report import markdown
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import repro
+from fuzzcrash.triage.finding import Differs
+from fuzzcrash.triage.identity import Category
 
 
 def answer(values, dtype="float32"):
@@ -110,7 +112,7 @@ def test_uninitialised_output_is_a_leak_and_random_output_is_not(judge, examiner
 
 def test_a_crash_on_a_side_is_a_crash_that_names_it(examiner):
     (found,) = examiner.examine(Case((call("planted.FailedCheck", data=floats(1.0), index=Const(-1)),), side="graph"))
-    assert (found.kind, found.title.endswith("(under graph)")) == ("crash", True)
+    assert (found.identity.kind, found.diagnosis.title.endswith("(under graph)")) == ("crash", True)
 
 
 def test_a_chain_minimizes_to_a_script_that_prints_both_and_fails(examiner, tmp_path):
@@ -118,21 +120,21 @@ def test_a_chain_minimizes_to_a_script_that_prints_both_and_fails(examiner, tmp_
     found = confirm_mismatch(Case((call("tf.raw_ops.Square", x=floats(1.5, 2.5, 17.5)), cast), side="xla"), examiner)
     smaller = minimize_mismatch(examiner, found)
     script = repro.script(smaller, examiner.sandbox.environment)
-    assert smaller.minimized and "Truncate" not in script and 'print("eager:"' in script
+    assert smaller.repro.minimized and "Truncate" not in script and 'print("eager:"' in script
     assert fails_its_assertion(examiner.sandbox.interpreter(script))
     assert "The docs say: `Cast x of type SrcT" in markdown.render([View(tmp_path / "x.pkl", smaller)])
 
 
 def test_a_campaign_finds_and_groups_mismatches(fuzz):
     campaign = fuzz("tf.raw_ops.RightShift", calls=250, sides=["xla"])
-    assert "mismatch xla undefined RightShift" in [one.signature for one in campaign.findings()]
+    assert "mismatch xla undefined RightShift" in [str(one.identity.signature) for one in campaign.findings()]
     assert campaign.standing.compared["xla"] > 10
 
 
 def test_import_checks_the_calls_of_a_script(examiner, catalog):
     source = "import tensorflow as tf\ntf.abs([1.0])\ntf.math.argmax(tf.constant([1.0, 2.0, float('nan')]))\n"
     found = import_script(source, "report.py", examiner, catalog, ["xla"])
-    assert (found.kind, found.api) == ("mismatch", "tf.math.argmax")
+    assert (found.identity.kind, found.identity.api) == ("mismatch", "tf.math.argmax")
 
 
 def test_a_rule_on_axes_or_a_lookalike_name_excuses_nothing(catalog):
@@ -145,14 +147,18 @@ def test_a_rule_on_axes_or_a_lookalike_name_excuses_nothing(catalog):
 
 def test_a_script_with_a_second_process_passes_when_the_answers_agree(examiner):
     case = Case((call("tf.raw_ops.Identity", input=floats(1.5, dtype="bfloat16")),), side="onednn")
-    found = finding_of(case, Mismatch("wrong-shape", "bfloat16[1] in eager mode, and float32[1]", "onednn"), examiner)
+    found = finding_of(
+        case,
+        Mismatch(Category.WRONG_SHAPE, Differs.SHAPE, "bfloat16[1] in eager mode, and float32[1]", "onednn"),
+        examiner,
+    )
     assert examiner.sandbox.interpreter(repro.script(found, examiner.sandbox.environment)).ending is Ending.RETURNED
 
 
 def test_a_side_that_gives_no_answer_is_not_a_fix(examiner, catalog):
     case = Case((call("tf.raw_ops.StringLength", input=tensor("string", [1], [b"a"])),), side="xla")
-    found = finding_of(case, Mismatch("wrong-values", "1 in eager mode, and 2", "xla"), examiner)
-    assert replay(found, examiner, catalog).word == "cannot run"
+    found = finding_of(case, Mismatch(Category.WRONG_VALUES, Differs.VALUES, "1 in eager mode, and 2", "xla"), examiner)
+    assert replay(found, examiner, catalog).verdict == "cannot run"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from fuzzcrash.campaign.build_corpus import returning
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Seq, Tensor, tensor
 from fuzzcrash.case.safe_strings import defuse, is_harmless, strings_are_harmless
-from fuzzcrash.case.traits import traits
+from fuzzcrash.case.traits import Aspect, Trait, traits
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.generate import doc_examples, file_formats, seeds, strategies
 from fuzzcrash.generate.guess import guess, wild
@@ -139,7 +139,7 @@ def test_permute_gets_no_dims_on_a_rank_1_input(fuzz, ran):
     fuzz("tf.keras.layers.Permute", calls=1500)
     assert any(
         case.calls[0].get("dims") in (Seq(()), Seq((), True))
-        and "1 rank 1" in traits(case)
+        and Trait("1", Aspect.RANK, "1") in traits(case)
         and outcome.ending is Ending.RETURNED
         for case, outcome in ran()
     )
@@ -185,7 +185,7 @@ def test_errors_that_differ_only_in_values_have_one_template():
 
 def test_an_overread_in_avg_pool_grad_is_found_unaided(fuzz):
     found = fuzz("tf.raw_ops.AvgPoolGrad", calls=1500).findings()
-    assert "out-of-bounds-read" in [one.category for one in found]
+    assert "out-of-bounds-read" in [one.identity.category for one in found]
 
 
 def test_the_shipped_corpus_is_wide_and_raises_no_alarm_under_guard_pages(sandbox, catalog, shipped):
@@ -220,9 +220,13 @@ def test_one_kernel_bug_behind_two_apis_is_one_finding(examiner):
     data, empty = tensor("float32", [2]), tensor("int32", [1], [0])
     wrapped = examiner.observe(Case((call("tf.signal.rfft", input_tensor=data, fft_length=empty),)))
     raw = examiner.observe(Case((call("tf.raw_ops.RFFT", input=data, fft_length=empty),)))
-    assert (wrapped.api, wrapped.op, wrapped.signature) == ("tf.signal.rfft", "RFFT", raw.signature)
+    assert (wrapped.identity.api, wrapped.identity.op, wrapped.identity.signature) == (
+        "tf.signal.rfft",
+        "RFFT",
+        raw.identity.signature,
+    )
 
 
 def test_blocking_ops_are_no_findings(fuzz):
     campaign = fuzz("tf.raw_ops.Unstage", "tf.raw_ops.QueueDequeueManyV2", calls=120)
-    assert campaign.calls == 120 and "hang" not in [one.kind for one in campaign.findings()]
+    assert campaign.calls == 120 and "hang" not in [one.identity.kind for one in campaign.findings()]

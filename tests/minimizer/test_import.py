@@ -75,8 +75,12 @@ def test_a_silent_overread_is_found_in_its_kernel(imported):
         "tf.raw_ops.AvgPoolGrad(orig_input_shape=[1, 8, 8, 1], grad=tf.ones([1, 1, 1, 1]),"
         " ksize=[1, 2, 2, 1], strides=[1, 1, 1, 1], padding='VALID')"
     )
-    assert (found.category, found.op, found.silent) == ("out-of-bounds-read", "AvgPoolGrad", True)
-    assert "AvgPool" in found.log and found.case
+    assert (found.identity.category, found.identity.op, found.repro.silent) == (
+        "out-of-bounds-read",
+        "AvgPoolGrad",
+        True,
+    )
+    assert "AvgPool" in found.diagnosis.log and found.case
 
 
 def test_the_failing_call_comes_with_its_handles_and_real_arguments(imported, examiner):
@@ -98,7 +102,7 @@ def test_a_call_inside_a_compiled_function_keeps_its_mode(imported):
         "f = lambda s: tf.raw_ops.EmptyTensorList(element_shape=s, max_num_elements=1000, element_dtype=tf.int32)\n"
         "tf.function(f, jit_compile=True)(tf.constant([10**9] * 3, tf.int64))"
     )
-    assert (found.case.mode, found.op) == ("xla", "EmptyTensorList")
+    assert (found.case.mode, found.identity.op) == ("xla", "EmptyTensorList")
 
 
 def test_where_no_call_is_at_fault_the_script_is_reduced_by_statements(imported, examiner):
@@ -106,7 +110,7 @@ def test_where_no_call_is_at_fault_the_script_is_reduced_by_statements(imported,
         "import ctypes\nx = tf.ones(3)\nfor _ in range(2):\n    print(x)\n    ctypes.string_at(8)\nprint('end')"
     )
     assert found.case is None
-    assert reduce_script(found, examiner).statements == "import ctypes\nctypes.string_at(8)\n"
+    assert reduce_script(found, examiner).repro.statements == "import ctypes\nctypes.string_at(8)\n"
 
 
 def test_a_script_that_only_raises_or_lacks_a_module_is_no_finding(imported):

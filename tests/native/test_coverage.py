@@ -172,7 +172,7 @@ def test_a_novel_case_is_repeated_in_the_other_dtypes_and_earns_time(catalog):
     explorer.learn(case, Outcome(Ending.RETURNED, fresh=400))
     tried = {one.calls[0].get("x") for one in explorer.batch(130)}
     assert tried >= {tensor(name, [7, 5]) for name in target.params[0].dtypes[1:]}
-    assert explorer.known.novel == [case] and explorer.progress >= 20
+    assert explorer.known.coverage_seeds == [case] and explorer.progress >= 20
 
 
 def test_a_constant_that_a_kernel_compares_with_is_offered_until_both_branches_have_run(sandbox, planted_library):

@@ -26,9 +26,9 @@ WRITE = {"severity": "high", "category": "out-of-bounds-write", "signature": "me
 
 
 def tainted(text):
-    fields = dict.fromkeys(["title", "api", "op", "evidence", "log", "link", "category", "signal", "first_seen"], text)
+    fields = dict.fromkeys(["title", "api", "op", "evidence", "log", "link", "signature", "signal", "first_seen"], text)
     return finding(
-        **fields, also=[text], modules=[text], versions={"tensorflow": text, "os": text}, replays={f"dev{text}": text}
+        **fields, also=[text], modules=[text], versions={"tensorflow": text, "os": text}, replays={f"dev{text}": "gone"}
     )
 
 

@@ -112,12 +112,15 @@ def test_pinning_placement_a_late_fault_and_a_wrong_answer(on_the_stand_in, exam
     assert pinned.sandbox.fork([on_the_gpu(ask)], gpu=True)[0].text == "('GPU-11111111', 1024, False, 'CPU:1')"
 
     (fault,) = pinned.examine(Case((call("tf.raw_ops.Neg", x=tensor("float32", [0])),), device="gpu"))
-    assert (fault.title, fault.device) == ("CUDA fault in Neg: CUDA_ERROR_ILLEGAL_ADDRESS (GPU only)", "gpu")
+    assert (fault.diagnosis.title, fault.environment.device) == (
+        "CUDA fault in Neg: CUDA_ERROR_ILLEGAL_ADDRESS (GPU only)",
+        "gpu",
+    )
     assert 'with tf.device("/GPU:0"):' in repro.script(fault, pinned.sandbox.environment)
     assert (replay(fault, pinned, catalog).word, replay(fault, examiner, catalog).word) == ("fails", "cannot run")
 
     everywhere = call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0)
-    assert [one.device for one in pinned.examine(Case((everywhere,), device="gpu"))] == ["cpu"]
+    assert [one.environment.device for one in pinned.examine(Case((everywhere,), device="gpu"))] == ["cpu"]
 
     wrong = confirm_mismatch(Case((call("tf.raw_ops.Abs", x=tensor("float32", [1], [2.0])),), side="gpu"), pinned)
     assert wrong.title == "Wrong values in Abs: 2 in eager mode, and -2 under gpu"
@@ -135,7 +138,7 @@ def test_a_campaign_finds_the_fault_and_carries_on_when_its_gpu_dies(sandbox, re
         return run.notices and run.status().lanes
 
     run = fuzz("tf.raw_ops.Neg", calls=10**5, jobs=2, until=until)
-    assert [(one.category, one.gpu_only) for one in run.findings()] == [("gpu-fault", True)]
+    assert [(one.identity.category, one.diagnosis.gpu_only) for one in run.findings()] == [("gpu-fault", True)]
     assert "GPU 0 is retired" in run.notices[0]
     assert (devices[0], [one for one in devices if one][-1]) == (["gpu0", "cpu"], ["cpu", "cpu"])
 
@@ -170,7 +173,9 @@ def test_a_zero_dimension_in_a_layer_is_a_gpu_only_finding_wherever_it_crashes(e
     predict = Call("predict", (("self", Ref(0)), ("", tensor("float64", [10, 0, 2, 3, 3], form="numpy"))))
     with on_a_gpu(examiner) as (pinned, _):
         crashes = pinned.sandbox.interpreter(ZERO_DIMENSION, gpu=True).failed
-        assert [one.gpu_only for one in pinned.examine(Case((layer, predict), device="gpu"))] == [True] * crashes
+        assert [one.diagnosis.gpu_only for one in pinned.examine(Case((layer, predict), device="gpu"))] == [
+            True
+        ] * crashes
 
 
 @pytest.mark.gpu

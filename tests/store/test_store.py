@@ -14,14 +14,13 @@ from hypothesis import strategies as st
 from fuzzcrash import units
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.store import findings
+from fuzzcrash.store import finding_file, findings
 from fuzzcrash.store.campaign_state import Progress
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import Status
-from fuzzcrash.triage import finding as file_format
 
-GOOD = file_format.dumps(finding())
+GOOD = finding_file.dumps(finding())
 
 
 @pytest.fixture
@@ -34,7 +33,7 @@ def folder(tmp_path):
 def test_one_bug_is_three_private_files_and_a_count(folder):
     assert folder.add(finding(), "script")[1]
     stored, is_new = folder.add(finding(api="tf.add"), "other script")
-    assert (is_new, stored.count, stored.also) == (False, 2, ["tf.add"])
+    assert (is_new, stored.history.count, stored.history.also) == (False, 2, ["tf.add"])
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [folder.folder, *folder.folder.glob("crash*")]}
     assert modes == {"crashes": 0o700, "crash_0001.pkl": 0o600, "crash_0001.py": 0o600, "crash_0001.log": 0o600}
     assert (folder.folder / "crash_0001.py").read_text() == "script"
@@ -43,13 +42,13 @@ def test_one_bug_is_three_private_files_and_a_count(folder):
 def test_a_more_serious_sighting_takes_over_and_keeps_the_history(folder):
     folder.add(finding(status="reported", link="https://example.org/1"), "mild")
     stored, _ = folder.add(finding(api="tf.add", severity="high", category="out-of-bounds-write"), "serious")
-    assert (stored.id, stored.severity, stored.status, stored.also) == (
+    assert (stored.id, stored.identity.severity, stored.history.status, stored.history.also) == (
         "crash_0001",
         "high",
         "reported",
         ["tf.raw_ops.AddV2"],
     )
-    assert findings.improve(folder.path(stored.id), finding(), finding(), "mild again").severity == "high"
+    assert findings.improve(folder.path(stored.id), finding(), finding(), "mild again").identity.severity == "high"
     assert (folder.folder / "crash_0001.py").read_text() == "serious"
 
 
@@ -62,8 +61,8 @@ def test_numbers_are_never_reused(folder):
 
 def test_a_fixed_bug_that_is_hit_again_has_come_back_unless_the_version_is_older(folder):
     folder.add(finding(status="fixed"), "")
-    assert folder.add(finding(versions={"tensorflow": "2.9.0"}), "")[0].status == "fixed"
-    assert folder.add(finding(versions={"tensorflow": "2.23.0"}), "")[0].status == "regressed"
+    assert folder.add(finding(versions={"tensorflow": "2.9.0"}), "")[0].history.status == "fixed"
+    assert folder.add(finding(versions={"tensorflow": "2.23.0"}), "")[0].history.status == "regressed"
 
 
 def _add_twenty(path):
@@ -81,7 +80,9 @@ def test_runs_share_a_folder(folder):
     for writer in writers:
         writer.join()
     found = folder.refresh().findings.values()
-    assert sorted((one.signature, one.count) for one in found) == sorted((f"bug {n}", 3) for n in range(20))
+    assert sorted((str(one.identity.signature), one.history.count) for one in found) == sorted(
+        (f"bug {n}", 3) for n in range(20)
+    )
     assert Database(folder.folder).tallies("2.22.0")["tf.abs"].calls == 3
 
 
@@ -125,6 +126,9 @@ def changed(**fields):
         (lambda _: changed(count="many"), "count"),
         (lambda _: changed(also=[[]]), "also"),
         (lambda _: changed(severity='high"><script>'), "severity"),
+        (lambda _: changed(category="<b>"), "category"),
+        (lambda _: changed(replays={"2.22.0": "<b>"}), "replays"),
+        (lambda _: changed(reach={"trigger": "<b>"}), "trigger"),
         (lambda _: b"\x80\x04}" + b")" + b"\x85" * 500_000 + b"Ns.", "plain data"),
         (lambda _: b"\x80\x04Nr\xff\xff\xff\x7f.", "plain data"),
     ],
@@ -142,10 +146,10 @@ def test_a_damaged_file_is_refused_or_is_a_finding_that_saves_again(changes):
     for position, byte in changes:
         data[position] = byte
     try:
-        loaded = file_format.loads(bytes(data))
+        loaded = finding_file.loads(bytes(data))
     except Malformed:
         return
-    assert repr(file_format.loads(file_format.dumps(loaded))) == repr(loaded)
+    assert repr(finding_file.loads(finding_file.dumps(loaded))) == repr(loaded)
 
 
 def test_a_damaged_file_is_left_alone_and_hides_no_other(folder):
@@ -157,7 +161,7 @@ def test_a_damaged_file_is_left_alone_and_hides_no_other(folder):
 def test_format_1_opens_whole():
     """The fixture is a file as the first release writes it. It must never be made again."""
     path = FIXTURES / "format_1.pkl"
-    record, again = pickle.loads(path.read_bytes()), pickle.loads(file_format.dumps(findings.load(path)))
+    record, again = pickle.loads(path.read_bytes()), pickle.loads(finding_file.dumps(findings.load(path)))
     assert record["case"] and record["original"]
     assert {name: again[name] for name in record if name not in ("format", "id")} == {
         name: value for name, value in record.items() if name not in ("format", "id")

@@ -18,8 +18,9 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.triage import reachability, repro
 from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import version_key
-from fuzzcrash.triage.replay_verdicts import history
+from fuzzcrash.triage.finding import FailsIn, Reach, Trigger
+from fuzzcrash.triage.identity import Signature
+from fuzzcrash.triage.replay_verdicts import history, version_key
 from fuzzcrash.triage.security_policy import policy
 
 LOGS = FIXTURES / "logs"
@@ -27,7 +28,9 @@ LOGS = FIXTURES / "logs"
 
 def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
     campaign = fuzz("planted.*", calls=9000, on=replace(sandbox, limits=Limits(timeout=2)))
-    found = sorted((tuple(sorted([one.api, *one.also])), one.category) for one in campaign.findings())
+    found = sorted(
+        (tuple(sorted([one.identity.api, *one.history.also])), one.identity.category) for one in campaign.findings()
+    )
     assert found == [
         (("planted.DivideByZero",), "division-fault"),
         (("planted.FailedCheck",), "failed-check"),
@@ -53,26 +56,35 @@ def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
 )
 def test_guard_pages_make_a_silent_error_a_finding(examiner, op, index, severity, evidence):
     (found,) = examiner.examine(planted(op, index))
-    assert (found.severity, found.evidence, found.signature) == (severity, evidence, f"memory planted::{op}")
-    assert found.flaky
+    assert (found.identity.severity, found.diagnosis.evidence, str(found.identity.signature)) == (
+        severity,
+        evidence,
+        f"memory planted::{op}",
+    )
+    assert found.repro.flaky
 
 
 def test_a_write_into_alignment_slack_is_traced_to_its_writer(examiner):
     (found,) = examiner.examine(planted("WritePast", 10))
-    assert (found.category, found.signature) == ("out-of-bounds-write", "memory planted::WritePast")
-    assert "bytes past a 16-byte block" in found.evidence
+    assert (found.identity.category, str(found.identity.signature)) == (
+        "out-of-bounds-write",
+        "memory planted::WritePast",
+    )
+    assert "bytes past a 16-byte block" in found.diagnosis.evidence
     assert "valgrind" in repro.script(found, examiner.sandbox.environment)
 
 
 def test_a_stack_overflow_on_another_thread_still_has_frames(examiner):
     source = "import threading\nthread = threading.Thread(target=lambda: planted.Recurse(data=[1.0], index=-1))\n"
     outcome = examiner.sandbox.fork([source + "thread.start()\nthread.join()"])[0]
-    assert diagnose(outcome, None, examiner.ops).signature == "stack-overflow planted::Descend"
+    assert diagnose(outcome, None, examiner.ops).identity.signature == Signature(
+        "stack-overflow", place="planted::Descend"
+    )
 
 
 def test_a_signature_is_the_same_in_every_mode_and_under_guard_pages(examiner):
     ways = [{}, {"mode": "graph"}, {"mode": "session"}, {"guard": "underflow"}, {"onednn": False}]
-    assert len({examiner.observe(planted("FailedCheck", -1, **way)).signature for way in ways}) == 1
+    assert len({examiner.observe(planted("FailedCheck", -1, **way)).identity.signature for way in ways}) == 1
 
 
 def test_a_crash_that_needs_an_earlier_call_is_bisected_down_to_it(examiner):
@@ -80,18 +92,18 @@ def test_a_crash_that_needs_an_earlier_call_is_bisected_down_to_it(examiner):
     noise = [planted("Correct", index) for index in range(30)]
     assert examiner.examine(second) == []
     (found,) = examiner.confirm(second, [*noise[:11], first, *noise[11:]])
-    assert (found.signal, found.case.before, found.hits) == ("SIGABRT", (first,), 3)
+    assert (found.diagnosis.signal, found.case.before, found.repro.hits) == ("SIGABRT", (first,), 3)
 
 
 def test_a_crash_in_a_preparing_call_is_not_blamed_on_the_last(examiner):
     case = planted("FailedCheck", -1, mode="session")
     (found,) = examiner.examine(case.with_calls([*case.calls, *planted("Correct", 1).calls]))
-    assert found.api == "planted.FailedCheck"
+    assert found.identity.api == "planted.FailedCheck"
 
 
 def test_a_bad_alloc_that_ends_as_a_segfault_is_out_of_memory(examiner):
     case = Case((call("tf.raw_ops.Mfcc", spectrogram=[[[0.0, 0.0]]], sample_rate=1, filterbank_channel_count=2**30),))
-    assert [one.kind for one in examiner.examine(case)] == ["oom"]
+    assert [one.identity.kind for one in examiner.examine(case)] == ["oom"]
 
 
 def test_only_a_slow_case_that_asks_for_little_can_be_a_hang():
@@ -109,7 +121,7 @@ def test_minimizing_keeps_the_bug_and_reaches_the_simplest_mode(examiner):
     (found,) = examiner.examine(noisy.with_calls([*planted("Correct", 3).calls, *noisy.calls]))
     smaller = minimize(examiner, found)
     assert repro.script(smaller, examiner.sandbox.environment).endswith("\nplanted.FailedCheck(data=[0.0], index=-1)\n")
-    assert (smaller.minimized, smaller.original, smaller.case.onednn) == (True, found.case, None)
+    assert (smaller.repro.minimized, smaller.repro.original, smaller.case.onednn) == (True, found.case, None)
     assert minimize(examiner, smaller).case == smaller.case
 
 
@@ -138,13 +150,13 @@ def test_nightlies_and_candidates_come_before_their_release():
 
 def test_a_minimize_that_runs_out_of_time_is_marked(examiner):
     (found,) = examiner.examine(planted("FailedCheck", -500))
-    assert not minimize(examiner, found, seconds=0).minimized
+    assert not minimize(examiner, found, seconds=0).repro.minimized
 
 
 def test_reach_is_found_by_experiment(examiner):
     (found,) = examiner.examine(planted("ReadPast", 16))
-    found.reach = reachability.assess(found, examiner, [planted("ReadPast", 1)])
-    assert found.reach == {"trigger": "values", "graph": "both"}
+    found.diagnosis.reach = reachability.assess(found, examiner, [planted("ReadPast", 1)])
+    assert found.diagnosis.reach == Reach(Trigger.VALUES, FailsIn.BOTH)
     assert policy(found).startswith("a vulnerability if")
 
     def pool(size):
@@ -153,14 +165,14 @@ def test_reach_is_found_by_experiment(examiner):
         )
 
     (found,) = examiner.examine(pool(2**40))
-    assert reachability.assess(found, examiner, [pool(1)])["trigger"] == "attribute"
+    assert reachability.assess(found, examiner, [pool(1)]).trigger is Trigger.ATTRIBUTE
 
 
 @pytest.mark.parametrize("expected", json.loads((LOGS / "expected.json").read_text()), ids=lambda row: row["log"])
 def test_real_logs(expected):
     outcome = Outcome(Ending.CRASHED, (LOGS / expected["log"]).read_text(), expected["signal"])
     seen = diagnose(outcome, None, expected["ops"])
-    assert (seen.category, seen.signature, seen.evidence) == (
+    assert (seen.identity.category, str(seen.identity.signature), seen.evidence) == (
         expected["class"],
         expected["signature"],
         expected["evidence"],
@@ -170,7 +182,7 @@ def test_real_logs(expected):
 @given(st.sampled_from(sorted(LOGS.glob("*.log"))), st.integers(0, 4000), st.text(max_size=30))
 def test_a_damaged_log_still_gets_a_signature(path, cut, text):
     log = path.read_text()
-    assert diagnose(Outcome(Ending.CRASHED, log[:cut] + text + log[cut + 40 :], "SIGSEGV"), None, {}).signature
+    assert diagnose(Outcome(Ending.CRASHED, log[:cut] + text + log[cut + 40 :], "SIGSEGV"), None, {}).identity.signature
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def list_findings(arguments: Namespace) -> int:
     if arguments.json:
         display.document([index.document(one.id) for one in found])
         return 0
-    shown = found if arguments.all or arguments.severity or arguments.status else list(filter(is_open, found))
+    shown = found if arguments.all or arguments.severity or arguments.status else [one for one in found if one.is_open]
     if shown:
         display.findings(shown)
     hidden = f"; --all shows {len(found) - len(shown)} more" if len(shown) < len(found) else ""

@@ -17,6 +17,9 @@ from fuzzcrash.report.views import View
 from fuzzcrash.sandbox import gpus
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
+from fuzzcrash.store.status import State
+from fuzzcrash.triage.finding import FindingStatus
+from fuzzcrash.triage.identity import Severity
 from fuzzcrash.units import clock
 
 _MOST_IN_A_SUMMARY = 15
@@ -86,12 +89,12 @@ def run(arguments: Namespace) -> int:
         if any(map(is_open, found)):
             display.findings(list(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
-        if status.state != "finished":
+        if status.state is not State.FINISHED:
             display.say(screen.ENDINGS[status.state])
     failing = {
         "any": found,
-        "new": [one for one in found if one.id in campaign.new or one.status == "regressed"],
-        "high": [one for one in found if one.severity == "high"],
+        "new": [one for one in found if one.id in campaign.new or one.history.status is FindingStatus.REGRESSED],
+        "high": [one for one in found if one.identity.severity is Severity.HIGH],
     }
     return int(any(map(is_open, failing.get(arguments.fail_on, ()))))
 

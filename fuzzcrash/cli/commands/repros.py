@@ -23,7 +23,7 @@ from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.replay_verdicts import CANNOT_RUN, DIFFERS, FAILS, history
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict, history
 
 
 def _import(path: Path, source: str, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> View:
@@ -65,11 +65,15 @@ def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
     if os.access(view.path.parent, os.W_OK):
         smaller = findings.improve(view.path, view.finding, smaller, script)
     if not arguments.json:
-        before = _size(smaller, smaller.original or smaller.case, smaller.original_statements or smaller.statements)
+        before = _size(
+            smaller,
+            smaller.repro.original or smaller.case,
+            smaller.repro.original_statements or smaller.repro.statements,
+        )
         display.script(script)
         where = arguments.output or findings.beside(view.path, ".py")
         display.say(
-            f"\n# {before} -> {_size(smaller, smaller.case, smaller.statements)}; written to {where}".lstrip("\n")
+            f"\n# {before} -> {_size(smaller, smaller.case, smaller.repro.statements)}; written to {where}".lstrip("\n")
         )
     return View(view.path, smaller)
 
@@ -92,7 +96,7 @@ def minimize(arguments: Namespace) -> int:
             try:
                 view = views.get(path) or _import(path, sources[path], arguments, examiner, catalog)
                 # An imported script may be the same bug as a stored one, whose own script is not for that any safer.
-                own = sources.get(path) == view.finding.statements
+                own = sources.get(path) == view.finding.repro.statements
                 check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script or own)
                 done.append(_minimize(view, arguments, examiner))
             except DoesNotFail as error:
@@ -118,12 +122,14 @@ def replay(arguments: Namespace) -> int:
         columns.append((environment.python, version, verdicts))
     rows = []
     for index, view in enumerate(views):
-        words = {version: verdicts[index].word for _, version, verdicts in columns}
-        if os.access(view.path.parent, os.W_OK) and set(words.values()) != {CANNOT_RUN}:
+        words = {version: verdicts[index].verdict for _, version, verdicts in columns}
+        if os.access(view.path.parent, os.W_OK) and set(words.values()) != {ReplayVerdict.CANNOT_RUN}:
             with findings.editing(view.path) as stored:
-                stored.note_replays({version: word for version, word in words.items() if word != CANNOT_RUN})
+                stored.note_replays(
+                    {version: word for version, word in words.items() if word != ReplayVerdict.CANNOT_RUN}
+                )
         results = [
-            {"python": python, "tensorflow": version, "verdict": each[index].word, "detail": each[index].detail}
+            {"python": python, "tensorflow": version, "verdict": each[index].verdict, "detail": each[index].detail}
             for python, version, each in columns
         ]
         rows.append({"id": view.finding.id, "file": str(view.path), "results": results, "history": history(words)})
@@ -133,9 +139,15 @@ def replay(arguments: Namespace) -> int:
         display.document(rows)
     elif len(columns) > 1:
         cells = [
-            [view.finding.id, *(each[at].word for *_, each in columns), str(rows[at]["history"])]
+            [view.finding.id, *(each[at].verdict for *_, each in columns), str(rows[at]["history"])]
             for at, view in enumerate(views)
         ]
         display.table(["finding", *(version for _, version, _ in columns), ""], cells)
-    words_seen = {verdict.word for *_, verdicts in columns for verdict in verdicts}
-    return 1 if words_seen & {FAILS, DIFFERS} else 3 if CANNOT_RUN in words_seen else 0
+    words_seen = {verdict.verdict for *_, verdicts in columns for verdict in verdicts}
+    return (
+        1
+        if words_seen & {ReplayVerdict.FAILS, ReplayVerdict.DIFFERS}
+        else 3
+        if ReplayVerdict.CANNOT_RUN in words_seen
+        else 0
+    )

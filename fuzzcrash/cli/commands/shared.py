@@ -6,7 +6,7 @@ from pathlib import Path
 from fuzzcrash.cli import display
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import write_atomically
-from fuzzcrash.report.index import Summary
+from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
@@ -23,8 +23,8 @@ def named_views(arguments: Namespace) -> list[View]:
     return [View(folder.path(one.id), one) for one in sorted(folder.findings.values(), key=lambda one: one.rank())]
 
 
-def is_open(finding: Finding | Summary) -> bool:
-    return finding.status not in ("ignored", "fixed") and finding.severity != "none"
+def is_open(finding: Finding) -> bool:
+    return summarize(finding).is_open
 
 
 def write_output(path: Path, text: str) -> None:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox import gpus
@@ -36,7 +37,10 @@ def open_target(
         if not (needed or any(view.finding.needs_gpu for view in views)):
             yield examiner, catalog
             return
-        with gpus.open_gpus(examiner.sandbox, named_gpu_options(arguments), "xla" in catalog.modes, 1) as (sandbox, _):
+        with gpus.open_gpus(examiner.sandbox, named_gpu_options(arguments), Mode.XLA in catalog.modes, 1) as (
+            sandbox,
+            _,
+        ):
             if needed:
                 sandbox.require_gpu()
             yield replace(examiner, sandbox=sandbox), catalog

@@ -12,7 +12,8 @@ from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
 from fuzzcrash.triage import reachability
-from fuzzcrash.triage.severity import MEMORY_ERRORS
+from fuzzcrash.triage.finding import Finding, FindingStatus
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
 
 def _assess(views: list[View], arguments: Namespace) -> None:
@@ -28,15 +29,21 @@ def _assess(views: list[View], arguments: Namespace) -> None:
             try:
                 check_runnable(finding, examiner.sandbox, catalog, scripts=False)
                 seen = finding.case and examiner.observe(finding.case)
-                if not seen or seen.signature != finding.signature:
+                if not seen or not finding.identity.is_same(seen.identity):
                     raise CannotRun(f"{finding.id} does not fail here. Give the --python that it was found with.")
             except FuzzcrashError as error:
                 display.note(f"warning: reach not assessed: {error}")
                 continue
-            finding.reach = reachability.assess(finding, examiner, valid.get(finding.api, []))
+            finding.diagnosis.reach = reachability.assess(finding, examiner, valid.get(finding.identity.api, []))
             if os.access(view.path.parent, os.W_OK):
                 with findings.editing(view.path) as stored:
-                    stored.reach = finding.reach
+                    stored.diagnosis.reach = finding.diagnosis.reach
+
+
+def _row(finding: Finding) -> list[str]:
+    identity, reach = finding.identity, finding.diagnosis.reach
+    how = [reach.trigger, reach.graph] if reach else ["", ""]
+    return [finding.id, identity.severity, identity.category, *how, identity.op or identity.api]
 
 
 def triage(arguments: Namespace) -> int:
@@ -48,27 +55,27 @@ def triage(arguments: Namespace) -> int:
             findings.check_writable(view.path.parent, "place for the file")
         for index, view in enumerate(views):
             with findings.editing(view.path) as stored:
-                stored.mark(arguments.mark or "reported", arguments.link)
+                stored.mark(FindingStatus(arguments.mark or "reported"), arguments.link)
             views[index] = View(view.path, stored)
     else:
         # Each takes about a second. Unless they are named, only the memory errors are worth it.
-        wanted = [view for view in views if arguments.names or view.finding.category in MEMORY_ERRORS]
-        if lacking := [v for v in wanted if v.finding.case and v.finding.kind == "crash" and not v.finding.reach]:
+        wanted = [view for view in views if arguments.names or view.finding.identity.category in MEMORY_ERRORS]
+        if lacking := [
+            v
+            for v in wanted
+            if v.finding.case and v.finding.identity.kind is Kind.CRASH and not v.finding.diagnosis.reach
+        ]:
             _assess(lacking, arguments)
     if arguments.json:
         display.document([view.document() | {"stack": view.stack()} for view in views])
     elif arguments.mark or arguments.link:
         for view in views:
-            display.say(f"{view.finding.id} is {view.finding.status}")
+            display.say(f"{view.finding.id} is {view.finding.history.status}")
     elif arguments.names:
         for view in views:
             display.finding(view, with_script=False)
             display.say()
     else:
-        found = [view.finding for view in views if is_open(view.finding)]
-        rows = [
-            [f.id, f.severity, f.category, f.reach.get("trigger", ""), f.reach.get("graph", ""), f.op or f.api]
-            for f in found
-        ]
+        rows = [_row(view.finding) for view in views if is_open(view.finding)]
         display.table(["id", "severity", "class", "trigger", "mode", "where"], rows)
     return 0
