@@ -15,6 +15,7 @@ from pathlib import Path
 from random import Random
 
 import psutil
+from common import command
 
 from fuzzcrash.report.index import read_status
 from fuzzcrash.store.findings import Store
@@ -45,11 +46,11 @@ class Run:
 
     def __init__(self, folder: Path, words: list[str], scratch: Path | None = None) -> None:
         self.folder, self.family = folder, set[psutil.Process]()
-        command = [sys.executable, "-m", "fuzzcrash", "run", *words, "--time", "1h", "--seed", "1", "--json"]
+        line = command("run", *words, "--time", "1h", "--seed", "1", "--json")
         self._log = (scratch or folder) / "run.log"
         with self._log.open("a") as log:
             variables = os.environ | {"TMPDIR": str(scratch or folder / "scratch")}
-            self.process = psutil.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=log)
+            self.process = psutil.Popen(line, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=log)
 
     def said(self) -> str:
         return self._log.read_text()

@@ -5,20 +5,17 @@ import itertools
 import multiprocessing
 import signal
 import statistics
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
-from speed import blind, simple_ops, tree_cpu
-from tally import ops_of
+from common import add_weight_option, blind, fresh_campaign, ops_of, set_weights, simple_ops, tree_cpu
 
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
-from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.native.coverage import open_coverage
 from fuzzcrash.report import plot
 from fuzzcrash.sandbox.environment import probe
@@ -72,10 +69,9 @@ def run_guided(names: list[str], seconds: float, seed: int, way: str, examiner: 
             score.blocks.append((score.cpu, run.coverage.reached()))
             run.stopped_by = signal.SIGTERM if score.cpu >= seconds else None
 
-    with tempfile.TemporaryDirectory() as folder:
-        places = {"out": Path(folder, "crashes"), "corpus": Path(folder, "corpus")}
-        settings = Settings(names, seconds=1.5 * seconds, jobs=1, seed=seed, feedback=way, count_blocks=True, **places)
-        run = Campaign(settings, examiner, catalog)
+    with fresh_campaign(
+        examiner, catalog, names, seconds=1.5 * seconds, jobs=1, seed=seed, feedback=way, count_blocks=True
+    ) as run:
         before = tree_cpu()
         run_campaign(run, watch)
     crashes = [finding for finding in run.findings() if finding.identity.kind == Kind.CRASH]
@@ -87,6 +83,7 @@ def run_guided(names: list[str], seconds: float, seed: int, way: str, examiner: 
 
 
 def measure(way: str, seed: int, arguments: argparse.Namespace) -> Score:
+    set_weights(arguments)
     with open_examiner(probe(arguments.python)) as (examiner, catalog):
         examiner.sandbox.ready()
         ops = simple_ops(examiner.sandbox, catalog)
@@ -144,6 +141,7 @@ def main() -> None:
     parser.add_argument("--ways", choices=WAYS, nargs="+", default=list(WAYS))
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time")
     parser.add_argument("--plot", type=Path)
+    add_weight_option(parser)
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         runs = [(way, pool.submit(measure, way, seed, arguments)) for seed in arguments.seeds for way in arguments.ways]

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import known
+from common import command
 
 from fuzzcrash.case.render import lines_of_code
 from fuzzcrash.catalog.load import load_catalog
@@ -30,9 +31,9 @@ def main() -> None:
         for bug in bugs:
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "report.py").write_text(f"import numpy as np\nimport tensorflow as tf\n{bug.code}\n")
-                command = ["-m", "fuzzcrash", "minimize", "report.py", "--json", "--python", sandbox.environment.python]
+                words = command("minimize", "report.py", "--json", "--python", sandbox.environment.python)
                 started = time.monotonic()
-                done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True)
+                done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
             took, found = time.monotonic() - started, json.loads(done.stdout or "[]")
             died = sandbox.interpreter(found[0]["script"]).signal if found else done.stderr.strip().splitlines()[-1]
             if died == bug.signal:

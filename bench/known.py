@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from fuzzcrash.case.sides import SIDES
+
 
 class Bug(NamedTuple):
     api: str
@@ -22,8 +24,9 @@ def _rows(path: Path) -> list[dict]:
 
 
 def mismatches(path: Path, version: str) -> list[Bug]:
-    """The rows that give a wrong result on this version of TensorFlow."""
+    """The rows that give a wrong result on this version of TensorFlow, on a side that fuzzcrash has."""
     rows = [row for row in _rows(path) if row["results"].get(version, {}).get("outcome") == "mismatch"]
+    rows = [row for row in rows if row["mode"] in SIDES]
     return [Bug(row["api"], row.get("op") or "", row["code"], "", "", row["mode"]) for row in rows]
 
 

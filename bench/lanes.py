@@ -3,16 +3,15 @@
 import argparse
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
+from common import command, fresh_campaign
+
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
-from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
@@ -22,26 +21,21 @@ from fuzzcrash.triage.identity import Signature
 MANY_LANES, MANY_FINDINGS = 256, 5000
 
 
-def campaign(examiner: Examiner, catalog: Catalog, folder: Path, **more) -> Campaign:
-    return Campaign(Settings(out=folder / "crashes", corpus=folder / "corpus", **more), examiner, catalog)
-
-
-def scaling(examiner: Examiner, catalog: Catalog, folder: Path, seconds: float) -> None:
+def scaling(examiner: Examiner, catalog: Catalog, seconds: float) -> None:
     """One lane has as long again, so that both runs plan the same slices."""
     speeds: dict[int, list[float]] = {1: [], 2: []}
     for seed in 1, 2:
         for jobs in speeds:
             budget = {"seconds": seconds * 2 / jobs, "jobs": jobs, "seed": seed, "minimize": False}
-            run = campaign(examiner, catalog, folder / f"{seed}-{jobs}", patterns=["tf.raw_ops.[E-L]*"], **budget)
-            run_campaign(run)
+            with fresh_campaign(examiner, catalog, ["tf.raw_ops.[E-L]*"], **budget) as run:
+                run_campaign(run)
             speeds[jobs].append(run.calls / run.elapsed)
     one, two = (statistics.mean(speeds[jobs]) for jobs in speeds)
     print(f"calls a second: {one:,.0f} on one lane, {two:,.0f} on two, ratio {two / one:.2f}", speeds, flush=True)
 
 
-def coordinator(examiner: Examiner, catalog: Catalog, folder: Path, seconds: float) -> None:
+def coordinator(run: Campaign, catalog: Catalog) -> None:
     """All of the controller's processor time counts, that for storing findings and saving too."""
-    run = campaign(examiner, catalog, folder, seconds=seconds, seed=1)
     before = time.process_time()
     run_campaign(run)
     cost = (time.process_time() - before) / run.standing.slices
@@ -64,7 +58,7 @@ def listing(folder: Path) -> None:
             store.path(f"crash_{number:04d}").with_suffix(suffix).touch()
     for words in ["list"], ["list"], ["list", "--json"], ["status"], ["status", "--json"]:
         started = time.monotonic()
-        subprocess.run([sys.executable, "-m", "fuzzcrash", *words], cwd=folder, capture_output=True, check=True)
+        subprocess.run(command(*words), cwd=folder, capture_output=True, check=True)
         print(f"{' '.join(words)} with {MANY_FINDINGS:,} findings: {time.monotonic() - started:.2f} s")
     print("the first `list` builds the index, which a campaign keeps up as it runs")
 
@@ -74,12 +68,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=25, help="for each run on two lanes")
     parser.add_argument("--only", choices=["scaling", "coordinator"])
     arguments = parser.parse_args()
-    with open_examiner(probe()) as (examiner, catalog), tempfile.TemporaryDirectory() as name:
+    with open_examiner(probe()) as (examiner, catalog):
         if arguments.only != "coordinator":
-            scaling(examiner, catalog, Path(name), arguments.seconds)
+            scaling(examiner, catalog, arguments.seconds)
         if arguments.only != "scaling":
-            coordinator(examiner, catalog, Path(name), 2 * arguments.seconds)
-            listing(Path(name))
+            with fresh_campaign(examiner, catalog, seconds=2 * arguments.seconds, seed=1) as run:
+                coordinator(run, catalog)
+                listing(run.settings.out.parent)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,11 @@ import contextlib
 import json
 import os
 import statistics
-import sys
 import time
 from pathlib import Path
 
 import psutil
+from common import command
 
 from fuzzcrash import units
 
@@ -21,11 +21,11 @@ def main() -> None:
     arguments = parser.parse_args()
     folder, seconds = arguments.folder.absolute(), units.duration(arguments.time)
     (folder / "scratch").mkdir(parents=True)
-    command = [sys.executable, "-m", "fuzzcrash", "run", "--time", arguments.time, "--seed", "1", "--json"]
+    words = command("run", "--time", arguments.time, "--seed", "1", "--json")
     family, sizes, started = set(), [], time.monotonic()
     with (folder / "run.json").open("w") as output, (folder / "run.log").open("w") as log:
         variables = os.environ | {"TMPDIR": str(folder / "scratch")}
-        run = psutil.Popen(command, cwd=folder, env=variables, stdout=output, stderr=log)
+        run = psutil.Popen(words, cwd=folder, env=variables, stdout=output, stderr=log)
         while run.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = {member for member in family if member.is_running()} | set(run.children(recursive=True))

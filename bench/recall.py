@@ -2,17 +2,15 @@
 
 import argparse
 import signal
-import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import known
+from common import add_weight_option, fresh_campaign, set_weights
 
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.triage.confirm import Examiner, open_examiner
 from fuzzcrash.triage.finding import Finding
@@ -41,22 +39,19 @@ def hunt(bugs: list[known.Bug], examiner: Examiner, catalog: Catalog, arguments:
         if len(found) == len(set(bugs)):
             campaign.stopped_by = signal.SIGTERM
 
-    with tempfile.TemporaryDirectory() as name:
-        places = {"out": Path(name, "crashes"), "corpus": Path(name, "corpus")}
-        settings = Settings(
-            [bugs[0].api], seconds=arguments.seconds, jobs=arguments.jobs, seed=arguments.seed, **places
+    side = bugs[0].side
+    budget = {"sides": [side], "seconds": 2 * arguments.seconds} if side else {"seconds": arguments.seconds}
+    try:
+        with fresh_campaign(
+            examiner, catalog, [bugs[0].api], jobs=arguments.jobs, seed=arguments.seed, **budget
+        ) as run:
+            run_campaign(run, watch)
+        others = "; ".join(
+            f"{one.diagnosis.signal} {one.diagnosis.site or one.identity.category}" for one in run.findings()
         )
-        settings = replace(settings, sides=[bugs[0].side], seconds=2 * arguments.seconds) if bugs[0].side else settings
-        try:
-            campaign = Campaign(settings, examiner, catalog)
-            run_campaign(campaign, watch)
-            others = "; ".join(
-                f"{finding.diagnosis.signal} {finding.diagnosis.site or finding.identity.category}"
-                for finding in campaign.findings()
-            )
-            others = f"{campaign.accepted} of {campaign.calls} calls accepted; found instead: {others or 'nothing'}"
-        except FuzzcrashError as error:
-            others = str(error)
+        others = f"{run.accepted} of {run.calls} calls accepted; found instead: {others or 'nothing'}"
+    except FuzzcrashError as error:
+        others = str(error)
     for bug in bugs:
         verdict = f"found after {found[bug]:.0f} s" if bug in found else f"MISSED ({others})"
         print(f"{bug.api} {bug.signal or bug.side} {bug.site}: {verdict}", flush=True)
@@ -71,7 +66,9 @@ def main() -> None:
     parser.add_argument("--kind", choices=["crash", "wrong-result"], action="append", help="default: both")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
+    add_weight_option(parser)
     arguments = parser.parse_args()
+    set_weights(arguments)
     with open_examiner(probe(arguments.python)) as (examiner, catalog):
         version = catalog.versions["tensorflow"]
         for kind in arguments.kind or ["crash", "wrong-result"]:

@@ -2,50 +2,22 @@
 
 import argparse
 import contextlib
-import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from random import Random
 
 import psutil
+from common import blind, command, fresh_campaign, simple_ops, tree_cpu
 
 from fuzzcrash.campaign.loop import run_campaign
-from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.catalog.load import Catalog
-from fuzzcrash.catalog.skips import skip_reason
-from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.sandbox.child import Cover, Options
+from fuzzcrash.case.model import Mode
+from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage.confirm import open_examiner
-
-BASELINE = Path(__file__).with_name("blind_baseline.py").read_text()
-
-
-def tree_cpu() -> float:
-    """Processor seconds of this process and all below it, those that have ended included."""
-    total = 0.0
-    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
-    return total
-
-
-def blind(sandbox: Sandbox, expression: str, cover: Cover | None = None):
-    """Evaluate an expression over the baseline's functions, in a child that has not started the runtime."""
-    with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=cover))) as child:
-        outcome = child.run([f"{BASELINE}\nimport json\n__answer__ = json.dumps({expression})"], 3600)[0]
-    return None if outcome.failed else json.loads(outcome.text)
-
-
-def simple_ops(sandbox: Sandbox, catalog: Catalog) -> list[str]:
-    """The ops that both can call."""
-    ops = blind(sandbox, "list(simple_ops())")
-    return [op for op in ops if not skip_reason(catalog.get(f"tf.raw_ops.{op}"), sandbox.layers)]
 
 
 def _proportional(process: psutil.Process) -> int:
@@ -56,11 +28,10 @@ def _proportional(process: psutil.Process) -> int:
 
 def default_run(folder: Path, python: str) -> tuple[float, float]:
     """Seconds from typing `fuzzcrash run` to its first finding, and the peak proportional memory of its processes."""
-    command = [sys.executable, "-m", "fuzzcrash", "run", "--time", "25s", "--seed", "1", "--jobs", folder.name]
-    command += ["--python", python]
+    words = command("run", "--time", "25s", "--seed", "1", "--jobs", folder.name, "--python", python)
     folder.mkdir()
     started, first, peak = time.monotonic(), float("inf"), 0
-    run = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    run = psutil.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while run.poll() is None:
         first = min(first, time.monotonic() - started) if any(folder.glob("crashes/*.pkl")) else first
         with contextlib.suppress(psutil.Error):
@@ -91,21 +62,20 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.45, help="for each op")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    with open_examiner(probe(arguments.python)) as (examiner, catalog), tempfile.TemporaryDirectory() as folder:
+    with open_examiner(probe(arguments.python)) as (examiner, catalog):
         sandbox = examiner.sandbox
         ops = Random(arguments.seed).sample(simple_ops(sandbox, catalog), arguments.ops)
         rows = blind(sandbox, f"[fuzz(op, {arguments.seconds}, {arguments.seed}) for op in {ops}]")
         rows = {f"tf.raw_ops.{row['op']}": row for row in rows if not row["died"]}
         # A first run finds the ops that only fuzzcrash crashes, and a second is timed on the rest.
         for run in "first", "second":
-            places = {"out": Path(folder, run), "corpus": Path(folder, run, "corpus")}
             budget = {"seconds": arguments.seconds * len(rows), "jobs": 1, "seed": arguments.seed}
-            campaign = Campaign(
-                Settings(list(rows), modes=["eager"], minimize=False, **budget, **places), examiner, catalog
-            )
-            before = tree_cpu()
-            run_campaign(campaign)
-            ours = campaign.calls / (tree_cpu() - before)
+            with fresh_campaign(
+                examiner, catalog, list(rows), modes=[Mode.EAGER], minimize=False, **budget
+            ) as campaign:
+                before = tree_cpu()
+                run_campaign(campaign)
+                ours = campaign.calls / (tree_cpu() - before)
             for finding in campaign.findings() if run == "first" else ():
                 rows = {
                     name: row for name, row in rows.items() if name not in (finding.identity.api, *finding.history.also)

@@ -5,14 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.catalog.load import Catalog, load_catalog
+from common import ops_of
+
+from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import open_sandbox
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.diagnosis import culprit
-from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
 GROUPS = {
@@ -22,18 +21,6 @@ GROUPS = {
     "Keras functions": lambda target: target.kind == "function" and target.name.startswith("tf.keras."),
     "methods": lambda target: target.kind == "method",
 }
-
-
-def _in_the_binding(finding: Finding) -> bool:
-    fault = parse(finding.diagnosis.log)
-    return any(frame.function == culprit(fault) and "pywrap" in frame.library for frame in fault.frames)
-
-
-def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
-    """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all."""
-    shared = [finding for finding in findings if not _in_the_binding(finding)]
-    also = [catalog.get(name) for finding in shared for name in finding.history.also]
-    return {one.identity.op for one in [*findings, *also] if one and one.identity.op}
 
 
 def main() -> None:

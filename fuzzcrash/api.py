@@ -51,7 +51,8 @@ class Run:
     """Every field of its JSON, with all findings."""
 
 
-def _flags(options: dict[str, Any]) -> list[str]:
+def as_flags(options: dict[str, Any]) -> list[str]:
+    """Keyword options as the flags of a command."""
     flags = []
     for name, value in options.items():
         flag, values = name.replace("_", "-"), list(value) if isinstance(value, list | tuple) else [value]
@@ -63,7 +64,17 @@ def _flags(options: dict[str, Any]) -> list[str]:
 
 def _command(name: str, words: list[Any], options: dict[str, Any]) -> Any:
     words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in words]
-    command = [sys.executable, "-P", "-m", "fuzzcrash", name, "--json", *_flags(options), *["--"] * bool(words), *words]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "fuzzcrash",
+        name,
+        "--json",
+        *as_flags(options),
+        *["--"] * bool(words),
+        *words,
+    ]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             output, said = process.communicate()

@@ -12,7 +12,8 @@ _LEAST_MEMORY = 256 << 20
 def duration(text: str) -> float:
     """Seconds, from "90s", "10m" or "1h30m". A bare number is seconds."""
     spelled = text.strip().lower()
-    spelled += "s" * bool(re.fullmatch(_NUMBER, spelled))
+    if re.fullmatch(_NUMBER, spelled):
+        spelled += "s"
     part = rf"{_NUMBER}(ms|[smhd])"
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, spelled, re.ASCII))
     if not re.fullmatch(f"(?:{part}){{1,5}}", spelled, re.ASCII) or not seconds:

@@ -1,4 +1,4 @@
-"""What a campaign's coverage comes to: the blocks of each target, and the kernels that are reached least."""
+"""A summary of a campaign's coverage: the blocks of each target, and the kernels that are reached least."""
 
 from collections.abc import Mapping
 

@@ -85,12 +85,14 @@ class _Loop:
 
         def answered(job: Job, answer: Answer) -> None:
             losses[id(job)] += answer is None
-            waiting.extend([job] * (answer is None and losses[id(job)] < _MOST_LOSSES_OF_A_JOB))
+            if answer is None and losses[id(job)] < _MOST_LOSSES_OF_A_JOB:
+                waiting.append(job)
             self._answers.append((job, answer))
 
         self._pump(_fitting(waiting), answered)
 
     def _device(self, slot: LaneSlot) -> str | None:
+        """The device of a lane's next slice, or None if there is no work that it can do."""
         campaign = self._campaign
         order = ["gpu", "cpu"] if slot.pin else ["cpu"]
         # With no lane on the CPU, those of the GPUs take turns there: ever longer ones, as CUDA is slow to start.
@@ -141,6 +143,14 @@ class _Loop:
         whole = campaign.elapsed + 60
         self._pump(lambda slot: campaign.followups.next(whole, campaign.left, bool(slot.pin)))
 
+    def _final_state(self) -> State:
+        campaign = self._campaign
+        if campaign.left <= 0:
+            return State.FINISHED
+        if campaign.stopped_by is not None:
+            return State.STOPPED
+        return State.PLATEAU if campaign.on_a_plateau else State.FINISHED
+
     def run(self) -> None:
         campaign = self._campaign
 
@@ -157,14 +167,7 @@ class _Loop:
                     self._run_timed()
                 elif campaign.schedule.targets and campaign.settings.calls:
                     self._run_counted(campaign.settings.calls)
-                spent = campaign.left <= 0 or campaign.stopped_by is None
-                campaign.state = (
-                    State.STOPPED
-                    if not spent
-                    else State.PLATEAU
-                    if campaign.on_a_plateau and campaign.left > 0
-                    else State.FINISHED
-                )
+                campaign.state = self._final_state()
             finally:
                 campaign.close()
                 campaign.state = State.STOPPED if campaign.state is State.RUNNING else campaign.state

@@ -13,7 +13,7 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.generate.seeds import Corpus, Donors
 from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
-from fuzzcrash.native.coverage import NOBODY
+from fuzzcrash.native.coverage import NO_TARGET
 from fuzzcrash.store.campaign_state import Progress, Standing
 
 MODE_SHARES = {Mode.EAGER: 0.70, Mode.GRAPH: 0.12, Mode.XLA: 0.12, Mode.SESSION: 0.06}
@@ -76,7 +76,7 @@ class Schedule:
         self.progress = {name: (stored or {}).get(name) or Progress() for name in self.targets}
         for name, progress in self.progress.items():
             progress.known = progress.known._replace(valid=tuple(corpus.get(name, ())))
-        self.numbers = {name: min(number, NOBODY) for number, name in enumerate(self.targets, 1)}
+        self.numbers = {name: min(number, NO_TARGET) for number, name in enumerate(self.targets, 1)}
         """What stands for each target in the record of coverage."""
         self.changed: set[str] = set()
         """The targets whose progress is not saved yet."""

@@ -59,15 +59,14 @@ class Campaign:
         settings, environment, version = self.settings, examiner.sandbox.environment, self.versions["tensorflow"]
         examiner.sandbox.ready()
         self.foreign = [found for found, _ in abi.try_all(environment, examiner) if found]
+        """The findings of op libraries that were built against another TensorFlow."""
         foreign = tuple(f"{library_name(path)}." for found in self.foreign for path in found.environment.libraries)
         targets = [one for one in targets if not one.name.startswith(foreign)]
         self.store = Store(settings.out)
         self.store.create()
         self.store.refresh()
-        self._database, seed = (
-            Database(settings.out),
-            secrets.randbelow(10**6) if settings.seed is None else settings.seed,
-        )
+        self._database = Database(settings.out)
+        seed = secrets.randbelow(10**6) if settings.seed is None else settings.seed
         self._claim = self._database.claim(
             settings.command(environment), ascii([version, environment.builds()]), version, seed
         )
@@ -89,6 +88,11 @@ class Campaign:
             settings.minimize,
         )
         self.rechecks: list[Job] = []
+        self._take_up_findings(examiner, catalog, plan)
+
+    def _take_up_findings(self, examiner: Examiner, catalog: Catalog, plan: Plan) -> None:
+        """Queue the stored findings that this campaign has yet to minimize, or that may look different here."""
+        version = self.versions["tensorflow"]
         for found in self.store.findings.values():
             ours = found.history.run == self.standing.run and not found.repro.minimized
             # The code of a library or a module changes without a version, and its lines move.
@@ -127,6 +131,7 @@ class Campaign:
 
     @property
     def left(self) -> float:
+        """The seconds that remain of its budget."""
         return math.inf if self.settings.seconds is None else self.settings.seconds - self.elapsed
 
     @property

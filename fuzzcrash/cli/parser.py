@@ -57,7 +57,9 @@ def _sides(text: str) -> dict[str, str]:
 
 def _target_options(parser: argparse.ArgumentParser, many_pythons: bool = False) -> None:
     add = parser.add_argument
-    about = "the target interpreter (default: this one)" + "; repeat it for a table by version" * many_pythons
+    about = "the target interpreter (default: this one)" + (
+        "; repeat it for a table by version" if many_pythons else ""
+    )
     add("--python", metavar="PATH", action="append" if many_pythons else "store", help=about)
     add("--module", metavar="NAME", action="append", default=[], help="import this module and add its targets")
     add("--op-library", metavar="FILE.so", action="append", default=[], help="load this library and add its ops")
@@ -154,7 +156,7 @@ def _apply_settings(arguments: argparse.Namespace, argv: Sequence[str] | None) -
         display.note(f"settings from {path}")
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """argparse takes positional arguments in one stretch only. Those after a flag come back as unknown."""
     parser = _parser()[0]
     arguments, rest = parser.parse_known_args(argv)
@@ -176,7 +178,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         getattr(stream, "reconfigure", dict)(errors="backslashreplace")
     try:
-        arguments = _parse(argv)
+        arguments = parse(argv)
         status = int(arguments.command.run(arguments))
         sys.stdout.flush()
         return status

@@ -39,7 +39,7 @@ def leeway(api: str, doc: str) -> str:
     for sentence in re.split(r"(?<=\.) ", " ".join(doc.split())):
         if _UNDEFINED.search(sentence) or (_PRECONDITION.search(sentence) and not _ON_SHAPES.search(sentence)):
             return sentence[:300]
-    return "Its answer is unique only up to sign, order or ties." * bool(_UNIQUE_UP_TO_SIGN_OR_ORDER.search(api))
+    return "Its answer is unique only up to sign, order or ties." if _UNIQUE_UP_TO_SIGN_OR_ORDER.search(api) else ""
 
 
 def is_random(ops: Iterable[str]) -> bool:

@@ -7,8 +7,10 @@ from random import Random
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Call, Case, Const, DType, Function, Mode, Ref, Seq, Tensor, Value, insert_calls, tensor
 from fuzzcrash.case.slots import fill, slots
+from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
-from fuzzcrash.generate.mutate_value import MutationContext, any_break
+from fuzzcrash.generate.mutate_value import any_break
+from fuzzcrash.generate.weights import WEIGHTS, chance
 
 _UNARY = {"Relu": "features"} | dict.fromkeys("Exp Log Sqrt Square Neg Abs Tanh Sigmoid Reciprocal".split(), "x")
 _BINARY = "Mul Mul AddV2 Sub RealDiv Pow Maximum".split()
@@ -58,12 +60,17 @@ def _values(t: Tensor, rng: Random, special: bool) -> Sequence[dtypes.Scalar]:
 
 def _refilled(case: Case, rng: Random) -> Case:
     """Floats are data. An integer tensor may be an index or a size, so it changes less often unless it comes first."""
-    special, tensors = rng.random() < 0.2, [slot for slot in slots(case) if isinstance(slot.value, Tensor)]
+    special, tensors = (
+        chance(rng, WEIGHTS.special_values),
+        [slot for slot in slots(case) if isinstance(slot.value, Tensor)],
+    )
     for slot in tensors:
         t, first = slot.value, tensors[0].value
         assert isinstance(t, Tensor) and isinstance(first, Tensor)
         is_data = t.dtype == first.dtype or t.dtype not in dtypes.INTEGERS
-        if t.dtype not in ("string", "bool", *dtypes.QUANTIZED) and rng.random() < (0.8 if is_data else 0.1):
+        if t.dtype not in ("string", "bool", *dtypes.QUANTIZED) and chance(
+            rng, WEIGHTS.refill_data if is_data else WEIGHTS.refill_indices
+        ):
             values = _values(t, rng, special)
             ordered = slot.name.startswith("sorted_") and t.dtype not in dtypes.COMPLEX
             case = fill(case, slot, t.change(values=sorted(values) if ordered else values))  # type: ignore[type-var]
@@ -72,7 +79,7 @@ def _refilled(case: Case, rng: Random) -> Case:
 
 def _glue(source: Value, like: Tensor, rng: Random) -> Call:
     """One elementwise op on `source`. Its other input is `source` again, a constant, or more data."""
-    if rng.random() < 0.6:
+    if chance(rng, WEIGHTS.unary_glue):
         op = rng.choice(list(_UNARY))
         return Call(f"tf.raw_ops.{op}", ((_UNARY[op], source),))
     constant = tensor(like.dtype, [], [rng.choice([0, 1, -1, 2, 0.5])], "numpy")
@@ -85,12 +92,12 @@ def _chained(case: Case, rng: Random) -> Case:
     fed = [slot for slot in slots(case) if isinstance(slot.value, Tensor) and len(slot.path) == 1]
     if not fed or case.calls[-1].api == "call":
         return case
-    slot, last, roll = fed[0], len(case.calls) - 1, rng.random()
+    slot, last = fed[0], len(case.calls) - 1
     assert isinstance(slot.value, Tensor)
-    if roll < 0.55:
+    if chance(rng, WEIGHTS.glue_before):
         longer = insert_calls(case, slot.call, [_glue(slot.value, slot.value, rng)])
         return fill(longer, slot._replace(call=slot.call + 1), Ref(slot.call))
-    if roll < 0.8:
+    if chance(rng, WEIGHTS.glue_after):
         return case.with_calls([*case.calls, _glue(Ref(last), slot.value, rng)])
     combine = Call(f"tf.raw_ops.{rng.choice(_BINARY)}", (("x", Ref(last)), ("y", Ref(last + 1))))
     return case.with_calls([*case.calls, case.calls[last], combine])
@@ -123,4 +130,4 @@ def vary(case: Case, ctx: MutationContext) -> Case:
     for _ in range(rng.choice([0, 0, 0, 0, 1, 1, 2])):
         case = _chained(case, rng) if len(case.calls) < 3 else case
     case = _refilled(case, rng) if can_be_compared(case) else case
-    return _with_a_constant(case, rng) if rng.random() < 0.25 else case
+    return _with_a_constant(case, rng) if chance(rng, WEIGHTS.constant_argument) else case

@@ -1,4 +1,4 @@
-"""Sketch: a call under construction, with the choices that its arguments should agree on."""
+"""A call under construction, with the choices that its arguments should agree on."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from random import Random
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Call, DType, Ref, Tensor, Value, lift, tensor
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.generate.weights import WEIGHTS
 
 _RANKS = (
     (r"convlstm3d", 6),
@@ -24,11 +25,14 @@ class CallBuilder:
         self.target, self.rng, self.first = target, rng, first
         self.calls: list[Call] = []
         hinted = next((rank for pattern, rank in _RANKS if re.search(pattern, target.name, re.IGNORECASE)), None)
-        self.rank = hinted if hinted and rng.random() < 0.8 else rng.choice([0, 1, 1, 2, 2, 2, 3, 4])
+        self.rank = hinted if hinted and rng.random() < WEIGHTS.rank_from_name else rng.choice([0, 1, 1, 2, 2, 2, 3, 4])
         # With every size the same, most checks that two sizes agree pass by themselves.
         self.size = rng.choice([1, 2, 2, 2, 3, 3, 4])
         self.dtype = rng.choice(["float32"] * 6 + ["int64", "int32", "float64", "string"])
-        if re.search(r"string|unicode|regex|text", target.name, re.IGNORECASE) and rng.random() < 0.7:
+        if (
+            re.search(r"string|unicode|regex|text", target.name, re.IGNORECASE)
+            and rng.random() < WEIGHTS.strings_from_name
+        ):
             self.dtype = "string"
         self._groups: dict[str, str] = {}
         self._counts: dict[str, int] = {}
@@ -39,18 +43,20 @@ class CallBuilder:
         return [self.size] * self.rank
 
     def dtype_among(self, allowed: Sequence[str], group: str = "") -> str:
-        """The sketch's dtype if it is allowed. One group always gets the same answer."""
+        """The builder's dtype if it is allowed. One group always gets the same answer."""
         if group not in self._groups or not group:
             usual = self.dtype if self.dtype in allowed or not allowed else allowed[0]
-            self._groups[group] = usual if self.rng.random() < 0.85 or not allowed else self.rng.choice(allowed)
+            self._groups[group] = (
+                usual if self.rng.random() < WEIGHTS.usual_dtype or not allowed else self.rng.choice(allowed)
+            )
         return self._groups[group]
 
     def count(self, group: str, minimum: int | None) -> int:
-        length = self._length if self.rng.random() < 0.7 else self.rng.choice([0, 0, 1, 2])
+        length = self._length if self.rng.random() < WEIGHTS.usual_length else self.rng.choice([0, 0, 1, 2])
         return self._counts.setdefault(group, max(length, minimum or 0))
 
     def data(self, shape: Sequence[int] | None = None, dtype: str = "", form: str = "tensor") -> Tensor:
-        """Ordinary values, of the sketch's shape and dtype unless told otherwise."""
+        """Ordinary values, of the builder's shape and dtype unless told otherwise."""
         dtype, pick = dtype or self.dtype, self.rng.choice
         values: Sequence[dtypes.Scalar]
         if dtype == "string":

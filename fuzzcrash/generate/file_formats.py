@@ -1,4 +1,4 @@
-"""Real content for string inputs: small images, sound, text and serialized protos, and ways to corrupt it."""
+"""Real content for string inputs: small images, sound, text and serialized protos, with headers that can lie."""
 
 import base64
 import gzip
@@ -140,11 +140,3 @@ def content(target: str, rng: Random, field: Field = int) -> bytes:
     """Content of the kind that a target's name suggests."""
     suited = [build for pattern, build in BUILDERS[:-1] if re.search(pattern, target, re.IGNORECASE)]
     return defuse(rng.choice(suited or [BUILDERS[-1][1]])(field))
-
-
-def corrupt(data: bytes, rng: Random) -> bytes:
-    """Cut, repeat or overwrite a few bytes."""
-    at = rng.randrange(len(data) + 1)
-    patch = rng.choice([b"\x00", b"\xff", b"\x80", b"\xff\xff\xff\x7f", b"\xff" * 8, rng.randbytes(1)])
-    options = [data[:at], data[at:], data[:at] + patch + data[at:], data[:at] + patch + data[at + len(patch) :]]
-    return defuse(rng.choice([*options, options[-1], (data * 2)[:4096]]))

@@ -1,4 +1,4 @@
-"""Whole calls from nothing: a guess at a valid one, or a wild one that is only of the right types."""
+"""Guess a valid call from a target's signature."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.generate import functions, handles, objects
 from fuzzcrash.generate.builder import CallBuilder, producer
 from fuzzcrash.generate.priors import prior
-from fuzzcrash.generate.strategies import Pool
+from fuzzcrash.generate.weights import WEIGHTS, chance
 
 _PLAIN_DTYPES = {bool: "bool", int: "int32", float: "float32", str: "string", bytes: "string"}
 
@@ -66,7 +66,7 @@ def _attribute(kind: str, param: Param, b: CallBuilder, hint: Value | None) -> V
         return Const(dtypes.coerce(given[0], "float32") if given else pick([0.5, 1.0, 0.0, 2.0]))
     if kind == "tensor":
         return b.call("tf.make_tensor_proto", b.data(form="numpy"))
-    return Const(b.rng.random() < 0.5)
+    return Const(pick([False, True]))
 
 
 def _input(param: Param, b: CallBuilder, hint: Value | None) -> Value:
@@ -78,13 +78,19 @@ def _input(param: Param, b: CallBuilder, hint: Value | None) -> Value:
     if isinstance(hint, Const | Seq | Tensor):
         return as_tensor(hint, dtype, form)
     # An input of one fixed type, other than float, is most often a setting and not the data.
-    setting = not param.group and dtype != "float32" and b.rng.random() < 0.7
-    return b.data([] if setting else None if b.rng.random() < 0.85 else [b.size] * b.rng.randrange(4), dtype, form)
+    setting = not param.group and dtype != "float32" and b.rng.random() < WEIGHTS.scalar_setting
+    return b.data(
+        [] if setting else None if b.rng.random() < WEIGHTS.usual_shape else [b.size] * b.rng.randrange(4), dtype, form
+    )
 
 
 def _python_value(param: Param, b: CallBuilder) -> Value:
     about, default, pick = param.about.lower(), param.default, b.rng.choice
-    if param.choices and (not isinstance(default, Const) or isinstance(default.value, str)) and b.rng.random() < 0.8:
+    if (
+        param.choices
+        and (not isinstance(default, Const) or isinstance(default.value, str))
+        and b.rng.random() < WEIGHTS.documented_choice
+    ):
         return Const(pick(param.choices))
     if isinstance(default, Const) and isinstance(default.value, bool):
         return Const(not default.value)
@@ -99,7 +105,7 @@ def _python_value(param: Param, b: CallBuilder) -> Value:
         ("callable|function", lambda _: functions.function(b, param.name)),
         ("list of", lambda _: lift(pick([[b.data()] * 2, b.shape]))),
     ):
-        if re.search(pattern, about) and b.rng.random() < 0.7:
+        if re.search(pattern, about) and b.rng.random() < WEIGHTS.follow_documentation:
             return make(b)
     named = [name for name in dtypes.DATA if re.search(rf"\b{name}\b", about)]
     options = [b.data(dtype=b.dtype_among(named, " ".join(named)))] * 6 + [b.data([]), lift(1), lift(b.shape)]
@@ -110,30 +116,38 @@ def guess_value(param: Param, b: CallBuilder, hint: Value | None = None) -> Valu
     """A likely value for one parameter. `hint` is what a similar target accepts under the same name."""
     is_handle = param.kind == "input" and param.dtypes[0] in dtypes.HANDLES
     rule = None if is_handle else prior(b.target.name, b.target.kind, param.name)
-    if hint is None and rule and not param.choices and b.rng.random() < 0.95:
+    if hint is None and rule and not param.choices and b.rng.random() < WEIGHTS.use_prior:
         hint = lift(rule(b))
     if param.kind == "any":
         value = hint or _python_value(param, b)
         return functions.function(b, param.name) if isinstance(value, Function) else value
     if param.kind != "input":
-        return _attribute(param.kind, param, b, hint or (param.default if b.rng.random() < 0.3 else None))
+        return _attribute(
+            param.kind, param, b, hint or (param.default if b.rng.random() < WEIGHTS.default_attribute else None)
+        )
     if not param.count:
         return _input(param, b, hint)
     if isinstance(hint, Seq) and hint.items and isinstance(hint.items[0], Tensor | Seq):
         hint = hint.items[0]
-    captured = re.search(r"other_arg|_args$|captured|arguments$", param.name) and b.rng.random() < 0.9
+    captured = (
+        re.search(r"other_arg|_args$|captured|arguments$", param.name) and b.rng.random() < WEIGHTS.nothing_captured
+    )
     return Seq(tuple(_input(param, b, hint) for _ in range(0 if captured else b.count(param.count, param.minimum))))
 
 
 def _arguments(params: Sequence[Param], b: CallBuilder, donor: Call | None) -> list[Argument]:
     args: list[Argument] = []
     for param in params:
-        hint = donor.get(param.name) if donor and b.rng.random() < 0.9 else None
+        hint = donor.get(param.name) if donor and b.rng.random() < WEIGHTS.donor_argument else None
         if hint and any(isinstance(part, Ref) for part in walk(hint)):
             hint = None
         if param.name == "shared_name" and (shared := handles.staged(b)):
             args.append((param.name, shared))
-        elif param.required or hint or b.rng.random() < (0.5 if "type" in param.kind else 0.08):
+        elif (
+            param.required
+            or hint
+            or chance(b.rng, WEIGHTS.optional_dtype if "type" in param.kind else WEIGHTS.optional_parameter)
+        ):
             value = guess_value(param, b, hint)
             spread = value.items if param.positional and isinstance(value, Seq) else [value]
             args += [("" if param.positional else param.name, item) for item in spread]
@@ -151,7 +165,7 @@ def _layer_use(b: CallBuilder, layer: Ref) -> Call:
 def guess(target: Target, rng: Random, donors: Sequence[Call] = ()) -> Case:
     """A call that may well be valid, with the calls that make its handles and the step that makes it run."""
     b = CallBuilder(target, rng)
-    donor = rng.choice(donors) if donors and rng.random() < 0.5 else None
+    donor = rng.choice(donors) if donors and rng.random() < WEIGHTS.use_donor else None
     args = [("self", producer(objects.OWNERS, target.name)(b))] if target.kind == "method" else []
     source = objects.python_dataset(b) if target.makes == "transformation" else None
     args += _arguments(target.params, b, donor)
@@ -164,30 +178,3 @@ def guess(target: Target, rng: Random, donors: Sequence[Call] = ()) -> Case:
     elif target.makes or (returns_dataset(b.calls[-1]) and target.outputs in (("variant",), ())):
         b.calls.append(Call("iterate", (("self", made),)))
     return Case(tuple(b.calls), target.modes[0])
-
-
-def edge_values(dtype: str, rng: Random, pool: Pool) -> Sequence[dtypes.Scalar]:
-    """One value for every element, or a few."""
-    if dtype == "string":
-        return rng.choices(pool.strings, k=rng.choice([1, 1, 2]))
-    if dtype in dtypes.FLOATS or dtype in dtypes.COMPLEX:
-        return rng.choices(pool.floats, k=rng.choice([1, 1, 3]))
-    return rng.choice([rng.choice(pool.integer_lists), [rng.randrange(-2, 4)], [rng.choice(pool.integers)]])
-
-
-def wild(target: Target, rng: Random, pool: Pool) -> Case:
-    """A call of drawn recipes. Its shapes often agree, or agree in all but one place."""
-    case, shared = guess(target, rng), rng.choice(pool.shapes)
-    chaos = rng.choice([0.2, 0.5, 1.0])
-
-    def redraw(value: Value) -> Value:
-        if rng.random() > chaos:
-            return value
-        if isinstance(value, Tensor):
-            shape = shared if rng.random() < 0.4 else rng.choice(pool.shapes) if rng.random() < 0.7 else value.shape
-            return value.change(shape=shape, values=edge_values(value.dtype, rng, pool) if rng.random() < 0.6 else None)
-        if isinstance(value, Const) and type(value.value) in (int, float) and rng.random() < 0.4:
-            return Const((edge_values("int64" if type(value.value) is int else "float32", rng, pool) or [0])[0])
-        return value
-
-    return case.with_calls([*case.calls[: case.main], *(call.map(redraw) for call in case.calls[case.main :])])

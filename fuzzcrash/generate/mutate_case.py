@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import (
@@ -10,7 +11,6 @@ from fuzzcrash.case.model import (
     Const,
     DType,
     Ref,
-    Seq,
     Tensor,
     Value,
     insert_calls,
@@ -19,10 +19,12 @@ from fuzzcrash.case.model import (
 )
 from fuzzcrash.case.slots import Slot, fill, slots
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate import handles
+from fuzzcrash.generate import edges, handles
 from fuzzcrash.generate.builder import CallBuilder
+from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.guess import guess_value
-from fuzzcrash.generate.mutate_value import MutationContext, any_break, huge_beside_zero
+from fuzzcrash.generate.mutate_value import any_break, every_element, other_constant, several_elements
+from fuzzcrash.generate.weights import WEIGHTS, Weighted
 
 _MOST_CALLS = 12
 
@@ -75,33 +77,14 @@ def break_alike(seed: Seed, ctx: MutationContext) -> Case:
     """Break one tensor's shape, and give the same shape to those that had its old one."""
     if not seed.tensors:
         return break_one(seed, ctx)
-    old = _tensor(ctx.rng.choice(seed.tensors))
-    new = huge_beside_zero(old, ctx) if ctx.rng.random() < 0.15 else any_break(old, ctx)
-    if not isinstance(new, Tensor) or new.shape == old.shape:
-        return resize(seed, ctx)
-    return _everywhere(
-        seed.case, lambda v: v.change(shape=new.shape) if isinstance(v, Tensor) and v.shape == old.shape else v
-    )
+    old = _tensor(ctx.rng.choice(seed.tensors)).shape
+    new = ctx.edge(edges.HUGE_SHAPES if ctx.chance(WEIGHTS.share_huge_shape) else edges.SHAPES)(old)
+    return _everywhere(seed.case, lambda v: v.change(shape=new) if isinstance(v, Tensor) and v.shape == old else v)
 
 
 def resize(seed: Seed, ctx: MutationContext) -> Case:
-    """Change one size wherever it stands, or at one axis of every tensor. The call often stays valid."""
-    rng = ctx.rng
-    old, new = rng.choice(seed.sizes), rng.choice((0, 0, 1, 2, 3, 4, 5, 8, 9, 17))
-    axis, in_values = rng.choice((None, None, 0, -1, 1, 2)), rng.random() < 0.6
-
-    def sized(sizes: list[dtypes.Scalar]) -> list[int]:
-        places = range(len(sizes)) if axis is None else [axis % len(sizes)] if sizes else []
-        return [new if size == old and index in places else size for index, size in enumerate(sizes)]  # type: ignore[misc]
-
-    def change(value: Value) -> Value:
-        if isinstance(value, Tensor):
-            if value.dtype in ("int32", "int64") and len(value.shape) <= 1 and value.size <= 6 and in_values:
-                return value.change(values=sized(value.listed()))
-            return value.change(shape=sized(list(value.shape)))
-        return Const(new) if in_values and axis is None and value == Const(old) and old > 1 else value
-
-    return _everywhere(seed.case, change)
+    """Change one size in all the arguments that have it. The call often stays valid."""
+    return _everywhere(seed.case, partial(ctx.edge(edges.AGREEING_SIZES), old=ctx.rng.choice(seed.sizes)))
 
 
 def retype(seed: Seed, ctx: MutationContext) -> Case:
@@ -110,7 +93,9 @@ def retype(seed: Seed, ctx: MutationContext) -> Case:
         return break_one(seed, ctx)
     slot = ctx.rng.choice(seed.tensors)
     ctx.param = ctx.target.param(slot.name)
-    return _retyped(seed, ctx.target, _tensor(slot).dtype, ctx.dtype(), handles_too=ctx.rng.random() < 0.6)
+    return _retyped(
+        seed, ctx.target, _tensor(slot).dtype, ctx.dtype(), handles_too=ctx.chance(WEIGHTS.retype_handles_too)
+    )
 
 
 def in_other_dtypes(seed: Seed, target: Target) -> list[Case]:
@@ -136,23 +121,18 @@ def _retyped(seed: Seed, target: Target, old: str, new: str, handles_too: bool) 
     return seed.case.with_calls(calls)
 
 
+def _in_the_main_call(case: Case, change: Callable[[Value], Value]) -> Case:
+    """Change every value but those that only make a handle."""
+    return case.with_calls([*case.calls[: case.main], *(call.map(change) for call in case.calls[case.main :])])
+
+
 def all_degenerate(seed: Seed, ctx: MutationContext) -> Case:
-    """Make every tensor a scalar or empty, or every list of tensors empty."""
-    kind = ctx.rng.randrange(4)
-
-    def change(value: Value) -> Value:
-        if isinstance(value, Tensor) and kind < 3:
-            return value.change(shape=[(), [0] * len(value.shape), [0, *value.shape[1:]][: len(value.shape)]][kind])
-        return (
-            Seq(()) if kind == 3 and isinstance(value, Seq) and not isinstance((*value.items, 0)[0], Const) else value
-        )
-
-    return seed.case.with_calls([*seed.case.calls[: seed.main], *(c.map(change) for c in seed.case.calls[seed.main :])])
+    return _in_the_main_call(seed.case, ctx.edge(edges.DEGENERATE_CALLS))
 
 
 def _builder(seed: Seed, ctx: MutationContext) -> CallBuilder:
     builder = CallBuilder(ctx.target, ctx.rng, seed.main)
-    if seed.tensors and ctx.rng.random() < 0.8:
+    if seed.tensors and ctx.chance(WEIGHTS.parameter_like_the_case):
         first = _tensor(seed.tensors[0])
         builder.dtype, builder.rank = first.dtype, min(len(first.shape), 6)
         builder.size = min(max(ctx.rng.choice(seed.sizes), 1), 8)
@@ -160,7 +140,7 @@ def _builder(seed: Seed, ctx: MutationContext) -> CallBuilder:
 
 
 def _put(seed: Seed, builder: CallBuilder, name: str, value: Value) -> Case:
-    """Give the main call a value that the sketch's calls make, and drop the calls that only made the old one."""
+    """Give the main call a value that the builder's calls make, and drop the calls that only made the old one."""
     case, main = insert_calls(seed.case, seed.main, builder.calls), seed.main + len(builder.calls)
     old = case.calls[main].needs()
     case = case.with_call(main, case.calls[main].put(name, value))
@@ -176,10 +156,10 @@ def set_parameter(seed: Seed, ctx: MutationContext, named: frozenset[str] = froz
         return seed.case
     absent = [param for param in params if call.get(param.name) is None]
     hinted = [param for param in params if param.name in named]
-    ctx.param = ctx.rng.choice(hinted or (absent if absent and ctx.rng.random() < 0.7 else params))
+    ctx.param = ctx.rng.choice(hinted or (absent if absent and ctx.chance(WEIGHTS.absent_parameter) else params))
     builder = _builder(seed, ctx)
     value = guess_value(ctx.param, builder)
-    broken = not named and not isinstance(value, Ref) and ctx.rng.random() < 0.5
+    broken = not named and not isinstance(value, Ref) and ctx.chance(WEIGHTS.break_new_parameter)
     return _put(seed, builder, ctx.param.name, any_break(value, ctx) if broken else value)
 
 
@@ -203,7 +183,7 @@ def wrong_handle(seed: Seed, ctx: MutationContext) -> Case:
     if not held or ctx.target.kind != "op":
         return break_one(seed, ctx)
     slot, builder = ctx.rng.choice(held), _builder(seed, ctx)
-    if ctx.rng.random() < 0.3:
+    if ctx.chance(WEIGHTS.stack_handles):
         return _put(seed, builder, slot.name, builder.op("Pack", values=[slot.value] * ctx.rng.choice((1, 2))))
     return _put(seed, builder, slot.name, ctx.rng.choice(handles.HANDLES)[1](builder))
 
@@ -212,13 +192,13 @@ def resequence(seed: Seed, ctx: MutationContext) -> Case:
     """Leave out a call that prepares a handle, or make the main call again: on its own result, if it takes one."""
     case, main = seed.case, seed.main
     call = case.calls[main]
-    if main and ctx.rng.random() < 0.4:
+    if main and ctx.chance(WEIGHTS.drop_preparing_call):
         dropped = ctx.rng.randrange(main)
         return select_calls(case, [index for index in range(len(case.calls)) if index != dropped])
     if not call.needs() or len(case.calls) >= _MOST_CALLS:
         return break_one(seed, ctx)
     case, fed = insert_calls(case, main, [call]), min(call.needs())
-    if call.void or ctx.rng.random() < 0.4:
+    if call.void or not ctx.chance(WEIGHTS.repeat_on_own_result):
         return case
     return case.with_call(main + 1, renumber(call, lambda index: main if index == fed else index))
 
@@ -226,27 +206,60 @@ def resequence(seed: Seed, ctx: MutationContext) -> Case:
 def through_a_model(seed: Seed, ctx: MutationContext) -> Case:
     """Run a layer through `Input`, `Model` and `predict`, and break it there."""
     last = seed.case.calls[-1]
-    if last.api != "call" or len(last.args) != 2 or not isinstance(last.args[1][1], Tensor) or ctx.rng.random() < 0.6:
+    if (
+        last.api != "call"
+        or len(last.args) != 2
+        or not isinstance(last.args[1][1], Tensor)
+        or not ctx.chance(WEIGHTS.predict)
+    ):
         return break_one(seed, ctx)
     return break_one(Seed(seed.case.with_call(len(seed.case.calls) - 1, Call("predict", last.args))), ctx)
 
 
-MUTATIONS: list[Callable[[Seed, MutationContext], Case]] = [
-    *[break_one] * 24,
-    *[set_parameter] * 4,
-    *[resize] * 3,
-    *[break_alike] * 3,
-    *[retype] * 3,
+MUTATIONS = Weighted(
+    break_one,
+    set_parameter,
+    resize,
+    break_alike,
+    retype,
     all_degenerate,
     drop_parameter,
     wrong_handle,
     resequence,
     through_a_model,
-]
+)
+
+
+def mutate_once(seed: Seed, ctx: MutationContext) -> Case:
+    ctx.numbers = seed.numbers
+    return MUTATIONS.choose(ctx.rng)(seed, ctx)
 
 
 def mutate(seed: Seed, ctx: MutationContext) -> Case:
     """One mutation, and now and then a few."""
-    ctx.numbers = seed.numbers
-    case = ctx.rng.choice(MUTATIONS)(seed, ctx)
-    return mutate(Seed(case), ctx) if ctx.rng.random() < 0.2 else case
+    case = mutate_once(seed, ctx)
+    return mutate(Seed(case), ctx) if ctx.chance(WEIGHTS.mutate_again) else case
+
+
+def break_many(case: Case, ctx: MutationContext) -> Case:
+    """Put edge cases in some or all of the arguments at once. Their shapes often agree, or do in all but one place."""
+    shared, share = ctx.shape(), ctx.rng.choice((0.2, 0.5, 1.0))
+
+    def change(value: Value) -> Value:
+        if not ctx.chance(share):
+            return value
+        if isinstance(value, Tensor):
+            if ctx.chance(WEIGHTS.share_shape):
+                value = value.change(shape=shared)
+            elif ctx.chance(WEIGHTS.own_shape):
+                value = value.change(shape=ctx.shape())
+            return (
+                ctx.rng.choice((every_element, several_elements))(value, ctx)
+                if ctx.chance(WEIGHTS.own_values)
+                else value
+            )
+        if isinstance(value, Const) and type(value.value) in (int, float) and ctx.chance(WEIGHTS.own_number):
+            return other_constant(value, ctx)
+        return value
+
+    return _in_the_main_call(case, change)

@@ -10,9 +10,10 @@ from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const, DType, Seq, Tensor, Value, lift
 from fuzzcrash.case.safe_strings import is_harmless
 from fuzzcrash.case.slots import Slot, fill
+from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.guess import as_tensor
 from fuzzcrash.generate.mutate_case import Seed, drop_parameter, resize, retype, set_parameter
-from fuzzcrash.generate.mutate_value import MutationContext
+from fuzzcrash.generate.weights import WEIGHTS, chance
 
 _BOILERPLATE = re.compile(r" ?(\[Op:|; NodeDef|; Op<|\[\[|Arguments received|Call arguments|Registered|All kernels).*")
 _DTYPE_WORDS = {name: name for name in dtypes.DATA} | {"float": "float32", "double": "float64", "half": "float16"}
@@ -66,27 +67,27 @@ def read_hints(error: str) -> Hints:
 
 
 def _number(hints: Hints, rng: Random) -> int:
-    if hints.numbers and rng.random() < 0.7:
+    if hints.numbers and chance(rng, WEIGHTS.follow_hint):
         return rng.choice(hints.numbers) + rng.choice((0, 0, 0, 0, 1, -1))
     return rng.choice((0, 1, 1, 2, 2, 3, 4))
 
 
 def to_rank(value: Value, hints: Hints, seed: Seed, rng: Random) -> Value | None:
-    rank = rng.choice(hints.ranks) if hints.ranks and rng.random() < 0.85 else rng.randrange(5)
+    rank = rng.choice(hints.ranks) if hints.ranks and chance(rng, WEIGHTS.follow_rank_hint) else rng.randrange(5)
     if not isinstance(value, Tensor):
         return lift([value] * rng.choice([*seed.sizes[:4], 1])) if rank == 1 and max(seed.sizes) < 9 else None
     filler = [rng.choice((1, min(rng.choice(seed.sizes), 8) or 1))] * rank
     return value.change(
-        shape=[*value.shape, *filler][:rank] if rng.random() < 0.5 else [*filler, *value.shape][::-1][:rank][::-1]
+        shape=[*value.shape, *filler][:rank] if rng.getrandbits(1) else [*filler, *value.shape][::-1][:rank][::-1]
     )
 
 
 def to_shape(value: Value, hints: Hints, seed: Seed, rng: Random) -> Value | None:
     """A shape that the message names, or that of another tensor. A list of sizes becomes that shape."""
     others = [list(slot.value.shape) for slot in seed.tensors if isinstance(slot.value, Tensor)]
-    shape = rng.choice(hints.shapes if hints.shapes and rng.random() < 0.7 else others or [[]])
+    shape = rng.choice(hints.shapes if hints.shapes and chance(rng, WEIGHTS.follow_hint) else others or [[]])
     if isinstance(value, Tensor):
-        lists_sizes = value.dtype in ("int32", "int64") and len(value.shape) == 1 and rng.random() < 0.5
+        lists_sizes = value.dtype in ("int32", "int64") and len(value.shape) == 1 and rng.getrandbits(1)
         return value.change(shape=[len(shape)], values=shape) if lists_sizes else value.change(shape=shape)
     if isinstance(value, Seq):
         return lift([shape] if value.items and isinstance(value.items[0], Seq) else shape)
@@ -104,7 +105,7 @@ def to_size(value: Value, hints: Hints, seed: Seed, rng: Random) -> Value | None
     axis = rng.choice(
         [axis for axis in axes if value.shape[axis] in hints.numbers and value.shape[axis] != size] or axes
     )
-    if hints.axis in axes and rng.random() < 0.7:
+    if hints.axis in axes and chance(rng, WEIGHTS.follow_hint):
         axis, size = hints.axis, min(max(rng.choice(hints.numbers[-2:] or [size]), 0), 64)
     return value.change(shape=(*value.shape[:axis], size or 1, *value.shape[axis + 1 :]))
 
@@ -121,7 +122,7 @@ def to_value(value: Value, hints: Hints, seed: Seed, rng: Random) -> Value | Non
         return None
     if value.dtype == "string":
         return value.change(values=[rng.choice([*hints.words, "", "a", "1"]).encode()])
-    if 1 < value.size <= 16 and rng.random() < 0.5:
+    if 1 < value.size <= 16 and rng.getrandbits(1):
         values = value.listed()
         values[rng.randrange(len(values))] = number
         return value.change(values=values)
@@ -167,23 +168,27 @@ def _suspects(seed: Seed, hints: Hints, rng: Random) -> list[Slot]:
     named += [slot for slot in own if slot.path[0] in hints.inputs]
     shown = [slot for slot in own if isinstance(slot.value, Tensor) and list(slot.value.shape) in hints.shapes]
     roll = rng.random()
-    return named if named and roll < 0.7 else shown if shown and roll < 0.85 else own if roll < 0.95 else seed.slots
+    if named and roll < WEIGHTS.suspect_named:
+        return named
+    if shown and roll < WEIGHTS.suspect_shown:
+        return shown
+    return own if roll < WEIGHTS.suspect_own else seed.slots
 
 
 def repair(seed: Seed, error: str, ctx: MutationContext) -> Case:
     """A change that may get the case past the check that raised `error`."""
-    hints, rng, roll = read_hints(error), ctx.rng, ctx.rng.random()
-    if roll < 0.15 or not seed.slots:
-        named = frozenset(p.name for p in ctx.target.params if p.name.lower().replace("_", " ") in hints.text)
-        return set_parameter(
-            seed, ctx, named if len(named) and roll < 0.1 else frozenset(p.name for p in ctx.target.params)
-        )
-    if roll < 0.25:
+    hints, rng, names = read_hints(error), ctx.rng, frozenset(param.name for param in ctx.target.params)
+    if ctx.chance(WEIGHTS.repair_named_parameter):
+        named = frozenset(name for name in names if name.lower().replace("_", " ") in hints.text)
+        return set_parameter(seed, ctx, named or names)
+    if ctx.chance(WEIGHTS.repair_any_parameter) or not seed.slots:
+        return set_parameter(seed, ctx, names)
+    if ctx.chance(WEIGHTS.repair_whole_case):
         return (retype if hints.dtypes else rng.choice((resize, drop_parameter)))(seed, ctx)
     for _ in range(8):
         slot = rng.choice(_suspects(seed, hints, rng))
         likeliest = to_size if hints.axis >= 0 else to_rank if hints.ranks else None
-        step = likeliest if likeliest and rng.random() < 0.4 else rng.choice(REPAIRS)
+        step = likeliest if likeliest and chance(rng, WEIGHTS.likeliest_repair) else rng.choice(REPAIRS)
         if step is to_python_type and ctx.target.kind == "op":
             continue
         value = step(slot.value, hints, seed, rng)

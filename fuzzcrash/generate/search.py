@@ -1,24 +1,59 @@
 """Choose the next case for one target, and learn from how each case ended."""
 
 from collections.abc import Sequence
-from random import Random
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from fuzzcrash.case.model import TRACED, Call, Case, Mode
 from fuzzcrash.case.traits import EXTREME, Trait, in_form, in_mode, is_affordable, is_ordinary, traits
-from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate.guess import guess, wild
-from fuzzcrash.generate.mutate_case import Seed, in_other_dtypes, mutate
-from fuzzcrash.generate.mutate_value import MutationContext
+from fuzzcrash.generate import pool
+from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.guess import guess
+from fuzzcrash.generate.mutate_case import Seed, break_many, in_other_dtypes, mutate
 from fuzzcrash.generate.repair import repair, template
-from fuzzcrash.generate.strategies import Pool
+from fuzzcrash.generate.strategies import whole_calls
 from fuzzcrash.generate.target_state import MOST_COVERAGE_SEEDS, ErrorSeed, TargetState
+from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 MOST_VALID, MOST_ERRORS = 24, 48
 _WORTH_OF_A_BLOCK = 0.05
 """In new error messages."""
-# Echoes reach many blocks and few bugs, and there are always enough of them to fill a slice.
-_SHARE_OF_ECHOES = 0.15
+_CALLS_IN_A_DRAW, _USES_OF_A_CALL = 8, 6
+_TRIES_FOR_A_CASE = 16
+
+
+class Source(Enum):
+    """How a case was made."""
+
+    DRAWN_CALL = auto()
+    GUESS = auto()
+    MUTATION = auto()
+    REPAIR = auto()
+    DTYPE_VARIANT = auto()
+
+
+@dataclass(slots=True)
+class Proposal:
+    case: Case
+    source: Source
+    parent: Case | None = None
+    """The case that it was made from."""
+    edges: int = 0
+    """How many drawn edge cases went into it since then."""
+    error_seed: ErrorSeed | None = None
+    """The error that it is to get past."""
+    _traits: set[Trait] | None = None
+
+    @property
+    def traits(self) -> set[Trait]:
+        if self._traits is None:
+            self._traits = traits(self.case)
+        return self._traits
+
+    @property
+    def is_ordinary(self) -> bool:
+        return not any(trait.aspect in EXTREME for trait in self.traits)
 
 
 class Explorer:
@@ -26,26 +61,23 @@ class Explorer:
 
     def __init__(
         self,
-        target: Target,
+        ctx: MutationContext,
         known: TargetState,
-        donors: Sequence[Call],
-        mode: Mode,
-        rng: Random,
-        pool: Pool,
-        learning: bool,
+        donors: Sequence[Call] = (),
+        mode: Mode = Mode.EAGER,
+        learning: bool = True,
         covering: bool = False,
     ) -> None:
+        """Without `learning`, no case becomes a seed. With `covering`, new blocks count as progress."""
         self.known, self.progress = known, 0.0
-        self._donors, self._mode, self._rng = donors, mode, rng
-        self._ctx = MutationContext(rng, pool, target)
+        self._ctx, self._rng, self._donors, self._mode = ctx, ctx.rng, donors, mode
         self._learning, self._covering = learning, covering
         self._seeds: dict[int, Seed] = {}
+        """By the id of the case, which the seed keeps alive."""
         self._seen: set[Trait] | None = None
-        # What is looked up by a case's id holds the case too, or a later one could be given the same id.
-        self._parents: dict[int, tuple[Case, ErrorSeed]] = {}
-        self._echoes: list[Case] = []
-        """Cases that reached new blocks, in other dtypes. The latest batch had those in `_echoed`."""
-        self._echoed: dict[int, Case] = {}
+        self._dtype_variants: list[Proposal] = []
+        self._drawn: list[tuple[Case, bool]] = []
+        """Drawn calls that are waiting, each once as it is and several times to be mutated."""
         self._deadly: dict[Trait, float] = {}
         self._rate_traits()
 
@@ -54,120 +86,140 @@ class Explorer:
             self._seeds[id(case)] = Seed(case)
         return self._seeds[id(case)]
 
-    def _from_a_check(self) -> Case:
-        """Go on from a check that few cases reach: it lies behind the others."""
-        checks = list(self.known.error_seeds.values())
-        check = self._rng.choices(checks, [check.hits**-0.8 for check in checks])[0]
-        seed = self._seed(check.case)
-        if self._rng.random() < 0.15:
-            return mutate(seed, self._ctx)
-        case = repair(seed, check.error, self._ctx)
-        while self._rng.random() < 0.2:
-            case = repair(Seed(case), check.error, self._ctx)
-        self._parents[id(case)] = case, check
-        return case
+    def _mutated(self, case: Case) -> Proposal:
+        return Proposal(mutate(self._seed(case), self._ctx), Source.MUTATION, case)
 
-    def _propose(self) -> Case:
-        known, rng, roll = self.known, self._rng, self._rng.random()
-        if self._echoes and rng.random() < _SHARE_OF_ECHOES:
-            self._echoed[id(self._echoes[-1])] = self._echoes[-1]
-            return self._echoes.pop()
-        if known.valid and roll < 0.82:
-            source = known.accepted_broken if known.accepted_broken and roll < 0.2 else known.valid
+    def _draw_calls(self) -> None:
+        strategy = whole_calls(self._ctx.target, tuple(self.known.valid), self._donors)
+        # Hypothesis always starts with the simplest example, which is a call that is known already.
+        calls = pool.draw(strategy, _CALLS_IN_A_DRAW + 1, str(self._rng.random()))[1:]
+        self._drawn = [(case, use > 0) for use in range(_USES_OF_A_CALL) for case in calls][::-1]
+
+    def _from_an_accepted_seed(self) -> Proposal:
+        known, ctx, rng = self.known, self._ctx, self._rng
+        if known.coverage_seeds and ctx.chance(WEIGHTS.coverage_seed):
+            # The latest ones have been mutated least.
+            seeds, pick = known.coverage_seeds, max
+        else:
             # The first ones come from the corpus, and are the most natural.
-            start = source[min(rng.randrange(len(source)), rng.randrange(len(source)))]
-            if known.coverage_seeds and rng.random() < 0.5:
-                start = known.coverage_seeds[
-                    max(rng.randrange(len(known.coverage_seeds)), rng.randrange(len(known.coverage_seeds)))
-                ]
-            case = mutate(self._seed(start), self._ctx)
-            # A compile costs as much as a hundred eager calls, too much to spend on one that is all but ordinary.
-            timid = self._mode in TRACED and rng.random() < 0.75 and is_ordinary(case)
-            if self._mode in TRACED and roll < 0.4:
-                # Unknown shapes get past shape inference, and constants are folded.
-                case = in_form(case, "unshaped" if roll < 0.28 else "numpy")
-            return self._propose() if timid else case
-        roll = rng.random()
-        if known.error_seeds and roll < (0.45 if known.valid else 0.7):
-            return self._from_a_check()
-        if roll > (0.55 if known.valid else 0.94):
-            return wild(self._ctx.target, rng, self._ctx.pool)
-        return guess(self._ctx.target, rng, self._donors)
+            broken = known.accepted_broken and ctx.chance(WEIGHTS.broken_seed)
+            seeds, pick = known.accepted_broken if broken else known.valid, min
+        proposal = self._mutated(seeds[pick(rng.randrange(len(seeds)), rng.randrange(len(seeds)))])
+        if self._mode in TRACED:
+            if ctx.chance(WEIGHTS.skip_ordinary) and is_ordinary(proposal.case):
+                return self._propose()
+            if ctx.chance(WEIGHTS.unknown_shapes):
+                proposal.case = in_form(proposal.case, "unshaped")
+            elif ctx.chance(WEIGHTS.constants):
+                proposal.case = in_form(proposal.case, "numpy")
+        return proposal
 
-    def batch(self, size: int) -> list[Case]:
+    def _from_an_error_seed(self) -> Proposal:
+        """Go on from an error that few cases reach, because its check lies behind the others."""
+        ctx, seeds = self._ctx, list(self.known.error_seeds.values())
+        start = self._rng.choices(seeds, [seed.hits**-0.8 for seed in seeds])[0]
+        if ctx.chance(WEIGHTS.mutate_error_seed):
+            return self._mutated(start.case)
+        case = repair(self._seed(start.case), start.error, ctx)
+        while ctx.chance(WEIGHTS.repair_again):
+            case = repair(Seed(case), start.error, ctx)
+        return Proposal(case, Source.REPAIR, start.case, error_seed=start)
+
+    def _propose(self) -> Proposal:
+        known, ctx = self.known, self._ctx
+        ctx.edges = 0
+        if self._dtype_variants and ctx.chance(WEIGHTS.dtype_variant):
+            return self._dtype_variants.pop()
+        if not self._drawn and ctx.chance(WEIGHTS.draw_calls):
+            self._draw_calls()
+        if self._drawn and ctx.chance(WEIGHTS.drawn_call):
+            case, has_run = self._drawn.pop()
+            return self._mutated(case) if has_run else Proposal(case, Source.DRAWN_CALL)
+        if known.valid and ctx.chance(WEIGHTS.accepted_seed):
+            return self._from_an_accepted_seed()
+        if known.error_seeds and ctx.chance(WEIGHTS.error_seed if known.valid else WEIGHTS.error_seed_at_first):
+            return self._from_an_error_seed()
+        if ctx.chance(WEIGHTS.broken_guess if known.valid else WEIGHTS.broken_guess_at_first):
+            case = guess(ctx.target, self._rng)
+            return Proposal(break_many(case, ctx), Source.MUTATION, case)
+        return Proposal(guess(ctx.target, self._rng, self._donors), Source.GUESS)
+
+    def batch(self, size: int) -> list[Proposal]:
         """The next cases. Most of those that look like ones that have cost a child before are passed over."""
-        self._parents.clear()
-        self._echoed.clear()
-        cases: list[Case] = []
-        for _ in range(size * 8):
-            case = self._propose()
-            risk = max(self._deadly.get(trait, 0.0) for trait in traits(case)) if self._deadly else 0
-            if is_affordable(case) and not (risk and self._rng.random() < risk):
-                cases.append(case if case.mode == self._mode else in_mode(case, self._mode))
-            if len(cases) == size:
+        proposals: list[Proposal] = []
+        for _ in range(size * _TRIES_FOR_A_CASE):
+            proposal = self._propose()
+            proposal.edges = self._ctx.edges
+            if proposal.case.mode != self._mode:
+                proposal.case = in_mode(proposal.case, self._mode)
+            risk = max(self._deadly.get(trait, 0.0) for trait in proposal.traits) if self._deadly else 0
+            if is_affordable(proposal.case) and not (risk and self._ctx.chance(risk)):
+                proposals.append(proposal)
+            if len(proposals) == size:
                 break
-        return cases or [in_mode(guess(self._ctx.target, self._rng), self._mode)]
+        return proposals or [Proposal(in_mode(guess(self._ctx.target, self._rng), self._mode), Source.GUESS)]
 
     def _rate_traits(self) -> None:
+        """A trait is deadly once over an eighth of its cases have died. Each death then halves the cases that run."""
         runs, deaths = self.known.runs, self.known.deaths
         self._deadly = {
             trait: 1 - 0.5 ** min(count, 7) for trait, count in deaths.items() if count > 0.12 * runs[trait] + 0.8
         }
 
-    def learn(self, case: Case, outcome: Outcome) -> None:
-        known = self.known
+    def learn(self, proposal: Proposal, outcome: Outcome) -> None:
+        known, ctx = self.known, self._ctx
         if known.deaths or outcome.failed:
-            described = traits(case)
-            known.runs.update(described)
+            known.runs.update(proposal.traits)
             if outcome.failed:
-                known.deaths.update(described)
+                known.deaths.update(proposal.traits)
                 self._rate_traits()
                 return
-        self._note_blocks(case, outcome)
+        if proposal.source is not Source.DTYPE_VARIANT:
+            self._note_blocks(proposal.case, outcome)
         if not self._learning:
             return
         if outcome.ending is Ending.RETURNED:
-            if len(known.valid) < 4 or self._rng.random() < 0.15:
-                self._accepted(case)
-        elif (check := known.error_seeds.get(key := template(outcome.text))) is not None:
-            check.hits += 1
-            # One message may guard several arguments, so a repair that seems to change nothing is often kept.
-            repaired = id(case) in self._parents and self._parents[id(case)][1] is check
-            if self._rng.random() < (0.4 if repaired else 0.03) and is_ordinary(case):
-                check.case, check.error = case, outcome.text
+            if len(known.valid) < 4 or ctx.chance(WEIGHTS.keep_accepted):
+                self._accepted(proposal)
+        elif (seed := known.error_seeds.get(key := template(outcome.text))) is not None:
+            seed.hits += 1
+            keep = WEIGHTS.keep_repair if proposal.error_seed is seed else WEIGHTS.keep_raising
+            if ctx.chance(keep) and proposal.is_ordinary:
+                seed.case, seed.error = proposal.case, outcome.text
         else:
             if len(known.error_seeds) >= MOST_ERRORS:
                 del known.error_seeds[self._rng.choice(list(known.error_seeds))]
             self.progress += 1 if len(known.error_seeds) < MOST_ERRORS - 1 else 0.1
-            known.error_seeds[key] = ErrorSeed(case, outcome.text)
+            known.error_seeds[key] = ErrorSeed(proposal.case, outcome.text)
 
     def _note_blocks(self, case: Case, outcome: Outcome) -> None:
         known = self.known
-        if not (outcome.fresh and self._covering) or id(case) in self._echoed:
+        if not (outcome.fresh and self._covering):
             return
         self.progress += outcome.fresh * _WORTH_OF_A_BLOCK
         if not self._learning:
             return
         if self._ctx.target.op:
-            self._echoes += in_other_dtypes(Seed(case), self._ctx.target)
+            variants = in_other_dtypes(Seed(case), self._ctx.target)
+            self._dtype_variants += [Proposal(variant, Source.DTYPE_VARIANT, case) for variant in variants]
         if outcome.ending is Ending.RAISED:
             # It got further than the others that end in this error.
-            if check := known.error_seeds.get(template(outcome.text)):
-                check.case, check.error, check.hits = case, outcome.text, (check.hits + 1) // 2
+            if seed := known.error_seeds.get(template(outcome.text)):
+                seed.case, seed.error, seed.hits = case, outcome.text, (seed.hits + 1) // 2
         elif case.calls[case.main].api == self._ctx.target.name:
             if len(known.coverage_seeds) >= MOST_COVERAGE_SEEDS:
                 del known.coverage_seeds[self._rng.randrange(MOST_COVERAGE_SEEDS // 2)]
             known.coverage_seeds.append(case)
             known.new_seeds.append(case)
 
-    def _accepted(self, case: Case) -> None:
-        known = self.known
+    def _accepted(self, proposal: Proposal) -> None:
+        """Keep an accepted call that has a trait which no seed has."""
+        known, case = self.known, proposal.case
         if case.calls[case.main].api != self._ctx.target.name or case.calls[-1].api == "predict":
             return
         if self._seen is None:
             self._seen = set().union(*map(traits, known.valid + known.accepted_broken))
-        described = traits(case)
-        ordinary = not any(trait.aspect in EXTREME for trait in described)
+        described, ordinary = proposal.traits, proposal.is_ordinary
         if described <= self._seen and (known.valid or not ordinary):
             return
         self._seen |= described
@@ -187,4 +239,4 @@ class Explorer:
             self._note_blocks(case, outcome)
         else:
             self.known.valid[:] = [other for other in self.known.valid if other is not case]
-            self.learn(case, outcome)
+            self.learn(Proposal(case, Source.GUESS), outcome)

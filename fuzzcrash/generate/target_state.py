@@ -56,7 +56,7 @@ class Origin(Enum):
 
 
 class Packed(NamedTuple):
-    """The controller never opens `data`, so its cost for a slice does not grow with what is known."""
+    """A `TargetState` on its way. The controller never opens `data`, so its cost does not grow with what is known."""
 
     valid: tuple[Case, ...] = ()
     """The first few valid calls. Until there is `data`, all those of the corpus."""
@@ -89,13 +89,13 @@ def pack(known: TargetState) -> Packed:
     stored = _Stored(
         [codec.encode(case) for case in known.valid],
         [codec.encode(case) for case in known.accepted_broken],
-        {key: (codec.encode(check.case), check.error, check.hits) for key, check in known.error_seeds.items()},
+        {key: (codec.encode(seed.case), seed.error, seed.hits) for key, seed in known.error_seeds.items()},
         sorted(known.compared),
         {str(trait): (count, known.runs[trait]) for trait, count in sorted(known.deaths.most_common(_MOST_TRAITS))},
         [codec.encode(case) for case in known.coverage_seeds],
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
-    commonest = max(known.error_seeds.values(), key=lambda check: check.hits, default=None)
+    commonest = max(known.error_seeds.values(), key=lambda seed: seed.hits, default=None)
     news = tuple(json.dumps(codec.encode(case)) for case in known.new_seeds[-MOST_COVERAGE_SEEDS:])
     return Packed(
         tuple(known.valid[:_MOST_SHOWN]),
@@ -108,7 +108,7 @@ def pack(known: TargetState) -> Packed:
 
 
 def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
-    """What cannot be read is learnt again. `admits` says which cases from disk may run."""
+    """The state that was packed. What cannot be read is learnt again. `admits` says which cases from disk may run."""
     try:
         stored = codec.record(_Stored, json.loads(zlib.decompressobj().decompress(packed.data, _LARGEST)))
         if packed.new_seeds:
@@ -130,7 +130,7 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
     if packed.origin is not Origin.THIS_RUN:
         for cases in known.valid, known.accepted_broken, known.coverage_seeds:
             cases[:] = filter(admits, cases)
-        known.error_seeds = {key: check for key, check in known.error_seeds.items() if admits(check.case)}
+        known.error_seeds = {key: seed for key, seed in known.error_seeds.items() if admits(seed.case)}
         known.proven &= bool(known.valid)
     if packed.origin is Origin.FINISHED_RUN:
         # A new campaign must hit the known crashes again, so it does not yet steer clear of them.

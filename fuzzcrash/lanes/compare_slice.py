@@ -12,9 +12,9 @@ from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared, vary
-from fuzzcrash.generate import strategies
-from fuzzcrash.generate.mutate_value import MutationContext
+from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
+from fuzzcrash.generate.weights import WEIGHTS, chance
 from fuzzcrash.lanes.slice import COSTS, Slice, SliceResult
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
@@ -34,9 +34,11 @@ def _kind(case: Case) -> int:
 def _propose(work: Slice, known: TargetState, ctx: MutationContext) -> Case | None:
     rng = ctx.rng
     for _ in range(_MOST_PROPOSALS if known.valid else 0):
-        source = known.accepted_broken if known.accepted_broken and rng.random() < 0.15 else known.valid
+        source = (
+            known.accepted_broken if known.accepted_broken and ctx.chance(WEIGHTS.compare_broken_seed) else known.valid
+        )
         case = replace(vary(rng.choice(source), ctx), side=work.side)
-        if can_be_compared(case) and (_kind(case) not in known.compared or rng.random() < 0.15):
+        if can_be_compared(case) and (_kind(case) not in known.compared or ctx.chance(WEIGHTS.compare_again)):
             return case
     return None
 
@@ -45,7 +47,7 @@ def _compare(case: Case, work: Slice, judge: Judge, examiner: Examiner, result: 
     """Returns whether it got as far as the side."""
     expected = judge.runner.ask(case)
     result.accepted += isinstance(expected, list)
-    if expected is None or (isinstance(expected, str) and rng.random() > 0.03):
+    if expected is None or (isinstance(expected, str) and not chance(rng, WEIGHTS.compare_raising)):
         return False
     result.cost += COSTS[Mode.XLA] if SIDES[work.side].converts else COSTS[Mode.GRAPH] if work.side == "graph" else 3
     refusals, verdict = judge.refusals, judge.verdict(case, expected)
@@ -60,7 +62,7 @@ def _compare(case: Case, work: Slice, judge: Judge, examiner: Examiner, result: 
 
 
 def compare_slice(work: Slice, judge: Judge, examiner: Examiner) -> SliceResult:
-    ctx, result = MutationContext(Random(work.seed), strategies.pool(work.pool), work.target), SliceResult(work.known)
+    ctx, result = MutationContext.on_pool(work.target, Random(work.seed), work.pool), SliceResult(work.known)
     started, known = time.monotonic(), unpack(work.known, examiner.admits)
     if work.seconds is None:
         judge.close()

@@ -7,8 +7,9 @@ from random import Random
 
 from fuzzcrash.case.model import Case, Function, Mode
 from fuzzcrash.case.traits import asks_for_much, in_mode
-from fuzzcrash.generate import doc_examples, strategies
-from fuzzcrash.generate.search import Explorer
+from fuzzcrash.generate import doc_examples
+from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.target_state import pack, unpack
 from fuzzcrash.lanes.search_child import SearchChild
 from fuzzcrash.lanes.slice import Slice, SliceResult
@@ -59,30 +60,30 @@ class Lane:
                 self._confirmed.add((api, key))
 
     def fuzz(self, work: Slice) -> SliceResult:
-        pool, result = strategies.pool(work.pool), SliceResult(work.known)
+        result = SliceResult(work.known)
         started, known = time.monotonic(), unpack(work.known, self._examiner.admits)
         if ">>>" in work.doc:
             examples = doc_examples.from_documentation(self._examiner.sandbox, work.doc)
             known.valid += [case for case in examples if case.calls[case.main].api == work.target.name][:4]
         learning, covering = work.learning and work.feedback != "none", work.feedback == "coverage"
-        if self._coverage and covering:
-            pool = pool.with_bounds(self._coverage.constants(work.owner), Random(work.seed))
-        explorer = Explorer(work.target, known, work.donors, work.mode, Random(work.seed), pool, learning, covering)
+        constants = self._coverage.constants(work.owner) if self._coverage and covering else ()
+        ctx = MutationContext.on_pool(work.target, Random(work.seed), work.pool, constants)
+        explorer = Explorer(ctx, known, work.donors, work.mode, learning, covering)
         self._child.start_slice(work)
         # A call from the corpus may be another version's. It must be accepted here before it is trusted.
         unproven = [] if known.proven or not work.learning else list(known.valid)
-        waiting = [in_mode(case, work.mode) for case in unproven]
+        waiting = [Proposal(in_mode(case, work.mode), Source.GUESS) for case in unproven]
         while result.calls < work.calls and result.cost < work.cost:
             if result.calls and work.seconds is not None and time.monotonic() - started > work.seconds:
                 break
             waiting = waiting or explorer.batch(_BATCHES[work.mode] // (1 if work.target.kind == "op" else 2))
-            outcomes = self._child.run(work, waiting[: work.calls - result.calls], result)
-            for case, outcome in zip(waiting, outcomes, strict=False):
+            outcomes = self._child.run(work, [one.case for one in waiting[: work.calls - result.calls]], result)
+            for proposal, outcome in zip(waiting, outcomes, strict=False):
                 result.accepted += outcome.ending is Ending.RETURNED
                 if unproven:
                     explorer.prove(unproven.pop(0), outcome)
                 else:
-                    explorer.learn(case, outcome)
+                    explorer.learn(proposal, outcome)
             del waiting[: len(outcomes)]
             if work.learn_only and (len(known.valid) > 3 or (known.valid and outcomes[-1].failed)):
                 break

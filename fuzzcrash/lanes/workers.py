@@ -16,6 +16,7 @@ from typing import NamedTuple, Protocol
 
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost, SandboxLost
+from fuzzcrash.generate.pool import keep_files_in_cache
 from fuzzcrash.harness import contain
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.jobs import Answer, Job, needs_gpu, perform
@@ -90,6 +91,7 @@ def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None
         signal.signal(number, signal.SIG_IGN)
     contain.step_back()
     contain.die_with_parent(parent)
+    keep_files_in_cache()
     gc.freeze()
     lane, judge = Lane(examiner, coverage), Judge(examiner, direct=True)
     while True:

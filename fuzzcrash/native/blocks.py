@@ -35,7 +35,7 @@ _PADDING = (Mnemonic.NOP, Mnemonic.INT3)
 
 
 class Unindexable(Exception):
-    """The message says why, after the library's name."""
+    """A library's blocks cannot be indexed. The message says why, and is shown after the library's name."""
 
 
 class Blocks(NamedTuple):
@@ -146,7 +146,7 @@ def _index(library: _Library, called: Collection[bytes]) -> Blocks:
 
 
 def _build_id(path: str, elf: Any) -> str:
-    """Some wheels are linked without one. Where each of their functions starts and ends does as well."""
+    """A library's build id. Some wheels are linked without one, and then the bounds of its functions stand in."""
     notes = (note for section in elf.iter_sections("SHT_NOTE") for note in section.iter_notes())
     if found := next((note["n_desc"] for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), None):
         return str(found)

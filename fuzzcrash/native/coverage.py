@@ -22,7 +22,7 @@ from fuzzcrash.sandbox.runner import Sandbox
 
 # Each of these calls into the later ones. Which of them holds the kernels depends on the version.
 _WHEEL = ("python/_pywrap_tensorflow_internal.so", "libtensorflow_cc.so.?", "libtensorflow_framework.so.?")
-NOBODY = 0xFFFF
+NO_TARGET = 0xFFFF
 """The owner of a block whose target is not one of the campaign's."""
 
 
@@ -37,7 +37,7 @@ class Coverage:
         np.concatenate([one.offsets for one in libraries.values()], out=offsets)
         self.cover = Cover(uuid.uuid4().hex, list(zip(libraries, counts, strict=True)), file)
         self.build = f"{self.total} {zlib.crc32(offsets.data)}"
-        """The same wherever the blocks are."""
+        """Names the index of blocks. Two records of coverage can be merged only if they have the same one."""
         self.owners = np.frombuffer(shared, np.uint16, self.total, 4 * self.total)
         """For each block, the number of the target that reached it first, or 0."""
         placed = list(zip(libraries.values(), firsts, strict=False))
@@ -55,7 +55,7 @@ class Coverage:
         return int(np.count_nonzero(self.owners))
 
     def by_owner(self) -> NDArray[np.int64]:
-        return np.bincount(self.owners[self.owners > 0], minlength=NOBODY + 1)
+        return np.bincount(self.owners[self.owners > 0], minlength=NO_TARGET + 1)
 
     def kernels(self) -> dict[int, tuple[int, int]]:
         """For each owner, the reached blocks and all blocks of the kernels that it was the first to enter."""
@@ -78,8 +78,11 @@ class Coverage:
 
     def restore(self, data: bytes, stored: Sequence[str], numbers: Mapping[str, int]) -> None:
         """Take in a dump whose owners were the targets `stored`, counted from 1. What cannot be read is found again."""
-        renumbered = np.full(NOBODY + 1, NOBODY, np.uint16)
-        renumbered[: len(stored[: NOBODY - 1]) + 1] = [0, *(numbers.get(name, NOBODY) for name in stored[: NOBODY - 1])]
+        renumbered = np.full(NO_TARGET + 1, NO_TARGET, np.uint16)
+        renumbered[: len(stored[: NO_TARGET - 1]) + 1] = [
+            0,
+            *(numbers.get(name, NO_TARGET) for name in stored[: NO_TARGET - 1]),
+        ]
         with contextlib.suppress(zlib.error, ValueError):
             owners = np.frombuffer(zlib.decompressobj().decompress(data, 2 * self.total), np.uint16)
             self.owners[:] = renumbered[owners.reshape(self.total)]
@@ -117,7 +120,7 @@ def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
     """Whether a child lives through its breakpoints, and what does not work."""
     source = "tf.raw_ops.Neg(x=tf.constant(1.0))\n__answer__ = '\\0'.join(unarmed)"
     with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
-        child.owner = NOBODY
+        child.owner = NO_TARGET
         outcome = child.run([source], 60)[0]
     if outcome.ending is not Ending.RETURNED:
         return False, [f"a child cannot run with breakpoints ({outcome.signal or outcome.ending.value})"]
@@ -140,9 +143,12 @@ def open_coverage(
         coverage = stack.enter_context(contextlib.closing(Coverage(libraries))) if libraries else None
         works, problems = _try_out(sandbox, coverage) if coverage else (False, [])
         coverage, reasons = coverage if works else None, reasons + problems
-        reasons += ["no library has a kernel"] * (not coverage and not reasons)
-        where = " there" * bool(coverage)
+        if not coverage and not reasons:
+            reasons.append("no library has a kernel")
+        where = " there" if coverage else ""
         yield (
             coverage,
-            [f"{', and '.join(reasons)}: no block coverage{where}, so error messages guide the search"] * bool(reasons),
+            [f"{', and '.join(reasons)}: no block coverage{where}, so error messages guide the search"]
+            if reasons
+            else [],
         )

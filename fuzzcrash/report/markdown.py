@@ -24,7 +24,7 @@ _LOG_LINES = 40
 def _code(text: str) -> str:
     """Text in a code span, where Markdown and HTML mean nothing."""
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * ("`" in text)
+    padding = " " if "`" in text else ""
     return f"{ticks}{padding}{one_line(text) or 'unknown'}{padding}{ticks}"
 
 
@@ -84,7 +84,7 @@ def _one(view: View) -> str:
     shown: list[str] = [
         name for name in ("API", "Also", "Class", "The docs say", "Reproduces", "Replays") if name in facts
     ]
-    shown += ["Reach", "Policy"] * bool(finding.diagnosis.reach)
+    shown += ["Reach", "Policy"] if finding.diagnosis.reach else []
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown)
     expected = "The call should return or raise an exception."
     expected = (

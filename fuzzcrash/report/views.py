@@ -67,7 +67,7 @@ class View(NamedTuple):
             for frame in parse(self.finding.diagnosis.log).frames
             if not frame.library.startswith(("libc.", "shim."))
         ]
-        note = ", guessed" * parse(self.finding.diagnosis.log).guessed
+        note = ", guessed" if parse(self.finding.diagnosis.log).guessed else ""
         return [one_line(f"{frame.function}  ({frame.library}{note})") for frame in frames[:_MOST_FRAMES]]
 
     def reproduces(self) -> str:

@@ -52,7 +52,7 @@ class Layers:
             raise CannotRun("a script can do anything, and this kernel cannot hold it in. See `fuzzcrash doctor`.")
 
     def warnings(self) -> list[str]:
-        """What is lost for want of each."""
+        """What the user loses for each layer that is missing."""
         lost = {
             "this kernel offers no Landlock or mount namespace: targets that touch files are skipped": self.files,
             "this kernel offers no network namespace or seccomp: file and network targets are skipped": self.network,

@@ -27,6 +27,8 @@ class Progress:
 
 @dataclass
 class Sample:
+    """One point of the charts of a campaign."""
+
     elapsed: float
     calls: int
     reached: int
@@ -36,6 +38,8 @@ class Sample:
 
 @dataclass
 class Standing:
+    """What a campaign has done as a whole."""
+
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     seed: int = 0
     elapsed: float = 0.0

@@ -27,6 +27,8 @@ def _is_access(seen: Observation) -> bool:
 
 @dataclass(frozen=True)
 class Examiner:
+    """Runs cases in fresh forks of one target environment, and turns their failures into findings."""
+
     sandbox: Sandbox
     ops: Mapping[str, str]
     versions: dict[str, str]
@@ -184,7 +186,7 @@ class Examiner:
                     yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
 
     def confirm(self, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
-        """What a case that killed a child comes to. `recent` is what that child ran before it."""
+        """The findings behind a case that killed a child. `recent` is what that child ran before it."""
         return next(filter(None, map(self.examine, self._suspects(case, recent))), [])
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes, expressions, render, wire
 from fuzzcrash.case.model import Call, Case, Ref, tensor
-from fuzzcrash.generate import strategies
+from fuzzcrash.generate import pool, strategies
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
@@ -63,7 +63,7 @@ def test_a_constant_evaluates_to_itself(value):
 
 
 def test_rendered_tensors_have_the_dtype_shape_and_values_of_their_recipe(sandbox):
-    drawn = strategies.draw(tensors(["tensor", "numpy", "variable"]), 400, "render")
+    drawn = pool.draw(tensors(["tensor", "numpy", "variable"]), 400, "render")
     # Only these floats are exact in every width.
     exact = [0.5, -2.0, math.inf, 0.0]
     drawn = [t.change(values=exact[: len(t.values)]) if t.dtype in dtypes.FLOATS + dtypes.COMPLEX else t for t in drawn]
@@ -84,7 +84,7 @@ def test_rendered_tensors_have_the_dtype_shape_and_values_of_their_recipe(sandbo
 
 
 def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
-    drawn = [t for t in strategies.draw(tensors(["tensor"]), 400, "shorthand") if t.dtype not in dtypes.QUANTIZED]
+    drawn = [t for t in pool.draw(tensors(["tensor"]), 400, "shorthand") if t.dtype not in dtypes.QUANTIZED]
     drawn += [tensor("int64", [4096], range(4095)), tensor("float64", [64, 64], [0.5, -0.0, math.nan])]
     show = "__answer__ = [ascii((x.dtype, x.shape, tf.reshape(x, [-1]).numpy().tolist())) for x in ({}, {})]\n"
     show += "assert len(set(__answer__)) == 1, __answer__"

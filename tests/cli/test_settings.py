@@ -24,7 +24,7 @@ share-gpus = true
 
 def parsed(folder, text, *words):
     (folder / "fuzzcrash.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return parser._parse([*words, "--config", str(folder / "fuzzcrash.toml")])
+    return parser.parse([*words, "--config", str(folder / "fuzzcrash.toml")])
 
 
 @pytest.mark.parametrize("text", [SETTINGS, "\ufeff" + SETTINGS.replace("\n", "\r\n"), SETTINGS.encode("utf-16")])

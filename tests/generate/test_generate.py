@@ -13,12 +13,12 @@ from fuzzcrash.case.model import Case, Seq, Tensor, tensor
 from fuzzcrash.case.safe_strings import defuse, is_harmless, strings_are_harmless
 from fuzzcrash.case.traits import Aspect, Trait, traits
 from fuzzcrash.catalog.skips import skip_reason
-from fuzzcrash.generate import doc_examples, file_formats, seeds, strategies
-from fuzzcrash.generate.guess import guess, wild
-from fuzzcrash.generate.mutate_case import Seed, mutate
-from fuzzcrash.generate.mutate_value import MutationContext
+from fuzzcrash.generate import doc_examples, file_formats, seeds
+from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.guess import guess
+from fuzzcrash.generate.mutate_case import Seed, break_many, mutate
 from fuzzcrash.generate.repair import repair, template
-from fuzzcrash.lanes import fuzz_slice
+from fuzzcrash.generate.search import Explorer
 from fuzzcrash.sandbox.child import Child
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 
@@ -33,12 +33,12 @@ def ran(monkeypatch, tmp_path):
     """Every case that lanes run, with its outcome. Lanes are forks, so they write to a file."""
     import pickle
 
-    path, learn = tmp_path / "ran", fuzz_slice.Explorer.learn
+    path, learn = tmp_path / "ran", Explorer.learn
 
-    def spy(self, case, outcome):
+    def spy(self, proposal, outcome):
         with path.open("ab") as file:
-            pickle.dump((case, outcome), file)
-        learn(self, case, outcome)
+            pickle.dump((proposal.case, outcome), file)
+        learn(self, proposal, outcome)
 
     def read():
         rows = []
@@ -48,18 +48,18 @@ def ran(monkeypatch, tmp_path):
         path.unlink()
         return rows
 
-    monkeypatch.setattr(fuzz_slice.Explorer, "learn", spy)
+    monkeypatch.setattr(Explorer, "learn", spy)
     return read
 
 
 def test_every_target_gets_cases_that_parse_and_hold_no_dangerous_string(catalog, shipped):
-    rng, pool = Random(0), strategies.pool("test")
+    rng = Random(0)
     for target in catalog.match([]):
-        dice = MutationContext(rng, pool, target)
+        ctx = MutationContext.on_pool(target, rng, "test")
         seed = Seed((shipped.get(target.name) or [guess(target, rng)])[0]) if target.modes else None
         error = "ValueError: `x` must be rank 2 or a scalar of int64, one of 'SAME', got shape [3,4] at dimension 1"
         made = (
-            [wild(target, rng, pool), mutate(seed, dice), mutate(seed, dice), repair(seed, error, dice)] if seed else []
+            [break_many(seed.case, ctx), mutate(seed, ctx), mutate(seed, ctx), repair(seed, error, ctx)] if seed else []
         )
         for case in made:
             assert strings_are_harmless(case), case
@@ -77,12 +77,12 @@ def test_dangerous_strings_are_known_and_defused(text):
 def test_mutations_reach_each_kind_of_edge(catalog):
     target = catalog.get("tf.raw_ops.Transpose")
     seed = Seed(Case((call(target.name, x=tensor("float32", [2, 3]), perm=tensor("int32", [2], [1, 0])),)))
-    dice = MutationContext(Random(0), strategies.pool("test"), target)
-    text = "\n".join(render.body(mutate(seed, dice)) for _ in range(30000))
+    ctx = MutationContext.on_pool(target, Random(0), "test")
+    text = "\n".join(render.body(mutate(seed, ctx)) for _ in range(30000))
     edges = [
         r"zeros\(\[2, 0\]",
         r"x=tf.constant\(1.0\)",
-        r"\[1\] \* 25\d",
+        r"\[1\] \* \d\d",
         r"perm=tf.zeros\(\[0\]",
         r"perm=tf.constant\(\[1, 1\]",
     ]

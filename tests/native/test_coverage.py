@@ -19,10 +19,11 @@ from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Ref, tensor
 from fuzzcrash.generate import strategies
-from fuzzcrash.generate.search import Explorer
+from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.native import blocks
-from fuzzcrash.native.coverage import NOBODY, Coverage, Exchange, open_coverage
+from fuzzcrash.native.coverage import NO_TARGET, Coverage, Exchange, open_coverage
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 
@@ -77,10 +78,10 @@ def test_a_crash_keeps_its_signal_and_is_confirmed_on_the_code_as_it_was_built(s
     assert sandbox.fork([CHANGED])[0].text == "(True, False)"
 
 
-def test_a_campaign_keeps_novel_cases_shows_its_blocks_and_resumes_with_them(fuzz, prepare, cli, catalog):
+def test_a_campaign_keeps_coverage_seeds_shows_its_blocks_and_resumes_with_them(fuzz, prepare, cli, catalog):
     guided = {"calls": 10**5, "feedback": "coverage", "jobs": 2}
     run = fuzz("planted.Correct", "tf.raw_ops.Pad", until=lambda run: run.calls > 900, **guided)
-    assert unpack(run.schedule.progress["tf.raw_ops.Pad"].known, catalog.admits).novel
+    assert unpack(run.schedule.progress["tf.raw_ops.Pad"].known, catalog.admits).coverage_seeds
     status = cli("status", "--json").json
     assert status["blocks"] == status["history"][-1]["blocks"] >= sum(status["coverage"]["by_target"].values()) > 500
     kernel = next(one for one in status["coverage"]["least_covered"] if one["target"] == "planted.Correct")
@@ -145,7 +146,7 @@ def test_a_dump_follows_its_targets_to_their_new_numbers(ours, rubbish):
         after.restore(rubbish, [], {})
         assert after.reached() == 0
         after.restore(before.dump(), ["a", "b", "c"], {"c": 1, "a": 2})
-        assert after.owners.tolist() == [[0, 2, NOBODY, 1][owner] for owner in ours]
+        assert after.owners.tolist() == [[0, 2, NO_TARGET, 1][owner] for owner in ours]
 
 
 def test_it_is_read_whole_while_children_write():
@@ -164,13 +165,11 @@ def test_it_is_read_whole_while_children_write():
             os.waitpid(writer, 0)
 
 
-def test_a_novel_case_is_repeated_in_the_other_dtypes_and_earns_time(catalog):
+def test_a_coverage_seed_is_repeated_in_the_other_dtypes_and_earns_time(catalog):
     target, case = catalog.get("tf.raw_ops.Neg"), Case((call("tf.raw_ops.Neg", x=tensor("float32", [7, 5])),))
-    explorer = Explorer(
-        target, TargetState([case]), [], "eager", Random(0), strategies.pool("test"), True, covering=True
-    )
-    explorer.learn(case, Outcome(Ending.RETURNED, fresh=400))
-    tried = {one.calls[0].get("x") for one in explorer.batch(130)}
+    explorer = Explorer(MutationContext.on_pool(target, Random(0), "test"), TargetState([case]), covering=True)
+    explorer.learn(Proposal(case, Source.GUESS), Outcome(Ending.RETURNED, fresh=400))
+    tried = {one.case.calls[0].get("x") for one in explorer.batch(200)}
     assert tried >= {tensor(name, [7, 5]) for name in target.params[0].dtypes[1:]}
     assert explorer.known.coverage_seeds == [case] and explorer.progress >= 20
 
@@ -191,4 +190,4 @@ def test_two_lanes_on_one_target_lose_no_novel_case(catalog):
     cases = [Case((call(target.name, x=tensor("float32", [size])),)) for size in range(3)]
     for work, case in zip(works, cases, strict=True):
         schedule.record(work, Ref(pack(TargetState([case], True, novel=[case], news=[case]))), 0)
-    assert set(unpack(schedule.next().known, catalog.admits).novel) == set(cases)
+    assert set(unpack(schedule.next().known, catalog.admits).coverage_seeds) == set(cases)

@@ -1,0 +1,90 @@
+"""What several benchmarks need."""
+
+import argparse
+import contextlib
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.catalog.skips import skip_reason
+from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.sandbox.child import Cover, Options
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.crash_log import parse
+from fuzzcrash.triage.diagnosis import culprit
+from fuzzcrash.triage.finding import Finding
+
+BASELINE = Path(__file__).with_name("blind_baseline.py").read_text()
+
+
+def tree_cpu() -> float:
+    """Processor seconds of this process and all below it, those that have ended included."""
+    total = 0.0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def blind(sandbox: Sandbox, expression: str, cover: Cover | None = None):
+    """Evaluate an expression over the baseline's functions, in a child that has not started the runtime."""
+    with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=cover))) as child:
+        outcome = child.run([f"{BASELINE}\nimport json\n__answer__ = json.dumps({expression})"], 3600)[0]
+    return None if outcome.failed else json.loads(outcome.text)
+
+
+def simple_ops(sandbox: Sandbox, catalog: Catalog) -> list[str]:
+    """The ops that both can call."""
+    ops = blind(sandbox, "list(simple_ops())")
+    return [op for op in ops if not skip_reason(catalog.get(f"tf.raw_ops.{op}"), sandbox.layers)]
+
+
+def _in_the_binding(finding: Finding) -> bool:
+    fault = parse(finding.diagnosis.log)
+    return any(frame.function == culprit(fault) and "pywrap" in frame.library for frame in fault.frames)
+
+
+def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
+    """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all."""
+    shared = [finding for finding in findings if not _in_the_binding(finding)]
+    also = [catalog.get(name) for finding in shared for name in finding.history.also]
+    return {one.identity.op for one in [*findings, *also] if one and one.identity.op}
+
+
+@contextlib.contextmanager
+def fresh_campaign(
+    examiner: Examiner, catalog: Catalog, patterns: Sequence[str] = (), **settings
+) -> Iterator[Campaign]:
+    """A campaign that is ready to run, with no finding and no learnt call. Its folder goes when the block ends."""
+    with tempfile.TemporaryDirectory() as folder:
+        places = {"out": Path(folder, "crashes"), "corpus": Path(folder, "corpus")}
+        with contextlib.closing(Campaign(Settings(patterns, **places, **settings), examiner, catalog)) as campaign:
+            yield campaign
+
+
+def command(*words: str) -> list[str]:
+    """The command line of this interpreter's fuzzcrash."""
+    return [sys.executable, "-m", "fuzzcrash", *words]
+
+
+def add_weight_option(parser: argparse.ArgumentParser) -> None:
+    def weight(text: str) -> tuple[str, float]:
+        name, _, value = text.partition("=")
+        if name not in vars(WEIGHTS):
+            raise argparse.ArgumentTypeError(f"fuzzcrash/generate/weights.py has no weight {name!r}")
+        return name, float(value)
+
+    parser.add_argument("--weight", type=weight, action="append", default=[], metavar="NAME=VALUE")
+
+
+def set_weights(arguments: argparse.Namespace) -> None:
+    """Call this before any lane starts. Lanes are forks, and so inherit the weights."""
+    vars(WEIGHTS).update(arguments.weight)

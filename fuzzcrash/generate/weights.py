@@ -1,0 +1,211 @@
+"""How often the search does each thing. `bench/feedback.py --weight NAME=VALUE` varies one.
+
+A float is a probability. An integer is a weight among those of its group, and is named after what it chooses.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Generic, Protocol, TypeVar
+
+
+class Named(Protocol):
+    __name__: str
+
+
+F = TypeVar("F", bound=Named)
+
+
+@dataclass
+class Weights:
+    # Where the next case comes from. Each is tried in this order, where the target has such seeds.
+    dtype_variant: float = 0.15
+    """Rerunning a case in other dtypes covers much code but finds few bugs, so its share is capped."""
+    draw_calls: float = 1 / 800
+    """Hypothesis draws a batch of whole calls. One draw costs as much as five eager calls."""
+    drawn_call: float = 0.5
+    accepted_seed: float = 0.86
+    error_seed: float = 0.55
+    broken_guess: float = 0.7
+    # The same for a target that has no valid call yet.
+    error_seed_at_first: float = 0.7
+    broken_guess_at_first: float = 0.2
+
+    # Which accepted seed is mutated.
+    coverage_seed: float = 0.5
+    broken_seed: float = 0.24
+    # What is done with a seed that raises.
+    mutate_error_seed: float = 0.15
+    repair_again: float = 0.2
+    # In a traced mode. Unknown shapes get past shape inference, and constants are folded.
+    skip_ordinary: float = 0.75
+    """A compile costs as much as a hundred eager calls, too much to spend on an ordinary one."""
+    unknown_shapes: float = 0.34
+    constants: float = 0.22
+
+    # What is kept as a seed.
+    keep_accepted: float = 0.15
+    keep_repair: float = 0.4
+    """One message may guard several arguments, so a repair that seems to change nothing is often kept."""
+    keep_raising: float = 0.03
+
+    # A whole call that Hypothesis draws.
+    call_from_signature: float = 0.4
+    first_edge: float = 0.9
+    next_edge: float = 0.4
+
+    # Mutations of a case.
+    break_one: int = 24
+    set_parameter: int = 4
+    resize: int = 3
+    break_alike: int = 3
+    retype: int = 3
+    all_degenerate: int = 1
+    drop_parameter: int = 1
+    wrong_handle: int = 1
+    resequence: int = 1
+    through_a_model: int = 1
+    mutate_again: float = 0.2
+    retype_handles_too: float = 0.6
+    parameter_like_the_case: float = 0.8
+    absent_parameter: float = 0.7
+    break_new_parameter: float = 0.5
+    stack_handles: float = 0.3
+    drop_preparing_call: float = 0.4
+    repeat_on_own_result: float = 0.6
+    predict: float = 0.4
+    share_huge_shape: float = 0.15
+    # When many arguments are broken at once.
+    share_shape: float = 0.4
+    own_shape: float = 0.7
+    own_values: float = 0.6
+    own_number: float = 0.4
+
+    # Mutations of a tensor. Integers and strings steer a kernel, so their values matter as much as their shape.
+    reshape: int = 23
+    change_values: int = 4
+    other_dtype: int = 2
+    other_form: int = 1
+    values_that_steer: float = 0.45
+    value_of_a_scalar: float = 0.3
+    retype_handle: float = 0.2
+    one_element: int = 10
+    every_element: int = 3
+    several_elements: int = 2
+    widen_value_too: float = 0.5
+    # Mutations of a constant, a list, a dtype and a function.
+    other_constant: int = 8
+    other_type: int = 1
+    change_length: int = 6
+    every_item: int = 4
+    listed_choice: float = 0.85
+    integer_for_boolean: float = 0.2
+    as_tensor: float = 0.2
+    as_permutation: float = 0.3
+    keep_ends: float = 0.5
+    handle_dtype: float = 0.05
+    other_signature: float = 0.5
+    file_content: float = 0.35
+    lying_field: float = 0.25
+    kernel_constant: float = 0.14
+    """An integer at or beside a constant that the kernel has compared one way only."""
+
+    # Edge cases of a shape.
+    zero_dimension: int = 40
+    smaller_dimension: int = 30
+    larger_dimension: int = 40
+    huge_beside_zero: int = 25
+    drop_axis: int = 30
+    add_axis: int = 30
+    lowest_rank: int = 20
+    other_shape: int = 18
+    empty_but_huge_shape: int = 2
+    high_rank: int = 3
+    # Of an integer.
+    small_integer: int = 30
+    near_bound: int = 20
+    neighbour: int = 8
+    widest_limit: int = 10
+    large_integer: int = 32
+    # Of a float, a string and a dtype.
+    special_float: int = 2
+    any_float: int = 3
+    corrupt_bytes: int = 7
+    odd_string: int = 6
+    kernel_dtype: int = 70
+    any_dtype: int = 18
+    common_dtype: int = 12
+    # Of a list of integers, and of the length of any list.
+    repeated_axis: int = 2
+    other_permutation: int = 2
+    other_integers: int = 8
+    empty_list: int = 1
+    shorter_list: int = 1
+    longer_list: int = 1
+    # Of several arguments that must agree.
+    same_size: int = 1
+    degenerate: int = 1
+
+    # Repairs.
+    repair_named_parameter: float = 0.1
+    repair_any_parameter: float = 0.055
+    repair_whole_case: float = 0.12
+    likeliest_repair: float = 0.4
+    suspect_named: float = 0.7
+    suspect_shown: float = 0.85
+    suspect_own: float = 0.95
+    follow_hint: float = 0.7
+    follow_rank_hint: float = 0.85
+
+    # Guesses at a valid call.
+    use_donor: float = 0.5
+    donor_argument: float = 0.9
+    use_prior: float = 0.95
+    optional_parameter: float = 0.08
+    optional_dtype: float = 0.5
+    default_attribute: float = 0.3
+    follow_documentation: float = 0.7
+    documented_choice: float = 0.8
+    scalar_setting: float = 0.7
+    nothing_captured: float = 0.9
+    rank_from_name: float = 0.8
+    strings_from_name: float = 0.7
+    usual_shape: float = 0.85
+    usual_dtype: float = 0.85
+    usual_length: float = 0.7
+
+    # Cases for comparing.
+    compare_broken_seed: float = 0.15
+    compare_again: float = 0.15
+    compare_raising: float = 0.03
+    special_values: float = 0.2
+    refill_data: float = 0.8
+    refill_indices: float = 0.1
+    constant_argument: float = 0.25
+    unary_glue: float = 0.6
+    glue_before: float = 0.55
+    glue_after: float = 0.55
+
+
+WEIGHTS = Weights()
+
+
+class Weighted(Generic[F]):
+    """Functions or edge cases, each chosen by the weight of its name. The weights are read at the first choice."""
+
+    def __init__(self, *options: F) -> None:
+        self.options = options
+
+    @functools.cached_property
+    def _totals(self) -> Sequence[int]:
+        return list(itertools.accumulate(getattr(WEIGHTS, option.__name__) for option in self.options))
+
+    def choose(self, rng: Random) -> F:
+        return rng.choices(self.options, cum_weights=self._totals)[0]
+
+
+def chance(rng: Random, probability: float) -> bool:
+    """True with this probability. The smallest roll gives False, so Hypothesis shrinks towards doing less."""
+    return rng.random() >= 1 - probability

@@ -1,0 +1,167 @@
+"""Hypothesis strategies for the calls of an op, for its author's own tests. Each call runs in the sandbox.
+
+@settings(deadline=None)
+@given(calls("my_ops.Foo", op_library="build/my_ops.so"))
+def test_foo_never_crashes(call):
+    call.run()
+"""
+
+import atexit
+import contextlib
+import functools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hypothesis import strategies as st
+
+from fuzzcrash.api import as_flags
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case
+from fuzzcrash.catalog.skips import skip_reason
+from fuzzcrash.catalog.targets import Target
+from fuzzcrash.cli import parser
+from fuzzcrash.cli.commands.target import named_environment, named_limits
+from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.generate import seeds
+from fuzzcrash.generate.strategies import whole_calls
+from fuzzcrash.generate.target_state import Packed, unpack
+from fuzzcrash.lanes.fuzz_slice import Lane, could_be_a_hang
+from fuzzcrash.lanes.slice import ChildConfig, Slice
+from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.identity import CrashKey
+
+__all__ = ["Crash", "SandboxedCall", "calls"]
+
+_OPTIONS = ("python", "module", "op_library", "timeout", "memory", "corpus", "config")
+_QUICK_TIMEOUT = 1.0
+_CALLS_TO_LEARN = 2000
+_CALLS_OF_A_CHILD = 2000
+
+
+class Crash(AssertionError):
+    """A call crashed or hung. Each bug has a subclass of its own, so that Hypothesis never shrinks one into another."""
+
+    def __init__(self, title: str, script: str) -> None:
+        super().__init__(f"{title}\n\n{script}")
+        self.title, self.script = title, script
+
+
+@functools.cache
+def _crash_type(key: CrashKey) -> type[Crash]:
+    return type("Crash", (Crash,), {"__module__": __name__})
+
+
+class _Runner:
+    """One target environment, with a child that stays alive from one example to the next."""
+
+    def __init__(self, flags: Sequence[str]) -> None:
+        arguments, stack = parser.parse(["run", *flags]), contextlib.ExitStack()
+        atexit.register(stack.close)
+        opened = open_examiner(named_environment(arguments), named_limits(arguments))
+        self.examiner, self.catalog = stack.enter_context(opened)
+        self.examiner.sandbox.servers[True].ready()
+        self.corpus = seeds.load([arguments.corpus, seeds.shipped_folder()], self.catalog)
+        self._guard = "overflow" if self.examiner.guards else ""
+        self._child, self._calls = self._new_child(), 0
+        stack.callback(lambda: self._child.close())
+
+    def _new_child(self) -> Child:
+        """Its first op starts the runtime, which must not count against the deadline of an example."""
+        sandbox = self.examiner.sandbox
+        child = sandbox.child(True, Options(sandbox.limits.memory, self._guard))
+        child.run(["tf.constant(1) + 1"], sandbox.limits.timeout)
+        return child
+
+    def valid_calls(self, target: Target) -> list[Case]:
+        """Those of the corpus that this version accepts, or else a few that are learnt by repair."""
+        known = Packed(tuple(self.corpus.get(target.name, ())))
+        work = Slice(
+            target,
+            known,
+            donors=[],
+            seed=target.name,
+            pool="",
+            mode=target.modes[0],
+            config=ChildConfig(),
+            cost=10 * _CALLS_TO_LEARN,
+            calls=_CALLS_TO_LEARN,
+            seconds=None,
+            isolate=False,
+            attempts={},
+            learn_only=True,
+        )
+        # Learning draws from Hypothesis too, and another thread keeps that apart from the user's test.
+        with contextlib.closing(Lane(self.examiner)) as lane, ThreadPoolExecutor(1) as thread:
+            learnt = unpack(thread.submit(lane.fuzz, work).result().known, self.catalog.admits)
+        return learnt.valid if learnt.proven else []
+
+    def run(self, case: Case) -> str | None:
+        case, sandbox = replace(case, guard=self._guard), self.examiner.sandbox
+        outcome = self._child.run([render.body(case)], min(_QUICK_TIMEOUT, sandbox.limits.timeout), cpu_clock=True)[0]
+        self._calls += 1
+        if outcome.failed or self._calls % _CALLS_OF_A_CHILD == 0:
+            self._child.close()
+            self._child = self._new_child()
+        if outcome.ending is Ending.HUNG:
+            if not could_be_a_hang(case):
+                return "it was given up, because it asks for much work or waits by design"
+            outcome = self.examiner.run(case, render.body(case))
+        if outcome.ending is Ending.OUT_OF_MEMORY:
+            return "it ran out of memory"
+        if outcome.failed:
+            seen = self.examiner.explain(outcome, case)
+            found = self.examiner.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
+            raise _crash_type(seen.identity.crash_key())(seen.title, repro.script(found, sandbox.environment))
+        return outcome.text if outcome.ending is Ending.RAISED else None
+
+
+@functools.cache
+def _runner(flags: tuple[str, ...], folder: Path) -> _Runner:
+    """`folder` is the working folder, on which relative paths and the settings file depend."""
+    return _Runner(flags)
+
+
+class SandboxedCall:
+    """One drawn call. It is shown as its source."""
+
+    def __init__(self, runner: _Runner, case: Case) -> None:
+        self._runner, self._case = runner, case
+
+    @property
+    def source(self) -> str:
+        return render.body(self._case)
+
+    def __repr__(self) -> str:
+        return self.source
+
+    def run(self) -> str | None:
+        """Run it in the sandbox. Returns None if it was accepted, or else why not. A crash or a hang raises Crash."""
+        return self._runner.run(self._case)
+
+
+def _calls(pattern: str, flags: tuple[str, ...]) -> st.SearchStrategy[SandboxedCall]:
+    runner = _runner(flags, Path.cwd())
+    reasons = {
+        target: skip_reason(target, runner.examiner.sandbox.layers) for target in runner.catalog.match([pattern])
+    }
+    if all(reasons.values()):
+        target, reason = next(iter(reasons.items()))
+        raise CannotRun(f"{target.name} is skipped ({reason}). See `fuzzcrash targets`.")
+    cases = [whole_calls(target, runner.valid_calls(target)) for target, reason in reasons.items() if not reason]
+    return st.one_of(cases).map(lambda case: SandboxedCall(runner, case))
+
+
+def calls(pattern: str, **options: Any) -> st.SearchStrategy[SandboxedCall]:
+    """Calls of the targets that match, with edge cases in their arguments. TensorFlow starts when a test first runs.
+
+    The options are flags of `fuzzcrash run`, and `fuzzcrash.toml` gives those that are left out.
+    """
+    if unknown := sorted(set(options) - set(_OPTIONS)):
+        raise FuzzcrashError(f"calls() has no option {unknown[0]}. It takes {', '.join(_OPTIONS)}.")
+    return st.deferred(lambda: _calls(pattern, tuple(as_flags(options))))
