@@ -26,7 +26,7 @@ _ALIGNMENT, _PAGE = 64, 4096
 # An overrun must clear a tensor's alignment before anything can see it, at 4, 2 or 1 bytes for an element.
 # The last two sizes no longer fit a byte, and a page.
 _TELLING_SIZES = (*(_ALIGNMENT // width + 1 for width in (4, 2, 1)), 2**8 + 1, _PAGE + 1)
-_LIMITS = tuple(
+LIMITS = tuple(
     sign * 2**bits + offset for bits in (7, 8, 15, 16, 31, 32, 62, 63) for sign in (1, -1) for offset in (-1, 0, 1)
 )
 """Where each integer type ends, or overflows when doubled, and the neighbours."""
@@ -42,7 +42,7 @@ small_shapes = st.integers(0, 5).flatmap(lambda rank: st.tuples(*[small_sizes] *
 high_ranks = st.sampled_from([6, 7, 8, 9, 10, 33, 65, MOST_DIMENSIONS - 1, MOST_DIMENSIONS]) | st.integers(11, 32)
 small_integers = st.integers(-3, 9)
 large_integers = st.one_of(
-    st.sampled_from(_LIMITS),
+    st.sampled_from(LIMITS),
     st.integers(8, 62).map(lambda bits: 2**bits),
     st.integers(8, 62).map(lambda bits: -(2**bits)),
     st.integers(-(2**31), 2**31),

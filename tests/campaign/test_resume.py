@@ -9,7 +9,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import chaos
@@ -25,6 +24,7 @@ from fuzzcrash.report.index import read_status
 from fuzzcrash.sandbox import resources
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import open_sandbox
+from fuzzcrash.store import finding_file
 from fuzzcrash.store.campaign_state import Sample, Standing
 from fuzzcrash.store.database import FORMAT, Database
 from fuzzcrash.store.findings import Store
@@ -107,8 +107,8 @@ def test_old_findings_are_replayed_first_and_keep_their_numbers_and_marks(fuzz, 
     folder = Store(tmp_path / "crashes")
     folder.create()
     mended = finding(api="planted.Correct", case=planted("Correct", -1), **old)
-    moved = replace(alive, signature="failed-check planted_ops.cc:1 planted::FailedCheck", **old)
-    for one in mended, replace(moved, status="reported"):
+    moved = {"signature": "failed-check planted_ops.cc:1 planted::FailedCheck", "status": "reported"}
+    for one in mended, finding_file.unflatten(finding_file.flatten(alive) | moved | old):
         folder.add(one, "")
     run = fuzz("planted.FailedCheck", "planted.Correct", calls=400)
     stored = [

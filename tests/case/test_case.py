@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes, expressions, render, wire
 from fuzzcrash.case.model import Call, Case, Ref, tensor
-from fuzzcrash.generate import pool, strategies
+from fuzzcrash.generate import edges, pool
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
@@ -52,11 +52,7 @@ def test_a_script_parses_and_its_header_stays_a_comment(case, header):
 
 
 @given(
-    st.integers(-(2**80), 2**80)
-    | st.sampled_from(strategies.LIMITS)
-    | st.text()
-    | st.binary()
-    | st.floats(allow_nan=False)
+    st.integers(-(2**80), 2**80) | st.sampled_from(edges.LIMITS) | st.text() | st.binary() | st.floats(allow_nan=False)
 )
 def test_a_constant_evaluates_to_itself(value):
     assert repr(eval(expressions.constant(value))) == repr(value)

@@ -271,7 +271,7 @@ def test_ctrl_c_keeps_every_finding_and_leaves_nothing_behind(tmp_path, planted_
         os.killpg(run.pid, signal.SIGINT)
         output, errors = run.communicate(timeout=120)
     assert (run.returncode, "Traceback" in errors) == (0, False)
-    assert findings.load(tmp_path / json.loads(output)["findings"][0]["file"]).op == "NullRead"
+    assert findings.load(tmp_path / json.loads(output)["findings"][0]["file"]).identity.op == "NullRead"
     time.sleep(0.5)
     assert [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE] == []
     assert os.listdir(tmp_path / "scratch") == []

@@ -103,7 +103,7 @@ def test_a_side_that_cannot_compile_is_counted_and_not_reported(judge):
 
 def test_uninitialised_output_is_a_leak_and_random_output_is_not(judge, examiner):
     leak = Case((call("planted.Unwritten", data=tensor("float32", [64]), index=0),), side="heap")
-    assert confirm_mismatch(leak, examiner).category == "uninitialised"
+    assert confirm_mismatch(leak, examiner).identity.category == "uninitialised"
     assert (
         judge.verdict(Case((call("tf.raw_ops.RandomUniform", shape=[9], dtype=DType("float32")),), side="graph"))
         is None

@@ -43,8 +43,8 @@ def test_two_nodes_share_a_campaign_a_lost_one_ends_nothing_and_another_version_
     ],
 )
 def test_each_gpu_is_asked_for_by_an_actor_of_its_own(resources, device, groups):
-    ask = "import json; from fuzzcrash import cluster, gpus, settings\n"
-    ask += f"print(json.dumps(cluster.divide({resources}, settings.Settings(gpus=gpus.Wishes({device!r})))))"
+    ask = "import json; from fuzzcrash.lanes import ray_cluster, settings; from fuzzcrash.sandbox import gpus\n"
+    ask += f"print(json.dumps(ray_cluster.divide({resources}, settings.Settings(gpus=gpus.GpuOptions({device!r})))))"
     assert json.loads(subprocess.check_output([*ALONE, "-c", ask])) == groups
 
 

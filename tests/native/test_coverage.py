@@ -17,11 +17,12 @@ from hypothesis import strategies as st
 
 from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Ref, tensor
-from fuzzcrash.generate import strategies
+from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
+from fuzzcrash.lanes.slice import SliceResult
 from fuzzcrash.native import blocks
 from fuzzcrash.native.coverage import NO_TARGET, Coverage, Exchange, open_coverage
 from fuzzcrash.sandbox.child import Options
@@ -178,16 +179,17 @@ def test_a_constant_that_a_kernel_compares_with_is_offered_until_both_branches_h
     with contextlib.closing(Coverage({str(planted_library): blocks.load(str(planted_library))})) as coverage:
         covered(sandbox, coverage, correct(0), owner=5)
         assert 700000003 in coverage.constants(5) and coverage.constants(6) == []
-        assert 700000003 in strategies.pool("test").with_bounds([700000003], Random(0)).integers
+        ctx = MutationContext.on_pool(Target("any", "op"), Random(0), "test", [700000003])
+        assert 700000003 in [ctx.integer() for _ in range(200)]
         covered(sandbox, coverage, correct(700000003), owner=5)
         assert 700000003 not in coverage.constants(5)
 
 
-def test_two_lanes_on_one_target_lose_no_novel_case(catalog):
+def test_two_lanes_on_one_target_lose_no_coverage_seed(catalog):
     target = catalog.get("tf.raw_ops.Neg")
     schedule = Schedule([target], {}, catalog, Plan(1, ("eager",), 3, 60, None, False, False))
     works = [schedule.next() for _ in range(3)]
     cases = [Case((call(target.name, x=tensor("float32", [size])),)) for size in range(3)]
     for work, case in zip(works, cases, strict=True):
-        schedule.record(work, Ref(pack(TargetState([case], True, novel=[case], news=[case]))), 0)
+        schedule.record(work, SliceResult(pack(TargetState([case], True, coverage_seeds=[case], new_seeds=[case]))), 0)
     assert set(unpack(schedule.next().known, catalog.admits).coverage_seeds) == set(cases)

@@ -117,7 +117,7 @@ def test_pinning_placement_a_late_fault_and_a_wrong_answer(on_the_stand_in, exam
         "gpu",
     )
     assert 'with tf.device("/GPU:0"):' in repro.script(fault, pinned.sandbox.environment)
-    assert (replay(fault, pinned, catalog).word, replay(fault, examiner, catalog).word) == ("fails", "cannot run")
+    assert (replay(fault, pinned, catalog).verdict, replay(fault, examiner, catalog).verdict) == ("fails", "cannot run")
 
     everywhere = call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0)
     assert [one.environment.device for one in pinned.examine(Case((everywhere,), device="gpu"))] == ["cpu"]

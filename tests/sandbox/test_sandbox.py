@@ -43,10 +43,10 @@ def test_crash_hang_and_out_of_memory_stay_apart(sandbox):
     assert tight.fork(["import ctypes; ctypes.string_at(8)"])[0].signal == "SIGSEGV"
     spinning, waiting = (tight.fork([source])[0] for source in ("while True: pass", "import time; time.sleep(99)"))
     assert (spinning.ending, waiting.ending, waiting.blocked) == (Ending.HUNG, Ending.HUNG, True)
-    with_timeout = replace(sandbox, limits=Limits(timeout=60, memory=400 << 20))
-    assert with_timeout.fork(["tf.ones([2**28])"])[0].text.startswith("ResourceExhaustedError")
+    lenient = replace(sandbox, limits=Limits(timeout=60, memory=400 << 20))
+    assert lenient.fork(["tf.ones([2**28])"])[0].text.startswith("ResourceExhaustedError")
     bad_alloc = "import ctypes; ctypes.CDLL('libstdc++.so.6')._Znwm(ctypes.c_size_t(2**31))"
-    assert with_timeout.fork([bad_alloc])[0].ending is Ending.OUT_OF_MEMORY
+    assert lenient.fork([bad_alloc])[0].ending is Ending.OUT_OF_MEMORY
 
 
 def test_a_null_dereference_after_our_own_refusal_is_out_of_memory(sandbox):
@@ -135,11 +135,11 @@ def has_ended(pid):
 
 def test_everything_dies_with_its_parent():
     program = """
-from fuzzcrash.environment import probe
-from fuzzcrash.sandbox import open_sandbox
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.runner import open_sandbox
 with open_sandbox(probe()) as sandbox:
     sandbox.fork(["pass"])
-    from fuzzcrash.child import Options
+    from fuzzcrash.sandbox.child import Options
     child = sandbox.child(True, Options(1 << 30))
     print(flush=True)
     child.run(["while True: pass"], 600)

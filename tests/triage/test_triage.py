@@ -127,14 +127,14 @@ def test_minimizing_keeps_the_bug_and_reaches_the_simplest_mode(examiner):
 
 def test_minimizing_does_not_trade_a_write_for_less(examiner):
     (found,) = examiner.examine(planted("WritePast", 40, size=20))
-    assert minimize(examiner, found).category == "out-of-bounds-write"
+    assert minimize(examiner, found).identity.category == "out-of-bounds-write"
 
 
 def test_shape_inference_does_not_hide_that_a_graph_reaches_a_bug(examiner):
     zeros = {name: tensor("float32", [0] * 4) for name in ("input_grads", "input_image")}
     (found,) = examiner.examine(Case((call("tf.raw_ops.LRNGrad", **zeros, output_image=tensor("float32", [0])),)))
     assert examiner.observe(replace(found.case, mode="graph")) is None
-    assert reachability.assess(found, examiner, [])["graph"] == "both"
+    assert reachability.assess(found, examiner, []).graph is FailsIn.BOTH
 
 
 def test_a_refused_allocation_does_not_hide_a_later_overrun(examiner):
