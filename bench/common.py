@@ -80,7 +80,7 @@ def add_weight_option(parser: argparse.ArgumentParser) -> None:
         name, _, value = text.partition("=")
         if name not in vars(WEIGHTS):
             raise argparse.ArgumentTypeError(f"fuzzcrash/generate/weights.py has no weight {name!r}")
-        return name, float(value)
+        return name, type(getattr(WEIGHTS, name))(value)
 
     parser.add_argument("--weight", type=weight, action="append", default=[], metavar="NAME=VALUE")
 

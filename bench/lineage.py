@@ -1,7 +1,7 @@
 """The share of a campaign's cases that descend from a draw of Hypothesis: of a whole call, or of an edge case.
 
-A case counts if it is a drawn call, if a drawn edge case changed it, or if it was made from a case that counts. A case
-of the corpus, a guess, and whatever only repairs or cheap choices made of those do not count.
+A case counts if it is a drawn call, if it differs from its seed and took a drawn edge case, or if it was made from a
+case that counts. A case of the corpus, a guess, and whatever only repairs or cheap choices made of those do not.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from pathlib import Path
 from common import fresh_campaign
 
 from fuzzcrash.campaign.loop import run_campaign
-from fuzzcrash.case.model import Case
+from fuzzcrash.case.model import FORMS, Case
+from fuzzcrash.case.traits import in_form
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Outcome
@@ -29,35 +30,45 @@ CALL, OWN_EDGE, EARLIER_EDGE, NEITHER = KINDS = (
 
 
 def _key(case: Case | None) -> str:
-    return case and hashlib.sha1(repr(case.calls).encode()).hexdigest()
+    """A change of form alone, as a traced mode makes, is no change."""
+    return case and hashlib.sha1(repr(in_form(case, "tensor", FORMS).calls).encode()).hexdigest()
 
 
 def watch_the_search(path: Path) -> None:
     """Have each lane note the cases that it runs. Lanes are forks, so they write to a file."""
-    learn = Explorer.learn
+    learn, start = Explorer.learn, Explorer.__init__
 
-    def noting(self: Explorer, proposal: Proposal, outcome: Outcome) -> None:
-        row = [_key(proposal.case), _key(proposal.parent), proposal.source is Source.DRAWN_CALL, proposal.edges > 0]
+    def note(*row: object) -> None:
         with path.open("a") as file:
             print(json.dumps(row), file=file)
+
+    def starting(self: Explorer, *arguments: object) -> None:
+        start(self, *arguments)
+        for case in self.known.valid:
+            note(_key(case), None, False, False, False)
+
+    def noting(self: Explorer, proposal: Proposal, outcome: Outcome) -> None:
+        note(_key(proposal.case), _key(proposal.parent), proposal.source is Source.DRAWN_CALL, proposal.edges > 0, True)
         learn(self, proposal, outcome)
 
-    Explorer.learn = noting
+    Explorer.learn, Explorer.__init__ = noting, starting
 
 
 def count(path: Path) -> Counter[str]:
-    """A case keeps the lineage that it had when it first ran."""
+    """A case keeps the lineage that it had when it was first seen, so a call of the corpus never becomes a draw."""
     lineage, counts = dict[str, str](), Counter[str]()
-    for case, parent, is_drawn, has_edge in map(json.loads, path.read_text().splitlines()):
+    for case, parent, is_drawn, has_edge, has_run in map(json.loads, path.read_text().splitlines()):
         inherited = lineage.get(parent, NEITHER)
-        if is_drawn or inherited == CALL:
+        if is_drawn:
+            kind = lineage.get(case, CALL)
+        elif inherited == CALL:
             kind = CALL
         elif has_edge and case != parent:
             kind = OWN_EDGE
         else:
             kind = NEITHER if inherited == NEITHER else EARLIER_EDGE
         lineage.setdefault(case, kind)
-        counts[kind] += 1
+        counts[kind] += has_run
     return counts
 
 

@@ -9,6 +9,7 @@ def test_foo_never_crashes(call):
 import atexit
 import contextlib
 import functools
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -31,9 +32,10 @@ from fuzzcrash.generate.target_state import Packed, unpack
 from fuzzcrash.lanes.fuzz_slice import Lane, could_be_a_hang
 from fuzzcrash.lanes.slice import ChildConfig, Slice
 from fuzzcrash.sandbox.child import Child, Options
-from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
 
 __all__ = ["Crash", "SandboxedCall", "calls"]
@@ -42,6 +44,7 @@ _OPTIONS = ("python", "module", "op_library", "timeout", "memory", "corpus", "co
 _QUICK_TIMEOUT = 1.0
 _CALLS_TO_LEARN = 2000
 _CALLS_OF_A_CHILD = 2000
+_RECENT = 96
 
 
 class Crash(AssertionError):
@@ -68,6 +71,7 @@ class _Runner:
         self.examiner.sandbox.servers[True].ready()
         self.corpus = seeds.load([arguments.corpus, seeds.shipped_folder()], self.catalog)
         self._guard = "overflow" if self.examiner.guards else ""
+        self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._child, self._calls = self._new_child(), 0
         stack.callback(lambda: self._child.close())
 
@@ -101,13 +105,29 @@ class _Runner:
             learnt = unpack(thread.submit(lane.fuzz, work).result().known, self.catalog.admits)
         return learnt.valid if learnt.proven else []
 
+    def _crash(self, case: Case, outcome: Outcome, recent: Sequence[Case]) -> Crash:
+        """The child has run other cases, and one of those may be at fault. A fresh fork tells."""
+        examiner, note = self.examiner, ""
+        if seen := examiner.observe(case):
+            found = examiner.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
+        elif confirmed := examiner.confirm(case, recent):
+            found, note = confirmed[0], " (it needs the calls of the script, and not this one alone)"
+        else:
+            seen = diagnose(outcome, case, examiner.ops)
+            found, note = examiner.finding(seen, case, seen), " (it did not happen again)"
+        script = repro.script(found, examiner.sandbox.environment)
+        return _crash_type(found.identity.crash_key())(found.diagnosis.title + note, script)
+
     def run(self, case: Case) -> str | None:
         case, sandbox = replace(case, guard=self._guard), self.examiner.sandbox
         outcome = self._child.run([render.body(case)], min(_QUICK_TIMEOUT, sandbox.limits.timeout), cpu_clock=True)[0]
         self._calls += 1
+        recent = list(self._recent)
+        self._recent.append(case)
         if outcome.failed or self._calls % _CALLS_OF_A_CHILD == 0:
             self._child.close()
             self._child = self._new_child()
+            self._recent.clear()
         if outcome.ending is Ending.HUNG:
             if not could_be_a_hang(case):
                 return "it was given up, because it asks for much work or waits by design"
@@ -115,9 +135,7 @@ class _Runner:
         if outcome.ending is Ending.OUT_OF_MEMORY:
             return "it ran out of memory"
         if outcome.failed:
-            seen = self.examiner.explain(outcome, case)
-            found = self.examiner.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
-            raise _crash_type(seen.identity.crash_key())(seen.title, repro.script(found, sandbox.environment))
+            raise self._crash(case, outcome, recent)
         return outcome.text if outcome.ending is Ending.RAISED else None
 
 

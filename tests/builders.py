@@ -68,7 +68,7 @@ def cases(draw, nested=True):
             lambda inner: st.builds(Seq, st.lists(inner, max_size=3).map(tuple), st.booleans()),
             max_leaves=3,
         )
-        args = draw(st.dictionaries(st.sampled_from(["", "x", "y", "list", "tf", "run"]), values, max_size=3))
+        args = draw(st.dictionaries(st.sampled_from(["", "x", "y", "list", "tf", "run", "dtypes"]), values, max_size=3))
         calls.append(
             Call(
                 draw(st.sampled_from(["tf.raw_ops.Add", "tf.Variable", "tf.raw_ops.If", "tf.nn.relu"])),

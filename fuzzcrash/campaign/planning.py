@@ -28,7 +28,7 @@ _COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.08, 6.0
 def open_lanes(
     settings: Settings, examiner: Examiner, catalog: Catalog, tell: Tell
 ) -> Iterator[tuple[Examiner, Lanes, Sequence[LaneSlot], list[str]]]:
-    """The examiner, the lanes, the seats that they will have once all have started, and what the user should know."""
+    """The examiner, the lanes, the slots that they will have once all have started, and what the user should know."""
     if settings.ray:
         from fuzzcrash.lanes.ray_cluster import open_cluster  # It imports Ray, which is an extra.
 

@@ -34,7 +34,14 @@ EXTREME = frozenset(
     [Aspect.HIGH_RANK, Aspect.EMPTY_AXIS, Aspect.LARGE_AXIS, Aspect.LARGE, Aspect.VERY_NEGATIVE, Aspect.NAN]
 )
 """The aspects that no ordinary call has."""
-_STORED_FORMS = {aspect: re.compile(aspect.format(argument=r"(\d\w*|)", detail="(.*)"), re.DOTALL) for aspect in Aspect}
+
+
+def _stored_form(aspect: Aspect) -> re.Pattern[str]:
+    argument = "()" if aspect is Aspect.DTYPES else r"(\d\w*)"
+    return re.compile(aspect.format(argument=argument, detail="(.*)"), re.DOTALL)
+
+
+_STORED_FORMS = {aspect: _stored_form(aspect) for aspect in Aspect}
 
 
 class Trait(NamedTuple):

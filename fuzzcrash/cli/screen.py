@@ -95,31 +95,33 @@ def draw(status: Status, width: int, height: int | None = None) -> RenderableTyp
     return Group(*head, *_latest(status, room - rows * bool(height)), *lanes)
 
 
-def _coverage(history: Sequence[Sample], census: CoverageSummary) -> list[RenderableType]:
+def _coverage(history: Sequence[Sample], coverage_summary: CoverageSummary) -> list[RenderableType]:
     rows: list[RenderableType] = []
     sections = {
         "Blocks over time": [
             f"{one.blocks:>9,}  {clock(one.elapsed)}" for one in history[:: -math.ceil(len(history) / _ROWS) or 1][::-1]
         ],
-        "Blocks by target": [f"{count:>9,}  {name}" for name, count in list(census.by_target.items())[:_ROWS]],
+        "Blocks by target": [
+            f"{count:>9,}  {name}" for name, count in list(coverage_summary.by_target.items())[:_ROWS]
+        ],
         "Least covered kernels": [
             f"{one.reached}/{one.total}".rjust(9) + f"  {one.target.removeprefix('tf.raw_ops.')}: {one.error}"
-            for one in census.least_covered[:_ROWS]
+            for one in coverage_summary.least_covered[:_ROWS]
         ],
     }
     for title, lines in sections.items():
-        rows += [_line(), _line(title, "bold"), *map(_line, lines)] if lines and census.by_target else []
+        rows += [_line(), _line(title, "bold"), *map(_line, lines)] if lines and coverage_summary.by_target else []
     return rows
 
 
-def show(status: Status, history: Sequence[Sample], census: CoverageSummary, folder: Path) -> None:
+def show(status: Status, history: Sequence[Sample], coverage_summary: CoverageSummary, folder: Path) -> None:
     screen = console()
     screen.width = screen.width if sys.stdout.isatty() else 200
     if status.state is State.NONE:
         title = _line(f"No campaign is recorded in {folder}/, which holds {by_severity(status.findings)}.")
         screen.print(Group(title, *_latest(status, len(status.latest))))
     else:
-        screen.print(Group(draw(status, min(screen.width, 80)), *_coverage(history, census)))
+        screen.print(Group(draw(status, min(screen.width, 80)), *_coverage(history, coverage_summary)))
 
 
 @contextlib.contextmanager

@@ -34,7 +34,7 @@ class MutationContext:
 
     @staticmethod
     def on_pool(target: Target, rng: Random, key: str, constants: Sequence[int] = ()) -> "MutationContext":
-        """A context for the search, which takes its edge cases from those that were drawn for the round `key`."""
+        """A context for the search, which takes its edge cases from the pool that `key` names."""
         return MutationContext(target, rng, lambda edge: rng.choice(pool.drawn(edge, key)), constants)
 
     def chance(self, probability: float) -> bool:

@@ -31,6 +31,9 @@ LIMITS = tuple(
 )
 """Where each integer type ends, or overflows when doubled, and the neighbours."""
 
+_UNDECLARED = dtypes.DATA + dtypes.DATA[:6] * 2
+"""The dtypes to try where a target does not list its own. The common ones count three times."""
+
 axes = st.integers(0, 11)
 """A position that is taken modulo a rank or a length."""
 small_sizes = st.sampled_from([1, 2, 0, 3, 1, 2, 4, 5, 8])
@@ -67,7 +70,7 @@ class EdgeCase(Generic[T]):
 
 
 def edge_case(draws: int = 60, **parameters: st.SearchStrategy[Any]) -> Callable[[Callable[..., T]], EdgeCase[T]]:
-    """Make a function an edge case. A round of slices gets `draws` of it, or all that there are."""
+    """Make a function an edge case. The search's pool holds `draws` of it, or all that there are."""
     return lambda function: EdgeCase(function, draws, parameters)
 
 
@@ -123,7 +126,7 @@ def drop_axis(shape: Shape, axis: int) -> Shape:
 @edge_case(axis=axes, size=st.sampled_from([1, 1, 2, 0]))
 def add_axis(shape: Shape, axis: int, size: int) -> Shape:
     axis %= len(shape) + 1
-    return (*shape[:axis], size, *shape[axis:])[: MOST_DIMENSIONS + 1]
+    return (*shape[:axis], size, *shape[axis:])[:MOST_DIMENSIONS]
 
 
 @edge_case(lowest=st.sampled_from([(), (), (0,), (1,), None]))
@@ -235,7 +238,7 @@ STRINGS = Weighted(corrupt_bytes, odd_string)
 @edge_case(position=st.integers(0, 59))
 def kernel_dtype(allowed: Sequence[str], position: int) -> str:
     """A dtype that the op has a kernel for. Given to one argument alone, it disagrees with the others."""
-    options = allowed if len(allowed) > 1 else dtypes.DATA if position % 5 < 3 else dtypes.DATA[:6]
+    options = allowed if len(allowed) > 1 else _UNDECLARED
     return options[position % len(options)]
 
 
@@ -287,6 +290,7 @@ def shorter_list(items: tuple[Value, ...], extra: Value, position: int) -> tuple
 
 @edge_case(more=st.sampled_from([1, 1, 1, 2, 6]))
 def longer_list(items: tuple[Value, ...], extra: Value, more: int) -> tuple[Value, ...]:
+    # A list of sizes may name one dimension more than a tensor can have, and no longer one tests anything new.
     return (items + (extra,) * more)[: MOST_DIMENSIONS + 1]
 
 

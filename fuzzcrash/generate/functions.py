@@ -4,6 +4,7 @@ import re
 
 from fuzzcrash.case.model import Function
 from fuzzcrash.generate.builder import CallBuilder
+from fuzzcrash.generate.weights import WEIGHTS
 
 
 def function(b: CallBuilder, name: str) -> Function:
@@ -12,9 +13,12 @@ def function(b: CallBuilder, name: str) -> Function:
     body = pick(["first", "all", "all", "sum", "next", "pair", "last", "one", "dataset"])
     if re.search(r"predicate|:cond|:pred", key):
         body = pick(["true", "false", "small"])
-    elif re.search(r"key_func|size_func|length_func|class_func|shard_func", key) and b.rng.random() < 0.9:
+    elif (
+        re.search(r"key_func|size_func|length_func|class_func|shard_func", key)
+        and b.rng.random() < WEIGHTS.function_from_name
+    ):
         body = "one"
-    elif re.search(r"flat_?map|interleave|window\w*:reduce_func", key) and b.rng.random() < 0.9:
+    elif re.search(r"flat_?map|interleave|window\w*:reduce_func", key) and b.rng.random() < WEIGHTS.function_from_name:
         body = "dataset"
     if b.target.kind != "op":
         return Function(body)

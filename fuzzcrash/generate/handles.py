@@ -6,6 +6,7 @@ from fuzzcrash.case.model import Const, DType, Ref, Value, tensor
 from fuzzcrash.generate import data_files
 from fuzzcrash.generate.builder import CallBuilder, Producer, output
 from fuzzcrash.generate.file_formats import content
+from fuzzcrash.generate.weights import WEIGHTS
 
 _INT64 = DType("int64")
 
@@ -43,7 +44,7 @@ def tensor_map(b: CallBuilder) -> Value:
 
 def tensor_array(b: CallBuilder) -> Value:
     made = b.op("TensorArrayV3", size=b.size, dtype=b.type, element_shape=b.shape, clear_after_read=False)
-    if b.rng.random() < 0.7:
+    if b.rng.random() < WEIGHTS.filled_handle:
         indices = list(range(b.size))
         b.op("TensorArrayScatterV3", handle=output(made, 0), indices=indices, value=b.rows(), flow_in=output(made, 1))
     return output(made, 0)
@@ -118,7 +119,11 @@ def sparse_matrix(b: CallBuilder) -> Value:
 
 
 def optional(b: CallBuilder) -> Value:
-    return b.op("OptionalFromValue", components=[b.data()]) if b.rng.random() < 0.8 else b.op("OptionalNone")
+    return (
+        b.op("OptionalFromValue", components=[b.data()])
+        if b.rng.random() < WEIGHTS.filled_handle
+        else b.op("OptionalNone")
+    )
 
 
 def ragged_variant(b: CallBuilder) -> Value:

@@ -243,7 +243,7 @@ def mutate(seed: Seed, ctx: MutationContext) -> Case:
 
 def break_many(case: Case, ctx: MutationContext) -> Case:
     """Put edge cases in some or all of the arguments at once. Their shapes often agree, or do in all but one place."""
-    shared, share = ctx.shape(), ctx.rng.choice((0.2, 0.5, 1.0))
+    shared, share = ctx.shape(), ctx.rng.choice((WEIGHTS.few_arguments, WEIGHTS.many_arguments, 1.0))
 
     def change(value: Value) -> Value:
         if not ctx.chance(share):

@@ -2,6 +2,7 @@
 
 from fuzzcrash.case.model import DType, Value, tensor
 from fuzzcrash.generate.builder import CallBuilder, Producer
+from fuzzcrash.generate.weights import WEIGHTS
 
 
 def python_dataset(b: CallBuilder) -> Value:
@@ -12,8 +13,10 @@ def python_dataset(b: CallBuilder) -> Value:
 
 def python_tensor_array(b: CallBuilder) -> Value:
     size = b.rng.choice([b.size, b.size, 0])
-    made = b.call("tf.TensorArray", b.type, size=size, dynamic_size=b.rng.random() < 0.5, clear_after_read=False)
-    return b.call("tf.TensorArray.unstack", self=made, value=b.rows()) if b.rng.random() < 0.6 else made
+    made = b.call("tf.TensorArray", b.type, size=size, dynamic_size=b.rng.choice([False, True]), clear_after_read=False)
+    return (
+        b.call("tf.TensorArray.unstack", self=made, value=b.rows()) if b.rng.random() < WEIGHTS.filled_handle else made
+    )
 
 
 def python_table(b: CallBuilder) -> Value:

@@ -1,6 +1,7 @@
-"""Draw from Hypothesis outside a test, and keep the edge cases that a round of slices shares.
+"""Draw from Hypothesis outside a test, and keep a pool of drawn edge cases.
 
-A draw costs more than a call, so each is used many times, in many arguments of many targets.
+A draw costs more than a call, so each is used many times, in many arguments of many targets. The schedule names a new
+pool every few hundred slices.
 """
 
 import functools
@@ -46,5 +47,5 @@ def draw(strategy: st.SearchStrategy[T], count: int, key: str) -> list[T]:
 
 @functools.lru_cache(maxsize=256)
 def drawn(edge: EdgeCase[T], key: str) -> Sequence[Callable[..., T]]:
-    """The draws of one edge case for the round that `key` names."""
+    """The draws of one edge case in the pool that `key` names."""
     return draw(edge.strategy, edge.draws, f"{key} {edge.__name__}")

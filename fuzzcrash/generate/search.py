@@ -19,7 +19,6 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 MOST_VALID, MOST_ERRORS = 24, 48
 _WORTH_OF_A_BLOCK = 0.05
 """In new error messages."""
-_CALLS_IN_A_DRAW, _USES_OF_A_CALL = 8, 6
 _TRIES_FOR_A_CASE = 16
 
 
@@ -76,8 +75,8 @@ class Explorer:
         """By the id of the case, which the seed keeps alive."""
         self._seen: set[Trait] | None = None
         self._dtype_variants: list[Proposal] = []
-        self._drawn: list[tuple[Case, bool]] = []
-        """Drawn calls that are waiting, each once as it is and several times to be mutated."""
+        self._drawn: list[tuple[Case, int]] = []
+        """Drawn calls that are waiting, each with its uses so far. It runs first as it is, and then mutated."""
         self._deadly: dict[Trait, float] = {}
         self._rate_traits()
 
@@ -92,8 +91,8 @@ class Explorer:
     def _draw_calls(self) -> None:
         strategy = whole_calls(self._ctx.target, tuple(self.known.valid), self._donors)
         # Hypothesis always starts with the simplest example, which is a call that is known already.
-        calls = pool.draw(strategy, _CALLS_IN_A_DRAW + 1, str(self._rng.random()))[1:]
-        self._drawn = [(case, use > 0) for use in range(_USES_OF_A_CALL) for case in calls][::-1]
+        calls = pool.draw(strategy, WEIGHTS.calls_in_a_draw + 1, str(self._rng.random()))[1:]
+        self._drawn = [(case, use) for use in range(WEIGHTS.uses_of_a_drawn_call) for case in calls][::-1]
 
     def _from_an_accepted_seed(self) -> Proposal:
         known, ctx, rng = self.known, self._ctx, self._rng
@@ -117,7 +116,7 @@ class Explorer:
     def _from_an_error_seed(self) -> Proposal:
         """Go on from an error that few cases reach, because its check lies behind the others."""
         ctx, seeds = self._ctx, list(self.known.error_seeds.values())
-        start = self._rng.choices(seeds, [seed.hits**-0.8 for seed in seeds])[0]
+        start = self._rng.choices(seeds, [seed.hits**-WEIGHTS.rarity_of_an_error for seed in seeds])[0]
         if ctx.chance(WEIGHTS.mutate_error_seed):
             return self._mutated(start.case)
         case = repair(self._seed(start.case), start.error, ctx)
@@ -133,8 +132,8 @@ class Explorer:
         if not self._drawn and ctx.chance(WEIGHTS.draw_calls):
             self._draw_calls()
         if self._drawn and ctx.chance(WEIGHTS.drawn_call):
-            case, has_run = self._drawn.pop()
-            return self._mutated(case) if has_run else Proposal(case, Source.DRAWN_CALL)
+            case, uses = self._drawn.pop()
+            return self._mutated(case) if uses else Proposal(case, Source.DRAWN_CALL)
         if known.valid and ctx.chance(WEIGHTS.accepted_seed):
             return self._from_an_accepted_seed()
         if known.error_seeds and ctx.chance(WEIGHTS.error_seed if known.valid else WEIGHTS.error_seed_at_first):
@@ -160,10 +159,12 @@ class Explorer:
         return proposals or [Proposal(in_mode(guess(self._ctx.target, self._rng), self._mode), Source.GUESS)]
 
     def _rate_traits(self) -> None:
-        """A trait is deadly once over an eighth of its cases have died. Each death then halves the cases that run."""
+        """Once a trait is deadly, each further death halves the share of its cases that run."""
         runs, deaths = self.known.runs, self.known.deaths
         self._deadly = {
-            trait: 1 - 0.5 ** min(count, 7) for trait, count in deaths.items() if count > 0.12 * runs[trait] + 0.8
+            trait: 1 - 0.5 ** min(count, 7)
+            for trait, count in deaths.items()
+            if count > WEIGHTS.deadly_share * runs[trait] + 0.8
         }
 
     def learn(self, proposal: Proposal, outcome: Outcome) -> None:

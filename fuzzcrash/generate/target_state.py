@@ -96,14 +96,14 @@ def pack(known: TargetState) -> Packed:
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
     commonest = max(known.error_seeds.values(), key=lambda seed: seed.hits, default=None)
-    news = tuple(json.dumps(codec.encode(case)) for case in known.new_seeds[-MOST_COVERAGE_SEEDS:])
+    new_seeds = tuple(json.dumps(codec.encode(case)) for case in known.new_seeds[-MOST_COVERAGE_SEEDS:])
     return Packed(
         tuple(known.valid[:_MOST_SHOWN]),
         known.proven,
         commonest.error if commonest else "",
         data,
         Origin.THIS_RUN,
-        news,
+        new_seeds,
     )
 
 
@@ -112,8 +112,8 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
     try:
         stored = codec.record(_Stored, json.loads(zlib.decompressobj().decompress(packed.data, _LARGEST)))
         if packed.new_seeds:
-            novel = dict.fromkeys([*map(json.dumps, stored.novel), *packed.new_seeds])
-            stored.novel = list(map(json.loads, list(novel)[-MOST_COVERAGE_SEEDS:]))
+            merged = dict.fromkeys([*map(json.dumps, stored.novel), *packed.new_seeds])
+            stored.novel = list(map(json.loads, list(merged)[-MOST_COVERAGE_SEEDS:]))
         known = TargetState(
             list(map(codec.decode, stored.valid)),
             packed.proven,

@@ -1,6 +1,7 @@
 """How often the search does each thing. `bench/feedback.py --weight NAME=VALUE` varies one.
 
-A float is a probability. An integer is a weight among those of its group, and is named after what it chooses.
+A float is a probability, unless its group says otherwise. An integer is a weight among those of its group, and is
+named after what it chooses.
 """
 
 import functools
@@ -32,6 +33,14 @@ class Weights:
     # The same for a target that has no valid call yet.
     error_seed_at_first: float = 0.7
     broken_guess_at_first: float = 0.2
+
+    # These four are not probabilities.
+    calls_in_a_draw: int = 8
+    uses_of_a_drawn_call: int = 6
+    rarity_of_an_error: float = 0.8
+    """An error seed is chosen in proportion to its hits to the power of minus this."""
+    deadly_share: float = 0.12
+    """The share of a trait's cases that must have died before the search steers clear of it."""
 
     # Which accepted seed is mutated.
     coverage_seed: float = 0.5
@@ -78,6 +87,8 @@ class Weights:
     predict: float = 0.4
     share_huge_shape: float = 0.15
     # When many arguments are broken at once.
+    few_arguments: float = 0.2
+    many_arguments: float = 0.5
     share_shape: float = 0.4
     own_shape: float = 0.7
     own_values: float = 0.6
@@ -172,6 +183,8 @@ class Weights:
     nothing_captured: float = 0.9
     rank_from_name: float = 0.8
     strings_from_name: float = 0.7
+    filled_handle: float = 0.7
+    function_from_name: float = 0.9
     usual_shape: float = 0.85
     usual_dtype: float = 0.85
     usual_length: float = 0.7

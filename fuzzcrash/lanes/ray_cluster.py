@@ -41,7 +41,7 @@ _LONGEST_STOP = 10.0
 
 
 class Relay:
-    """The actor. It passes bytes on, so it needs nothing of a job but the name of its seat."""
+    """The actor. It passes bytes on, so it needs nothing of a job but the name of its slot."""
 
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()

@@ -48,7 +48,7 @@ class Lanes(Protocol):
     """Lanes here or on a cluster."""
 
     busy: dict[str, Job]
-    """By the name of the seat."""
+    """By the name of the slot."""
     notices: list[str]
     coverage: Coverage | None
 

@@ -31,6 +31,7 @@ _EAGERLY = "(getattr(tf.config, 'run_functions_eagerly', 0) or tf.config.experim
 
 
 def _same_failure(script: Observation, seen: Observation | None) -> bool:
+    """Whether one call fails as a whole script does. A script has no API, so their signatures may differ in place."""
     if seen is None or seen.identity.fault != script.identity.fault:
         return False
     # Damage that is noticed late has the stack of whoever noticed it.

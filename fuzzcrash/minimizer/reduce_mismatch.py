@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from fuzzcrash.case.model import Case
-from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared
@@ -29,7 +29,7 @@ def minimize_mismatch(
     def holds(case: Case) -> bool:
         with contextlib.suppress(Died):
             verdict = judge.verdict(case) if case.side and can_be_compared(case) else None
-            if verdict and verdict.category == finding.identity.category and case.apis()[-1] == finding.identity.api:
+            if verdict and identity_of(case, verdict, examiner) == finding.identity:
                 # A side that leaves its output unwritten often holds zeros, and would then agree by chance.
                 return may_be_blank or not is_blank(case, verdict.output)
         return False

@@ -29,7 +29,7 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
         raise DoesNotFail(
             f"{finding.id} fails differently {where} ({seen.title}). Give the --python that it was found with."
         )
-    return replace(finding, identity=seen.identity)
+    return replace(finding, identity=replace(seen.identity, api=finding.identity.api, op=finding.identity.op))
 
 
 def _proven(finding: Finding, examiner: Examiner) -> Finding:

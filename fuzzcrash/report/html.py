@@ -105,18 +105,20 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     return f'<h2>{title}</h2><div class="scroll" tabindex="0"><table>{table}</table></div>' if rows else ""
 
 
-def _coverage(census: CoverageSummary) -> str:
+def _coverage(coverage_summary: CoverageSummary) -> str:
     kernels = [
         [one.target, f"{one.reached:,} of {one.total:,}" if one.total else "not entered", one.error]
-        for one in census.least_covered
+        for one in coverage_summary.least_covered
     ]
-    blocks = [[name, f"{count:,}"] for name, count in census.by_target.items()]
+    blocks = [[name, f"{count:,}"] for name, count in coverage_summary.by_target.items()]
     return _table("Least covered kernels", ["Op", "Blocks", "The error that stops most calls"], kernels) + _table(
         "Blocks by target", ["Target", "Blocks that it reached first"], blocks
     )
 
 
-def render(views: Sequence[View], history: Sequence[Sample] = (), census: CoverageSummary | None = None) -> str:
+def render(
+    views: Sequence[View], history: Sequence[Sample] = (), coverage_summary: CoverageSummary | None = None
+) -> str:
     views = sorted(views, key=lambda view: view.finding.rank())
     findings = [view.finding for view in views]
     counts = Counter(finding.identity.severity for finding in findings)
@@ -145,7 +147,7 @@ This page may describe unfixed vulnerabilities: keep it private.</p>
 <output name="shown"></output>
 </form>
 {"".join(map(_finding, views))}
-{_coverage(census or CoverageSummary())}
+{_coverage(coverage_summary or CoverageSummary())}
 <script>{_SCRIPT}</script>
 </body>
 </html>

@@ -125,7 +125,7 @@ def count_findings(status: Status, found: Iterable[Summary], new: Iterable[Summa
 def read_status(folder: Path) -> tuple[Status, list[Sample], CoverageSummary]:
     """The latest campaign's status, its history and its coverage. Where none is recorded, the findings still count."""
     if latest := Database(folder).latest():
-        return latest[1], latest[0].history, Database(folder).census(latest[0].run)
+        return latest[1], latest[0].history, Database(folder).coverage_summary(latest[0].run)
     status, found = Status(), sorted(Index(folder).summaries, key=lambda one: (one.first_seen, one.id))
     count_findings(status, found, found)
     return status, [], CoverageSummary()

@@ -79,7 +79,9 @@ class View(NamedTuple):
             if finding.repro.flaky and finding.repro.hits == finding.repro.tries
             else ""
         )
-        return f"{finding.repro.hits} of {finding.repro.tries} runs{note or ' (flaky)' * finding.repro.flaky}"
+        return (
+            f"{finding.repro.hits} of {finding.repro.tries} runs{note or (' (flaky)' if finding.repro.flaky else '')}"
+        )
 
     def facts(self) -> dict[str, str]:
         finding = self.finding

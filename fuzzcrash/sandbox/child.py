@@ -101,7 +101,7 @@ def watch(
 ) -> Outcome | None:
     """Wait for `ended`, or return why the process must be stopped. Time counts from the last progress.
 
-    A hasty watch counts processor time, and gives up at once on a process that is blocked.
+    With `cpu_clock` it counts processor time, and gives up at once on a process that is blocked.
     """
     seen, since, naps, ticks = -1, 0.0, 0, 0
     while not ended(_TICK):

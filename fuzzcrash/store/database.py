@@ -217,9 +217,9 @@ class Database:
         return not lost
 
     def save_coverage(
-        self, claim: Claim, build: str, targets: Iterable[str], owners: bytes, census: CoverageSummary
+        self, claim: Claim, build: str, targets: Iterable[str], owners: bytes, coverage_summary: CoverageSummary
     ) -> None:
-        row = claim.command, build, "\n".join(targets), owners, json.dumps(asdict(census))
+        row = claim.command, build, "\n".join(targets), owners, json.dumps(asdict(coverage_summary))
         with self._writing() as database:
             database.execute("INSERT OR REPLACE INTO coverage VALUES (?, ?, ?, ?, ?)", row)
 
@@ -228,7 +228,7 @@ class Database:
         rows = self._query("SELECT owners, targets FROM coverage WHERE command = ? AND build = ?", claim.command, build)
         return next(((data, str(names).split("\n")) for data, names in rows if isinstance(data, bytes)), (b"", []))
 
-    def census(self, run: str) -> CoverageSummary:
+    def coverage_summary(self, run: str) -> CoverageSummary:
         rows = self._query("SELECT census FROM coverage JOIN campaigns USING (command) WHERE run = ?", run)
         return (_read(CoverageSummary, rows[0][0]) if rows else None) or CoverageSummary()
 

@@ -11,6 +11,7 @@ from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage import repro
+from fuzzcrash.triage.crash_log import FoundLate
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import Diagnosis, Finding, Reproduction, Setup
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind
@@ -75,7 +76,7 @@ class Examiner:
         """Diagnose a failure, with one more run where guard pages leave a doubt."""
         seen = diagnose(outcome, case, self.ops)
         block = seen.fault.block
-        if block and seen.fault.found_late == "canary":
+        if block and seen.fault.found_late is FoundLate.CANARY:
             watched = self.run(case, render.body(case), watch=block.size)
             return diagnose(watched, case, self.ops) if watched.failed else seen
         if block and seen.identity.category is Category.USE_AFTER_FREE:
@@ -148,9 +149,7 @@ class Examiner:
             found.append(self.finding(plain, bare, plain))
         if guarded:
             seen, case = min(guarded, key=lambda pair: pair[0].identity.rank)
-            alike = (
-                plain and seen.identity.is_same(plain.identity) and plain.identity.category is seen.identity.category
-            )
+            alike = plain and plain.identity.crash_key() == seen.identity.crash_key()
             found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
         return [self.measure(finding) for finding in found]
 

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
+from fuzzcrash.enums import TextEnum
 from fuzzcrash.harness.gpu import fault_in
 
 _FATAL_LINE = re.compile(r"^(?:F\d{4} .*?|[\d-]+ [\d:.]+: F )(?:\S*/)?([\w.-]+:\d+)\] ?(.*)", re.MULTILINE)
@@ -17,6 +19,23 @@ _HEAP = re.compile(
 _CHATTER = re.compile(
     r"[IWE]\d{4} |[\d-]+ [\d:.]+: [IWE] |WARNING|fuzzcrash: |Fatal Python|  File |(Current t|T)hread|$"
 )
+
+
+class Speaker(Enum):
+    """Who said the last words."""
+
+    CHECK = auto()
+    EXCEPTION = auto()
+    HEAP = auto()
+    CUDA = auto()
+    OTHER = auto()
+
+
+class FoundLate(TextEnum):
+    """What the allocator saw at a free, in the words of the shim."""
+
+    CANARY = "canary"
+    BAD_FREE = "bad free"
 
 
 class Frame(NamedTuple):
@@ -36,8 +55,7 @@ class Block(NamedTuple):
 class Fault:
     words: str = ""
     """The process's own last words, without the values that differ from one call to the next."""
-    source: str = ""
-    """Who said them: "check", "exception", "heap", "cuda", or "" for anything else."""
+    source: Speaker = Speaker.OTHER
     site: str = ""
     """The file and line of a failed CHECK."""
     address: int | None = None
@@ -45,8 +63,8 @@ class Fault:
     stack: int = 0
     access: str = "unknown"
     block: Block | None = None
-    found_late: str = ""
-    """"canary" or "bad free": the allocator saw the damage at a free, and the frames are not the culprit's."""
+    found_late: FoundLate | None = None
+    """With this, the frames are not the culprit's."""
     frames: tuple[Frame, ...] = ()
     guessed: bool = False
     """The frames come from a scan of the stack, and some may be stale."""
@@ -60,17 +78,21 @@ def _condition(message: str) -> str:
     return re.sub(r"( \([^()]* vs\. .*| status: .*|(?<= is OK) .*)", "", message).strip()[:160]
 
 
-def _last_words(log: str) -> tuple[str, str, str]:
+def _last_words(log: str) -> tuple[str, Speaker, str]:
     if cuda := fault_in(log):
-        return cuda, "cuda", ""
+        return cuda, Speaker.CUDA, ""
     if fatal := _FATAL_LINE.search(log) or _ASSERTION.search(log):
-        return _condition(fatal[2]), "check", fatal[1]
+        return _condition(fatal[2]), Speaker.CHECK, fatal[1]
     if heap := _HEAP.search(log):
-        return heap[0][:160], "heap", ""
+        return heap[0][:160], Speaker.HEAP, ""
     if uncaught := _UNCAUGHT.search(log):
-        return ": ".join(filter(None, [f"uncaught {uncaught[1] or 'exception'}", uncaught[2]]))[:160], "exception", ""
+        return (
+            ": ".join(filter(None, [f"uncaught {uncaught[1] or 'exception'}", uncaught[2]]))[:160],
+            Speaker.EXCEPTION,
+            "",
+        )
     said = [line for line in log.partition("fuzzcrash: signal")[0].splitlines() if not _CHATTER.match(line)]
-    return " ".join(" ".join(said[-4:]).split())[:160], "", ""
+    return " ".join(" ".join(said[-4:]).split())[:160], Speaker.OTHER, ""
 
 
 def parse(log: str) -> Fault:
@@ -88,7 +110,7 @@ def parse(log: str) -> Fault:
         stack=int(signal[3], 16) if signal else 0,
         access="write" if late and late[1] == "canary" else signal[4] if signal else "unknown",
         block=Block(int(block[1]), int(block[2]), block[3] == "freed") if block else None,
-        found_late=late[1] if late else "",
+        found_late=FoundLate(late[1]) if late else None,
         frames=tuple(Frame(*found) for found in re.findall(r"^fuzzcrash: in (\S+) at (.*)\+0x\w+$", log, re.MULTILINE)),
         guessed=bool(line("frames below are guessed")),
         python_function=wrapper[1] if wrapper else "",

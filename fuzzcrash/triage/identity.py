@@ -1,4 +1,4 @@
-"""What makes two failures the same bug. Every such decision in a lane, the store, the minimizer or a replay is here."""
+"""What makes two failures the same bug. Lanes, the store, the minimizer and replay all ask this module."""
 
 import re
 from dataclasses import dataclass
@@ -126,7 +126,7 @@ class CrashKey(NamedTuple):
     on_gpu: bool
 
     def __str__(self) -> str:
-        """The key as a campaign's progress stores it."""
+        """The key as a campaign's progress stores it. A change costs one more examination, and no finding."""
         notes = {"guarded": self.needs_guard, "on a GPU": self.on_gpu}
         return ", ".join([str(self.signature), self.category, self.severity, *filter(notes.get, notes)])
 

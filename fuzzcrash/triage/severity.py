@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage.crash_log import Fault
+from fuzzcrash.triage.crash_log import Fault, FoundLate, Speaker
 from fuzzcrash.triage.identity import Category, Severity
 
 _NULL_PAGES_END = 1 << 16
@@ -45,7 +45,9 @@ def _in_freed_block(failure: Failure) -> bool:
 
 
 def _beside_block(failure: Failure) -> bool:
-    return bool(failure.fault.block and not failure.fault.block.freed and failure.fault.found_late != "bad free")
+    return bool(
+        failure.fault.block and not failure.fault.block.freed and failure.fault.found_late is not FoundLate.BAD_FREE
+    )
 
 
 def _block_evidence(fault: Fault) -> str:
@@ -62,7 +64,7 @@ def _heap_is_damaged(failure: Failure) -> bool:
     fault = failure.fault
     inside = [frame.function for frame in fault.frames[:4] if frame.library.startswith("libc.")]
     died_there = failure.signal == "SIGSEGV" and not fault.guessed and any(name in _ALLOCATOR for name in inside)
-    return fault.source == "heap" or fault.found_late == "bad free" or died_there
+    return fault.source is Speaker.HEAP or fault.found_late is FoundLate.BAD_FREE or died_there
 
 
 def _address_evidence(fault: Fault) -> str:
@@ -105,7 +107,7 @@ RULES = (
         lambda f: f.ending is Ending.OUT_OF_MEMORY,
         lambda _: "died for want of memory",
     ),
-    ClassRule(Category.GPU_FAULT, Severity.MEDIUM, lambda f: f.fault.source == "cuda", _words),
+    ClassRule(Category.GPU_FAULT, Severity.MEDIUM, lambda f: f.fault.source is Speaker.CUDA, _words),
     ClassRule(Category.USE_AFTER_FREE, Severity.HIGH, _in_freed_block, _block_evidence),
     ClassRule(
         Category.OUT_OF_BOUNDS_WRITE,
@@ -146,8 +148,8 @@ RULES = (
         lambda f: f.signal == "SIGFPE",
         lambda _: "integer division by zero, or overflow",
     ),
-    ClassRule(Category.FAILED_CHECK, Severity.LOW, lambda f: f.fault.source == "check", _words),
-    ClassRule(Category.UNCAUGHT_EXCEPTION, Severity.LOW, lambda f: f.fault.source == "exception", _words),
+    ClassRule(Category.FAILED_CHECK, Severity.LOW, lambda f: f.fault.source is Speaker.CHECK, _words),
+    ClassRule(Category.UNCAUGHT_EXCEPTION, Severity.LOW, lambda f: f.fault.source is Speaker.EXCEPTION, _words),
     ClassRule(
         Category.EXIT,
         Severity.LOW,

@@ -35,11 +35,13 @@ def list_findings(arguments: Namespace) -> int:
 
 
 def status(arguments: Namespace) -> int:
-    standing, history, census = read_status(arguments.out)
+    standing, history, coverage_summary = read_status(arguments.out)
     if arguments.json:
-        display.document(asdict(standing) | {"history": list(map(asdict, history)), "coverage": asdict(census)})
+        display.document(
+            asdict(standing) | {"history": list(map(asdict, history)), "coverage": asdict(coverage_summary)}
+        )
     else:
-        screen.show(standing, history, census, arguments.out)
+        screen.show(standing, history, coverage_summary, arguments.out)
     return 0
 
 
