@@ -56,7 +56,7 @@ def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
     """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all."""
     shared = [finding for finding in findings if not _in_the_binding(finding)]
     also = [catalog.get(name) for finding in shared for name in finding.history.also]
-    return {one.identity.op for one in [*findings, *also] if one and one.identity.op}
+    return {one.op for one in [*(finding.identity for finding in findings), *also] if one and one.op}
 
 
 @contextlib.contextmanager
