@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from fuzzcrash.api import as_flags
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.cli import parser
@@ -29,7 +30,7 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.generate import seeds
 from fuzzcrash.generate.strategies import whole_calls
 from fuzzcrash.generate.target_state import Packed, unpack
-from fuzzcrash.lanes.fuzz_slice import Lane, could_be_a_hang
+from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.slice import ChildConfig, Slice
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -37,6 +38,7 @@ from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import open_examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
+from fuzzcrash.triage.reproduce import reproduce
 
 __all__ = ["Crash", "SandboxedCall", "calls"]
 
@@ -97,7 +99,6 @@ class _Runner:
             calls=_CALLS_TO_LEARN,
             seconds=None,
             isolate=False,
-            attempts={},
             learn_only=True,
         )
         # Learning draws from Hypothesis too, and another thread keeps that apart from the user's test.
@@ -110,7 +111,7 @@ class _Runner:
         examiner, note = self.examiner, ""
         if seen := examiner.observe(case):
             found = examiner.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
-        elif confirmed := examiner.confirm(case, recent):
+        elif confirmed := reproduce(examiner, case, recent):
             found, note = confirmed[0], " (it needs the calls of the script, and not this one alone)"
         else:
             seen = diagnose(outcome, case, examiner.ops)

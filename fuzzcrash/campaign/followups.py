@@ -3,8 +3,10 @@
 import time
 from dataclasses import replace
 
+from fuzzcrash.campaign.slow_cases import SlowCases
 from fuzzcrash.case.model import Case
-from fuzzcrash.lanes.jobs import Shrink, Wait
+from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Job, Shrink, Wait
+from fuzzcrash.triage.confirm import HANG_FACTOR
 from fuzzcrash.triage.finding import Finding
 
 SHARES = {Shrink: 0.25, Wait: 0.05}
@@ -12,40 +14,47 @@ _LONGEST_SHRINK = 15.0
 
 
 class Followups:
-    def __init__(self, lanes: int, timeout: float) -> None:
-        self._lanes, self._timeout = lanes, timeout
+    def __init__(self, lanes: int, timeout: float, seconds: float | None) -> None:
+        """`timeout` is the limit of one call, and `seconds` the budget of the campaign."""
+        self.slow = SlowCases()
+        self._lanes, self._seconds_of_a_hang = lanes, (1 + HANG_FACTOR) * timeout
+        # A short campaign could never confirm a hang if it had to end on time.
+        self._may_overrun = seconds is not None and seconds < 2 * self._seconds_of_a_hang
         self._shrinks: dict[str, Shrink] = {}
-        self._waits: list[Wait] = []
-        self._waited: set[str] = set()
         self._spent = dict.fromkeys(SHARES, 0.0)
         self._began: dict[int, float] = {}
 
     def shrink(self, finding: Finding, valid: list[Case]) -> None:
         self._shrinks[finding.id] = Shrink(finding, _LONGEST_SHRINK, valid)
 
-    def wait_for(self, target: str, case: Case) -> None:
-        """Give one slow case of each target its full time."""
-        if target not in self._waited:
-            self._waited.add(target)
-            self._waits.append(Wait(case))
+    def is_worth_an_overrun(self, job: Job) -> bool:
+        return self._may_overrun and isinstance(job, Wait) and job.may_hang
 
-    def next(self, elapsed: float, left: float, gpu: bool) -> Shrink | Wait | None:
-        """The most pressing job whose kind has had less than its share so far, and that fits the time and the lane."""
-        job: Shrink | Wait
-        due = {kind for kind, share in SHARES.items() if self._spent[kind] < share * elapsed * self._lanes}
-        waits = [job for job in self._waits if gpu or not job.case.needs_gpu] if Wait in due else []
-        shrinks = [job for job in self._shrinks.values() if gpu or not job.finding.needs_gpu] if Shrink in due else []
-        if waits and left > self._timeout:
-            self._waits.remove(job := waits[0])
-        elif shrinks and left > 1:
-            job = self._shrinks.pop(min(shrinks, key=lambda job: job.finding.rank()).finding.id)
-            job = replace(job, seconds=min(job.seconds, left))
-        else:
-            return None
-        # A second is charged at once, so that many idle lanes do not all take one.
-        self._spent[type(job)] += 1
-        self._began[id(job)] = time.monotonic()
+    def next(self, elapsed: float, left: float, gpu: bool, at_the_end: bool = False) -> Shrink | Wait | None:
+        """The most pressing job whose kind has had less than its share so far, and that fits the time and the lane.
+
+        `at_the_end` of a counted run, cases that may hang get the time of two hangs beyond their share.
+        """
+        room = {kind: share * elapsed * self._lanes - self._spent[kind] for kind, share in SHARES.items()}
+        extra = 2 * self._seconds_of_a_hang if at_the_end else 0
+
+        def fits(wait: Wait) -> bool:
+            needs = self._seconds_of_a_hang if wait.may_hang else SECONDS_OF_A_BUSY_CASE
+            has_time = left > needs or self.is_worth_an_overrun(wait)
+            return has_time and room[Wait] + extra * wait.may_hang > 0 and (gpu or not wait.case.needs_gpu)
+
+        job: Shrink | Wait | None = self.slow.take(fits) if room[Wait] + extra > 0 else None
+        shrinks = [one for one in self._shrinks.values() if gpu or not one.finding.needs_gpu]
+        if job is None and shrinks and room[Shrink] > 0 and left > 1:
+            shrink = self._shrinks.pop(min(shrinks, key=lambda one: one.finding.rank()).finding.id)
+            job = replace(shrink, seconds=min(shrink.seconds, left))
+        if job:
+            # A second is charged at once, so that many idle lanes do not all take one.
+            self._spent[type(job)] += 1
+            self._began[id(job)] = time.monotonic()
         return job
 
-    def done(self, job: Shrink | Wait) -> None:
+    def done(self, job: Shrink | Wait, answer: Answer) -> None:
         self._spent[type(job)] += time.monotonic() - self._began.pop(id(job)) - 1
+        if isinstance(job, Wait):
+            self.slow.done(job, answer if isinstance(answer, list) else [])

@@ -43,7 +43,7 @@ class _Loop:
         waiting = campaign.lanes.busy or campaign.pause or not campaign.lanes.slots
         for job, answer in campaign.lanes.collect(0.2 if waiting else 0):
             if isinstance(job, Shrink | Wait):
-                campaign.followups.done(job)
+                campaign.followups.done(job, answer)
             answered(job, answer)
         campaign.standing.elapsed = time.monotonic() - self._started
         due = time.monotonic() - self._saved > _SAVE_EVERY
@@ -65,7 +65,9 @@ class _Loop:
     ) -> None:
         """Keep the lanes busy until `jobs` has no more and they are done, or the campaign must end."""
         campaign = self._campaign
-        while campaign.stopped_by is None and campaign.left > -_GRACE:
+        while campaign.stopped_by is None and (
+            campaign.left > -_GRACE or any(map(campaign.followups.is_worth_an_overrun, campaign.lanes.busy.values()))
+        ):
             try:
                 if not self._step(jobs, answered or (lambda *pair: self._answers.append(pair))):
                     return
@@ -141,7 +143,7 @@ class _Loop:
             else:
                 self._run_round(calls - campaign.calls)
         whole = campaign.elapsed + 60
-        self._pump(lambda slot: campaign.followups.next(whole, campaign.left, bool(slot.pin)))
+        self._pump(lambda slot: campaign.followups.next(whole, campaign.left, bool(slot.pin), at_the_end=True))
 
     def _final_state(self) -> State:
         campaign = self._campaign
@@ -169,9 +171,12 @@ class _Loop:
                     self._run_counted(campaign.settings.calls)
                 campaign.state = self._final_state()
             finally:
+                unfinished = campaign.lanes.unfinished()
                 campaign.close()
                 campaign.state = State.STOPPED if campaign.state is State.RUNNING else campaign.state
                 self._take_answers()
+                for found in unfinished:
+                    campaign.results.keep(found)
                 campaign.save()
         self._watcher(campaign)
 

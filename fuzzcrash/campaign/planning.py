@@ -87,6 +87,7 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
     """Whether a campaign may give a stored finding to a lane. It may be a stranger's."""
     if (
         finding.case is None
+        or not finding.repro.confirmed
         or finding.identity.category is Category.ABI_MISMATCH
         or (finding.needs_gpu and "gpu" not in plan.devices)
     ):

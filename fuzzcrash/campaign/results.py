@@ -46,11 +46,17 @@ class Results:
         self.new = [id for id, finding in folder.findings.items() if finding.history.run == standing.run]
         standing.hit = list(dict.fromkeys(id for id in [*standing.hit, *self.new] if id in folder.findings))
         for progress in schedule.progress.values():
-            for key in [key for key, id in progress.findings.items() if id not in folder.findings]:
-                progress.sightings.pop(key, None)
+            # A crash key is examined again unless its finding is there.
+            progress.findings = {key: id for key, id in progress.findings.items() if id in folder.findings}
+            progress.sightings = {key: count for key, count in progress.sightings.items() if key in progress.findings}
 
     def shrink_later(self, finding: Finding) -> None:
-        if finding.case and finding.identity.severity is not Severity.NONE and self._minimize:
+        if (
+            finding.case
+            and finding.repro.confirmed
+            and finding.identity.severity is not Severity.NONE
+            and self._minimize
+        ):
             self._followups.shrink(finding, self._schedule.valid_calls(finding.identity.api))
 
     def _hit(self, id: str) -> None:
@@ -64,7 +70,7 @@ class Results:
         found.history.run = standing.run
         stored, is_new = self._store.add(found, repro.script(found, self._environment))
         self._hit(stored.id)
-        if is_new:
+        if is_new and stored.id not in self.new:
             self.new.append(stored.id)
             standing.last_finding = standing.last_news = standing.elapsed
         # A stored case may be a stranger's, so only what this run has made itself is shrunk.
@@ -78,13 +84,13 @@ class Results:
         while result.findings:
             key, found = result.findings[0]
             progress.findings[str(key)] = self.keep(found).id
-            result.hits[key] -= 1
+            result.stored[key] += 1
             del result.findings[0]
-        for key, hits in (+result.hits).items():
+        for key, hits in (result.hits - result.stored).items():
             if id := progress.findings.get(str(key)):
                 self._repeats[id] += hits
-        if result.slow:
-            self._followups.wait_for(name, result.slow[0])
+        for slow in result.slow:
+            self._followups.slow.add(name, slow)
         if result.accepted and not progress.accepted:
             standing.last_news = standing.elapsed
         # Only a call that a target's own simplest mode accepted belongs in the corpus.
@@ -93,8 +99,9 @@ class Results:
         self._schedule.record(work, result, len(self.new) - before)
         standing.calls += result.calls
         standing.accepted += result.accepted
-        for side, cases in result.compared.items():
-            standing.compared[side] = standing.compared.get(side, 0) + cases
+        for side in result.compared | result.unanswered:
+            standing.compared[side] = standing.compared.get(side, 0) + result.compared[side]
+            standing.unanswered[side] = standing.unanswered.get(side, 0) + result.unanswered[side]
             standing.refused[side] = standing.refused.get(side, 0) + result.refused[side]
 
     def take(self, job: Job, answer: Answer) -> None:
@@ -110,15 +117,16 @@ class Results:
             self._store.note_replay(job.finding.id, self._tensorflow, verdict, signature)
             if verdict is ReplayVerdict.FAILS:
                 self._hit(job.finding.id)
-            for found in shown if verdict is not ReplayVerdict.FAILS else ():
-                self.keep(found)
+            for found in shown:
+                if verdict is not ReplayVerdict.FAILS or found.identity.is_worse_than(job.finding.identity):
+                    self.keep(found)
         for found in answer if isinstance(answer, list) else ():
             if not isinstance(job, Shrink):
                 self.keep(found)
                 continue
             with contextlib.suppress(FuzzcrashError):  # The user has deleted it meanwhile.
                 script = repro.script(found, self._environment)
-                self._store.remember(findings.improve(self._store.path(found.id), job.finding, found, script))
+                self._store.remember(findings.improve(self._store.path(found.id), found, script))
 
     def save_counts(self, most: int | None = None) -> None:
         for id in list(self._repeats)[:most]:

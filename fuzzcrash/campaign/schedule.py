@@ -14,7 +14,7 @@ from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.generate.seeds import Corpus, Donors
 from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import NO_TARGET
-from fuzzcrash.store.campaign_state import Progress, Standing
+from fuzzcrash.store.campaign_state import SETTLED, Progress, Standing
 
 MODE_SHARES = {Mode.EAGER: 0.70, Mode.GRAPH: 0.12, Mode.XLA: 0.12, Mode.SESSION: 0.06}
 # oneDNN and guard pages are fixed for the life of a child, so each setting stays for a few slices.
@@ -175,7 +175,8 @@ class Schedule:
             calls=calls,
             seconds=seconds,
             isolate=plan.isolate,
-            attempts=progress.sightings,
+            settled=frozenset(key for key, count in progress.sightings.items() if count >= SETTLED),
+            unsettled=dict(progress.unsettled),
             doc="" if clock or progress.known.valid else self._docs[name],
             feedback=plan.feedback,
             owner=self.numbers[name],
@@ -198,8 +199,9 @@ class Schedule:
             self._valid[name] = result.known.valid
         progress.calls += result.calls
         progress.accepted += result.accepted
-        progress.sightings = {
-            **progress.sightings,
-            **{str(key): progress.sightings.get(str(key), 0) + count for key, count in result.attempts.items()},
-        }
+        progress.sightings |= dict.fromkeys(map(str, result.settled), SETTLED)
+        for key, hits in result.hits.items():
+            before = progress.unsettled.pop(str(key), 0)
+            if progress.sightings.get(str(key), 0) < SETTLED:
+                progress.unsettled[str(key)] = before + hits
         self.changed.add(name)

@@ -31,6 +31,7 @@ from fuzzcrash.triage.finding import Finding, now
 _TIDY_EVERY = 60.0
 _MOST_COUNTS_AT_ONCE = 10
 _SAVES_IN_A_SPEED = 10
+_MOST_NAMED = 3
 
 
 class Campaign:
@@ -76,7 +77,7 @@ class Campaign:
         self.coverage = self.lanes.coverage
         if self.coverage:
             self.coverage.restore(*self._database.coverage(self._claim, self.coverage.build), self.schedule.numbers)
-        self.followups = Followups(plan.lanes, settings.limits.timeout)
+        self.followups = Followups(plan.lanes, settings.limits.timeout, settings.seconds)
         self.results = Results(
             self.store,
             environment,
@@ -137,6 +138,19 @@ class Campaign:
     @property
     def on_a_plateau(self) -> bool:
         return self.elapsed - self.standing.last_news > (self.settings.plateau or math.inf)
+
+    def caveats(self) -> list[str]:
+        """Why the findings of a campaign that has ended may not be the whole truth."""
+        suspects = self.followups.slow.suspects()
+        named = ", ".join(suspects[:_MOST_NAMED]) + (
+            f" and {len(suspects) - _MOST_NAMED} more" if suspects[_MOST_NAMED:] else ""
+        )
+        caveats = {
+            "the run was paused for a time, because a disk was full": self.was_paused,
+            "no call was accepted, so the run says little about its targets (see `fuzzcrash targets`)": not self.accepted,
+            f"the run ended before it could tell whether slow calls of {named} hang": bool(suspects),
+        }
+        return list(filter(caveats.get, caveats))
 
     def findings(self) -> list[Finding]:
         return [self.store.findings[id] for id in self.standing.hit if id in self.store.findings]

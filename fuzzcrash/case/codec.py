@@ -42,6 +42,7 @@ MOST_PARTS = 200_000
 """Values, elements, dimensions and hundreds of characters in one case."""
 MOST_CALLS = 256
 HIGHEST_RANK = 512
+MOST_REPEATS = 100_000
 _NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
 _API = re.compile(r"[A-Za-z]\w{0,99}(\.[A-Za-z]\w{0,99}){1,8}", re.ASCII)
 T = TypeVar("T")
@@ -136,7 +137,7 @@ def encode(case: Case) -> dict[str, Any]:
         | ({"void": True} if call.void else {})
         for call in case.calls
     ]
-    plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device")
+    plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device", "repeats")
     data = {name: getattr(case, name) for name in fields if getattr(case, name) != getattr(plain, name)}
     data |= {"mode": str(case.mode)} if "mode" in data else {}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
@@ -230,6 +231,9 @@ class _Decoder:
         fields = expect(data, dict, "the case")
         calls = self.items(fields.get("calls"), "the list of calls", MOST_CALLS, 1)
         before = self.items(fields.get("before", []), "the list of earlier cases", MOST_CALLS if outer else 0)
+        repeats = expect(fields.get("repeats", 1), int, "the number of repeats")
+        if not 1 <= repeats <= MOST_REPEATS:
+            raise Malformed(f"the number of repeats is not from 1 to {MOST_REPEATS:,}")
         return Case(
             tuple(self.call(call, index) for index, call in enumerate(calls)),
             member(fields.get("mode", "eager"), Mode, "the mode"),
@@ -238,6 +242,7 @@ class _Decoder:
             tuple(self.case(earlier, outer=False) for earlier in before),
             one_of(fields.get("side", ""), ["", *SIDES], "the side"),
             one_of(fields.get("device", "cpu"), DEVICES, "the device"),
+            repeats,
         )
 
 

@@ -152,6 +152,8 @@ class Case:
     side: str = ""
     """Where an eager case also runs, to compare the answers."""
     device: str = "cpu"
+    repeats: int = 1
+    """How often it runs in one process, for a crash that comes by chance or by count."""
 
     @property
     def needs_gpu(self) -> bool:
@@ -173,7 +175,7 @@ class Case:
         return self.with_calls((*self.calls[:index], call, *self.calls[index + 1 :]))
 
     def with_calls(self, calls: Iterable[Call]) -> "Case":
-        return Case(tuple(calls), self.mode, self.onednn, self.guard, self.before, self.side, self.device)
+        return Case(tuple(calls), self.mode, self.onednn, self.guard, self.before, self.side, self.device, self.repeats)
 
     def apis(self) -> list[str]:
         return [call.api for case in (*self.before, self) for call in case.calls if call.api not in STEPS]

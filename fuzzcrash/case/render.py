@@ -237,7 +237,8 @@ def body(case: Case) -> str:
         lines += ["try:", *_indent(_Writer(earlier, False).write()), "except Exception:", f"{_INDENT}pass"]
     if case.side and not SIDES[case.side].apart:
         return "\n".join([*lines, *_Writer(case, False, as_function=True).write(), SIDES[case.side].code])
-    source = "\n".join(lines + _Writer(case, False).write())
+    own = _Writer(case, False).write()
+    source = "\n".join(lines + (own if case.repeats == 1 else [f"for _ in range({case.repeats}):", *_indent(own)]))
     return on_the_gpu(source) if case.device == "gpu" else source
 
 

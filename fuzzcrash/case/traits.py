@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Mode, Seq, Tensor, Value, select_calls, walk
+from fuzzcrash.case.model import Call, Case, Const, DType, Function, Mode, Seq, Tensor, Value, select_calls, walk
 from fuzzcrash.enums import TextEnum
 
 _SMALL_NUMBER, _LARGE_NUMBER, _LARGE_SIZE, _HIGH_RANK = 16, 1 << 12, 32, 6
@@ -167,3 +167,18 @@ def is_affordable(case: Case) -> bool:
     """Whether its tensors are small. Building a large one tests nothing but the allocator."""
     values = case.values()
     return all(value.size <= _MOST_ELEMENTS for value in values if isinstance(value, Tensor))
+
+
+_WAITS_BY_DESIGN = re.compile(
+    r"Queue|Stage|stage|MapPeek|Barrier|Accumulator|Mutex|Reader|RecordInput|Dataset|Iterator|\.data\.|BatchFunction|batch$"
+)
+
+
+def waits_by_design(case: Case) -> bool:
+    """Whether it uses a queue, a dataset or the like, or a function of ours, which may never end."""
+    return any(map(_WAITS_BY_DESIGN.search, case.apis())) or any(isinstance(part, Function) for part in case.values())
+
+
+def could_be_a_hang(case: Case) -> bool:
+    """Whether a slow case had no reason to be: it asks for little, and waits for nobody."""
+    return not (waits_by_design(case) or asks_for_much(case) or case.repeats > 1)

@@ -77,7 +77,7 @@ class Catalog:
 
     def admits(self, case: Case) -> bool:
         """Whether a case from a file may be a start for fuzzing."""
-        plain = not (case.before or case.side or case.needs_gpu)
+        plain = not (case.before or case.side or case.needs_gpu or case.repeats > 1)
         return plain and self.allows(case) and strings_are_harmless(case)
 
     def renamed(self, call: Call) -> Call:

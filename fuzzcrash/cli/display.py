@@ -1,10 +1,12 @@
 """What commands show in a terminal. Without a terminal, it prints plain lines."""
 
 import contextlib
+import io
 import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.syntax import Syntax
@@ -17,6 +19,27 @@ from fuzzcrash.triage.identity import Severity
 
 STYLES = {"high": "bold red", "medium": "yellow", "fails": "red", "gone": "green", "none": "dim"}
 _MOST_DRAWN = 500
+
+
+class _Output(io.FileIO):
+    """A standard stream whose reader may go away, as `head` does. The command then still ends with its own status."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def open_standard_streams() -> None:
+    for name in "stdout", "stderr":
+        if (stream := getattr(sys, name)) and stream is getattr(sys, f"__{name}__"):
+            file = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+            setattr(
+                sys,
+                name,
+                io.TextIOWrapper(file, stream.encoding, "backslashreplace", line_buffering=stream.line_buffering),
+            )
 
 
 def console(stderr: bool = False) -> Console:
@@ -96,9 +119,10 @@ def finding(view: View, with_script: bool) -> None:
         script(view.script())
 
 
-def by_severity(counts: Mapping[str, int]) -> str:
+def by_severity(counts: Mapping[str, int], unconfirmed: int = 0) -> str:
     total, parts = sum(counts.values()), [f"{counts[name]:,} {name}" for name in Severity if counts.get(name)]
-    return f"{total:,} finding{'s' * (total != 1)}" + (f" ({', '.join(parts)})" if parts else "")
+    doubt = f"; {unconfirmed:,} unconfirmed" if unconfirmed else ""
+    return f"{total:,} finding{'' if total == 1 else 's'}" + (f" ({', '.join(parts)}{doubt})" if parts else "")
 
 
 @contextlib.contextmanager

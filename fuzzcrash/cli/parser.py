@@ -175,8 +175,7 @@ def _interrupt(*_: object) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
-    for stream in sys.stdout, sys.stderr:
-        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+    display.open_standard_streams()
     try:
         arguments = parse(argv)
         status = int(arguments.command.run(arguments))
@@ -188,9 +187,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SandboxLost:
         display.note("error: the fork server was killed, perhaps for want of memory. Run the command again.")
         return 3
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         display.note(
             f"error: {error.filename or 'the system says'}: {error.strerror}. Mend that and run the command again."

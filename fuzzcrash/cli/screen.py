@@ -51,7 +51,7 @@ def _head(status: Status, width: int, bar: bool) -> list[RenderableType]:
     done, rest = (status.elapsed, status.time_left) if status.calls_left is None else (status.calls, status.calls_left)
     if rest and bar:
         lines.append(Group(ProgressBar(done + rest, done, width=width), Text()))
-    lines += [_line(totals(status)), _line(by_severity(status.findings) + last)]
+    lines += [_line(totals(status)), _line(by_severity(status.findings, status.unconfirmed) + last)]
     lines += [_line(f"{status.blocks:,} of {status.indexed_blocks:,} blocks covered")] * bool(status.indexed_blocks)
     words = status.message if status.lanes else ENDINGS.get(status.state, status.message)
     return lines + [_line(words, "yellow")] * bool(words)
@@ -118,7 +118,9 @@ def show(status: Status, history: Sequence[Sample], coverage_summary: CoverageSu
     screen = console()
     screen.width = screen.width if sys.stdout.isatty() else 200
     if status.state is State.NONE:
-        title = _line(f"No campaign is recorded in {folder}/, which holds {by_severity(status.findings)}.")
+        title = _line(
+            f"No campaign is recorded in {folder}/, which holds {by_severity(status.findings, status.unconfirmed)}."
+        )
         screen.print(Group(title, *_latest(status, len(status.latest))))
     else:
         screen.print(Group(draw(status, min(screen.width, 80)), *_coverage(history, coverage_summary)))
@@ -143,7 +145,7 @@ def watching() -> Iterator[Callable[["Campaign"], None]]:
         if time.monotonic() - shown > (_PLAIN_EVERY if plain else _LIVE_EVERY):
             shown, status = time.monotonic(), campaign.status()
             if plain:
-                note(f"{clock(campaign.elapsed)} {totals(status)}, {by_severity(status.findings)}")
+                note(f"{clock(campaign.elapsed)} {totals(status)}, {by_severity(status.findings, status.unconfirmed)}")
                 return
             with contextlib.suppress(OSError):  # The terminal has closed.
                 live.update(draw(status, screen.width, screen.height - 1), refresh=True)

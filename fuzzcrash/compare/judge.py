@@ -34,6 +34,8 @@ class Judge:
         self.runner, self._docs = SideRunner(examiner, direct), examiner.docs
         self.refusals = 0
         """How many cases a side could not compile or convert."""
+        self.unanswered = 0
+        """How many cases a side was too slow for, or gave no tensors for."""
 
     def close(self) -> None:
         self.runner.close()
@@ -103,6 +105,8 @@ class Judge:
         tensors = [slot.value for slot in slots(case) if isinstance(slot.value, Tensor)]
         fits = all(side.holds(item) for tensor in tensors for item in tensor.values)
         actual = None if expected is None else self.runner.ask(case, case.side) if fits else "it cannot hold the input"
+        if actual is None and expected is not None:
+            self.unanswered += 1
         if isinstance(actual, str) and isinstance(expected, list) and side.converts:
             self.refusals += 1
             return None

@@ -15,6 +15,7 @@ from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.reproduce import reproduce
 
 _EAGER_TIMEOUT = 1.0
 _MEMORY, _LARGEST_TENSOR = 2 << 30, 8 << 20
@@ -29,7 +30,7 @@ class Died(Exception):
 
     def confirm(self) -> list[Finding]:
         """A side that is another process has a plain crash of its own, and only the title tells of the side."""
-        crashes = self.examiner.confirm(self.case)
+        crashes = reproduce(self.examiner, self.case)
         for found in crashes if self._place else ():
             found.diagnosis.title += f" (under {self._place})"
         return crashes
@@ -62,6 +63,8 @@ class SideRunner:
         self._examiner, self._direct = examiner, direct
         self._children: dict[str, Child] = {}
         self._asked = 0
+        self.slow: list[Case] = []
+        """The cases that were given up, until somebody takes them."""
 
     def close(self) -> None:
         while self._children:
@@ -90,6 +93,8 @@ class SideRunner:
             self._children[key] = examiner.sandbox.child(bool(case.onednn), options, case.needs_gpu)
         timeout = min(examiner.sandbox.limits.timeout, SIDES[side].timeout if side else _EAGER_TIMEOUT)
         outcome = self._children[key].run([source], timeout, cpu_clock=True)[0]
+        if outcome.ending is Ending.HUNG and place != "python":
+            self.slow.append(case)
         if outcome.ending is Ending.CRASHED:
             raise Died(examiner, case, outcome, place)
         return outcome

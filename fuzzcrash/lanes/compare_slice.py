@@ -15,7 +15,7 @@ from fuzzcrash.compare.variations import can_be_compared, vary
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.generate.weights import WEIGHTS, chance
-from fuzzcrash.lanes.slice import COSTS, Slice, SliceResult
+from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult, SlowCase
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 
@@ -43,25 +43,28 @@ def _propose(work: Slice, known: TargetState, ctx: MutationContext) -> Case | No
     return None
 
 
-def _compare(case: Case, work: Slice, judge: Judge, examiner: Examiner, result: SliceResult, rng: Random) -> bool:
+def _compare(
+    case: Case, work: Slice, judge: Judge, examiner: Examiner, result: SliceResult, rng: Random, report: ReportFindings
+) -> bool:
     """Returns whether it got as far as the side."""
     expected = judge.runner.ask(case)
     result.accepted += isinstance(expected, list)
     if expected is None or (isinstance(expected, str) and not chance(rng, WEIGHTS.compare_raising)):
         return False
     result.cost += COSTS[Mode.XLA] if SIDES[work.side].converts else COSTS[Mode.GRAPH] if work.side == "graph" else 3
-    refusals, verdict = judge.refusals, judge.verdict(case, expected)
-    result.compared[work.side] += 1
+    refusals, unanswered = judge.refusals, judge.unanswered
+    verdict = judge.verdict(case, expected)
+    (result.unanswered if judge.unanswered > unanswered else result.compared)[work.side] += 1
     result.refused[work.side] += judge.refusals - refusals
     if verdict:
         key = identity_of(case, verdict, examiner).crash_key()
-        if result.count_hit(key, work):
-            found = confirm_mismatch(case, examiner)
-            result.note_attempt(key, [found] if found else [])
+        if result.count_hit(key, work) and (found := confirm_mismatch(case, examiner)):
+            result.settled.add(key)
+            result.add(key, [found], report)
     return True
 
 
-def compare_slice(work: Slice, judge: Judge, examiner: Examiner) -> SliceResult:
+def compare_slice(work: Slice, judge: Judge, examiner: Examiner, report: ReportFindings) -> SliceResult:
     ctx, result = MutationContext.on_pool(work.target, Random(work.seed), work.pool), SliceResult(work.known)
     started, known = time.monotonic(), unpack(work.known, examiner.admits)
     if work.seconds is None:
@@ -74,15 +77,20 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner) -> SliceResult:
             break
         result.calls, result.cost = result.calls + 1, result.cost + 2
         try:
-            if _compare(case, work, judge, examiner, result, ctx.rng) and len(known.compared) < _MOST_REMEMBERED:
+            if (
+                _compare(case, work, judge, examiner, result, ctx.rng, report)
+                and len(known.compared) < _MOST_REMEMBERED
+            ):
                 known.compared.add(_kind(case))
         except Died as death:
             result.cost += work.cost // 4
-            key = diagnose(death.outcome, death.case, examiner.ops).identity.crash_key(on_gpu=death.case.needs_gpu)
+            seen = diagnose(death.outcome, death.case, examiner.ops)
+            key = seen.identity.crash_key(on_gpu=death.case.needs_gpu)
             if result.count_hit(key, work):
-                result.note_attempt(key, death.confirm())
+                result.confirm_crash(key, death.examiner.unconfirmed(seen, death.case), death.confirm, report)
         if work.isolate:
             judge.close()
+    result.slow, judge.runner.slow = list(map(SlowCase, judge.runner.slow)), []
     result.known = pack(known)
     result.seconds = time.monotonic() - started
     return result

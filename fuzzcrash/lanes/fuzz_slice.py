@@ -1,36 +1,25 @@
 """Run a slice that looks for crashes: generate cases, run them in a child, and examine each death."""
 
-import re
 import time
 from dataclasses import replace
 from random import Random
 
-from fuzzcrash.case.model import Case, Function, Mode
-from fuzzcrash.case.traits import asks_for_much, in_mode
+from fuzzcrash.case.model import Mode
+from fuzzcrash.case.traits import in_mode, waits_by_design
 from fuzzcrash.generate import doc_examples
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.target_state import pack, unpack
 from fuzzcrash.lanes.search_child import SearchChild
-from fuzzcrash.lanes.slice import Slice, SliceResult
+from fuzzcrash.lanes.slice import ReportFindings, Slice, SliceResult, SlowCase
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
+from fuzzcrash.triage.reproduce import reproduce
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
-_WAITS_BY_DESIGN = re.compile(
-    r"Queue|Stage|stage|MapPeek|Barrier|Accumulator|Mutex|Reader|RecordInput|Dataset|Iterator|\.data\.|BatchFunction|batch$"
-)
-
-
-def could_be_a_hang(case: Case) -> bool:
-    """Whether a slow case had no reason to be: it asks for little, runs no function of ours, and waits for nobody."""
-    by_design = any(map(_WAITS_BY_DESIGN.search, case.apis())) or any(
-        isinstance(part, Function) for part in case.values()
-    )
-    return not by_design and not asks_for_much(case)
 
 
 class Lane:
@@ -43,23 +32,30 @@ class Lane:
     def close(self) -> None:
         self._child.close()
 
-    def _follow_up(self, work: Slice, outcome: Outcome, result: SliceResult) -> None:
-        onednn, guard, _, gpu = work.config
+    def _follow_up(self, work: Slice, outcome: Outcome, result: SliceResult, report: ReportFindings) -> None:
+        (onednn, guard, _, gpu), examiner = work.config, self._examiner
         device = "gpu" if gpu else "cpu"
         *recent, case = (replace(case, onednn=onednn, guard=guard, device=device) for case in self._child.recent)
         if outcome.ending is Ending.HUNG:
-            result.slow += [replace(case, guard="")] if could_be_a_hang(case) else []
+            if not (outcome.blocked and waits_by_design(case)):
+                result.slow.append(SlowCase(case, outcome.blocked))
             return
-        seen = diagnose(outcome, case, self._examiner.ops)
+        seen = diagnose(outcome, case, examiner.ops)
         api, key = seen.identity.api, seen.identity.crash_key(bool(guard and seen.fault.block), gpu)
-        if result.count_hit(key, work) and (api, key) not in self._confirmed:
-            crashed = outcome.ending is Ending.CRASHED
-            found = self._examiner.confirm(case, recent if crashed else ())
-            result.note_attempt(key, found, last=not crashed)
-            if found and api != work.target.name:
-                self._confirmed.add((api, key))
+        if not result.count_hit(key, work) or (api, key) in self._confirmed:
+            return
+        if outcome.ending is Ending.CRASHED:
+            result.confirm_crash(
+                key, examiner.unconfirmed(seen, case), lambda: reproduce(examiner, case, recent), report
+            )
+        else:
+            # The search has less memory than the user allows, so only a second death is a finding.
+            result.settled.add(key)
+            result.add(key, examiner.examine(case), report)
+        if key in result.settled and api != work.target.name:
+            self._confirmed.add((api, key))
 
-    def fuzz(self, work: Slice) -> SliceResult:
+    def fuzz(self, work: Slice, report: ReportFindings = lambda _: None) -> SliceResult:
         result = SliceResult(work.known)
         started, known = time.monotonic(), unpack(work.known, self._examiner.admits)
         if ">>>" in work.doc:
@@ -88,7 +84,7 @@ class Lane:
             if work.learn_only and (len(known.valid) > 3 or (known.valid and outcomes[-1].failed)):
                 break
             if outcomes[-1].failed and not work.learn_only:
-                self._follow_up(work, outcomes[-1], result)
+                self._follow_up(work, outcomes[-1], result, report)
         result.known, result.progress = pack(known), explorer.progress
         result.seconds = time.monotonic() - started
         return result

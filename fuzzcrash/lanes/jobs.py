@@ -2,18 +2,25 @@
 
 from dataclasses import dataclass
 
+from fuzzcrash.case import render
 from fuzzcrash.case.model import Case
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.lanes.compare_slice import compare_slice
 from fuzzcrash.lanes.fuzz_slice import Lane
-from fuzzcrash.lanes.slice import Slice, SliceResult
+from fuzzcrash.lanes.slice import ReportFindings, Slice, SliceResult
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.replay import Rechecked, recheck
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import reachability
 from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.reproduce import explains
+
+SECONDS_OF_A_BUSY_CASE = 3.0
+"""The time for a slow case that asks for much work."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +33,11 @@ class Shrink:
 
 @dataclass(frozen=True)
 class Wait:
-    """Give a slow case its full time, to see whether it hangs."""
+    """Give a slow case more time, to see whether it crashes or hangs."""
 
     case: Case
+    may_hang: bool
+    """It has no reason to be slow, and gets the whole time limit. Any other case can only be found to crash."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Recheck:
 
 Job = Slice | Shrink | Wait | Recheck
 Answer = SliceResult | list[Finding] | Rechecked | None
-"""None when the job was lost with its lane, its server or its machine."""
+"""A job that is lost with its lane, its server or its machine gives the findings that it had reported, or None."""
 
 
 def needs_gpu(job: Job) -> bool:
@@ -58,17 +67,29 @@ def describe(job: Job) -> tuple[str, str]:
     return "shrink" if isinstance(job, Shrink) else "replay", job.finding.id
 
 
-def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job) -> Answer:
+def _wait(job: Wait, examiner: Examiner) -> list[Finding]:
+    case = job.case
+    if job.may_hang:
+        return examiner.examine(case)
+    outcome = examiner.with_limit_of(SECONDS_OF_A_BUSY_CASE).run(case, render.body(case))
+    if outcome.ending is not Ending.CRASHED:
+        return []
+    seen, found = diagnose(outcome, case, examiner.ops), examiner.examine(case)
+    found = [one for one in found if one.identity.kind is Kind.CRASH]
+    return found if explains(found, seen.identity) else [*found, examiner.unconfirmed(seen, case)]
+
+
+def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: ReportFindings) -> Answer:
     if isinstance(job, Slice) and not job.side:
         judge.runner.rest()
-        return lane.fuzz(job)
+        return lane.fuzz(job, report)
     if needs_gpu(job):
         lane.close()  # Each child holds a share of the GPU's memory.
     if isinstance(job, Slice):
-        return compare_slice(job, judge, examiner)
+        return compare_slice(job, judge, examiner, report)
     judge.runner.rest()
     if isinstance(job, Wait):
-        return examiner.examine(job.case)
+        return _wait(job, examiner)
     if isinstance(job, Recheck):
         return recheck(job.finding, examiner)
     smaller = (minimize_mismatch if job.finding.identity.kind is Kind.MISMATCH else minimize)(

@@ -66,7 +66,8 @@ def _relay(connection: Connection, workers: Workers, exchange: Exchange | None) 
                 names[id(job)] = name
                 workers.submit(job, slot)
             else:
-                done.append((name, None))
+                # A message for no slot asks what the busy lanes have found so far.
+                done.append((name, None if name else workers.unfinished()))
         for name, answer in done:
             connection.send(
                 Report(list(workers.slots), workers.notices, name, answer, exchange.news() if exchange else b"")

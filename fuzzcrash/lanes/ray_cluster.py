@@ -25,6 +25,7 @@ from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, LaneSlot
 from fuzzcrash.native.coverage import Coverage, Exchange
 from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:
@@ -209,6 +210,16 @@ class Cluster:
         self._had_lanes = now if self.slots else self._had_lanes
         if now - self._had_lanes > _LONGEST_WITHOUT_LANES:
             raise CannotRun("no node of the cluster has had a lane free for ten minutes. See `ray status`.")
+
+    def unfinished(self) -> list[Finding]:
+        found: list[Finding] = []
+        for group in (group for group in self._groups.values() if group.slots):
+            try:
+                answer = group.actor.ask.remote("", pickle.dumps(("", None, b"")))
+                found += pickle.loads(ray.get(answer, timeout=_LONGEST_STOP)).answer
+            except Exception:  # Ray has an error of its own for each way in which a node can go.
+                self._notice(group, "lost, with the jobs that it had")
+        return found
 
     def await_a_lane(self) -> None:
         while not self.slots:

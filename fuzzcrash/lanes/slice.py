@@ -1,7 +1,7 @@
 """A slice is a short turn of one lane on one target. This is what the lane is given, and what it gives back."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,11 +10,22 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import CrashKey
+from fuzzcrash.triage.reproduce import explains
 
 COSTS = {Mode.EAGER: 1, Mode.SESSION: 12, Mode.GRAPH: 30, Mode.XLA: 100}
 """What a call costs in each mode, in eager calls. A budget in these units needs no clock."""
-CONFIRM_ATTEMPTS = 2
-"""How many failures with one crash key are examined before the rest are only counted."""
+
+
+ReportFindings = Callable[[list[Finding]], None]
+"""Hears all that a slice has found so far, which must not be lost if the slice never ends."""
+
+
+class SlowCase(NamedTuple):
+    """A case that the search gave up."""
+
+    case: Case
+    blocked: bool = False
+    """It was asleep, and not at work."""
 
 
 class ChildConfig(NamedTuple):
@@ -40,8 +51,10 @@ class Slice:
     seconds: float | None
     """None when calls are counted: then no clock has a say, and the slice starts in a fresh child."""
     isolate: bool
-    attempts: dict[str, int]
-    """How often each crash key of this target has been examined, by its text. A confirmed one is at the limit."""
+    settled: frozenset[str] = frozenset()
+    """The texts of this target's crash keys that need no more examining."""
+    unsettled: Mapping[str, int] = field(default_factory=dict)
+    """How often each of its other crash keys has been hit."""
     doc: str = ""
     """Documentation whose examples are to be tried, for a target that has no valid call."""
     learning: bool = True
@@ -66,18 +79,35 @@ class SliceResult:
     findings: list[tuple[CrashKey, Finding]] = field(default_factory=list)
     """Each with the crash key that led to it."""
     hits: Counter[CrashKey] = field(default_factory=Counter)
-    attempts: Counter[CrashKey] = field(default_factory=Counter)
-    slow: list[Case] = field(default_factory=list)
+    settled: set[CrashKey] = field(default_factory=set)
+    stored: Counter[CrashKey] = field(default_factory=Counter)
+    """The hits that the campaign has stored as findings so far."""
+    slow: list[SlowCase] = field(default_factory=list)
     compared: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     """By side, the compared cases that it could not compile or convert."""
 
-    def count_hit(self, key: CrashKey, work: Slice) -> bool:
-        """Count a failure, and say whether it is still worth examining."""
-        self.hits[key] += 1
-        return work.attempts.get(str(key), 0) + self.attempts[key] < CONFIRM_ATTEMPTS
+    unanswered: Counter[str] = field(default_factory=Counter)
+    """By side, the cases that it was too slow for or gave no tensors for. They do not count as compared."""
 
-    def note_attempt(self, key: CrashKey, found: Sequence[Finding], last: bool = False) -> None:
-        """Record what came of examining a failure. After a finding, or the `last` attempt, its key is only counted."""
-        self.attempts[key] += CONFIRM_ATTEMPTS if found or last else 1
+    def count_hit(self, key: CrashKey, work: Slice) -> bool:
+        """Count a failure, and say whether to examine it. One that is not settled is tried at hits 1, 2, 4 and so on."""
+        self.hits[key] += 1
+        hits = work.unsettled.get(str(key), 0) + self.hits[key]
+        return key not in self.settled and str(key) not in work.settled and hits.bit_count() == 1
+
+    def add(self, key: CrashKey, found: Sequence[Finding], report: ReportFindings) -> None:
         self.findings += [(key, finding) for finding in found]
+        report([finding for _, finding in self.findings])
+
+    def confirm_crash(
+        self, key: CrashKey, crash: Finding, confirm: Callable[[], list[Finding]], report: ReportFindings
+    ) -> None:
+        """Add what `confirm` makes of an unconfirmed crash, and the crash itself unless that explains it."""
+        report([*(finding for _, finding in self.findings), crash])
+        found = confirm()
+        if explains(found, crash.identity):
+            self.settled.add(key)
+            self.add(key, found, report)
+        else:
+            self.add(key, [*found, crash], report)

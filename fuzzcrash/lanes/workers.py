@@ -19,12 +19,13 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost, SandboxLost
 from fuzzcrash.generate.pool import keep_files_in_cache
 from fuzzcrash.harness import contain
 from fuzzcrash.lanes.fuzz_slice import Lane
-from fuzzcrash.lanes.jobs import Answer, Job, needs_gpu, perform
+from fuzzcrash.lanes.jobs import Answer, Job, Wait, needs_gpu, perform
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox import gpus, resources
 from fuzzcrash.sandbox.child import Pin
 from fuzzcrash.sandbox.runner import open_sandbox
 from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
 
 LANES_OF_A_GPU = 2
 # A server forks one child at a time, in about 15 ms.
@@ -44,6 +45,12 @@ class LaneSlot(NamedTuple):
     pin: Pin | None = None
 
 
+class Interim(NamedTuple):
+    """What a lane has found in a job that is still going on."""
+
+    findings: list[Finding]
+
+
 class Lanes(Protocol):
     """Lanes here or on a cluster."""
 
@@ -59,6 +66,9 @@ class Lanes(Protocol):
     def submit(self, job: Job, slot: LaneSlot) -> None: ...
 
     def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]: ...
+
+    def unfinished(self) -> list[Finding]:
+        """What the busy lanes have found so far, for a campaign that ends without waiting for them."""
 
     def close(self) -> None: ...
 
@@ -97,7 +107,7 @@ def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None
     while True:
         job = connection.recv()
         try:
-            connection.send(perform(lane, judge, examiner, job))
+            connection.send(perform(lane, judge, examiner, job, lambda found: connection.send(Interim(found))))
         except (FuzzcrashError, OSError, SandboxLost) as error:
             lane.close()
             judge.close()
@@ -114,6 +124,7 @@ class Workers:
         self.coverage = coverage
         self._slots, self._awake, self._gpu_only = list(slots), len(slots), gpu_only
         self._processes: dict[str, tuple[BaseProcess, Connection]] = {}
+        self._found: dict[str, list[Finding]] = {}
         self._since: dict[str, float] = {}
         self._selector, self._open = selectors.DefaultSelector(), contextlib.ExitStack()
         self._faults, self._tended = 0, 0.0
@@ -189,9 +200,9 @@ class Workers:
             if not self._slots:
                 raise CannotRun(f"no GPU is left ({error}). Run the command again once one works.")
 
-    def _receive(self, name: str, job: Job | None) -> Answer:
+    def _receive(self, name: str, job: Job | None) -> Answer | Interim:
         try:
-            answer: Answer | Exception = self._processes[name][1].recv()
+            answer: Answer | Interim | Exception = self._processes[name][1].recv()
         except (EOFError, OSError):
             # A lane may end on a fault of our own. One must not end a night's run.
             self._faults += self._end(name) > 0
@@ -210,6 +221,8 @@ class Workers:
             return None
         if isinstance(answer, Exception):
             raise answer
+        if isinstance(answer, Interim):
+            return answer
         self._faults = 0
         if job and needs_gpu(job):
             self._losses -= Counter({slot.device: 1 for slot in self._slots if slot.name == name})
@@ -220,9 +233,24 @@ class Workers:
             self._tend()
         for key, _ in self._selector.select(seconds):
             if key.data:
-                job = self.busy.pop(key.data, None)
-                answer = self._receive(key.data, job)
-                yield from [(job, answer)] if job else []
+                answer = self._receive(key.data, self.busy.get(key.data))
+                if isinstance(answer, Interim):
+                    self._found[key.data] = answer.findings
+                    continue
+                found = self._found.pop(key.data, None)
+                if job := self.busy.pop(key.data, None):
+                    yield job, found if answer is None else answer
+
+    def unfinished(self) -> list[Finding]:
+        for name in self.busy:
+            with contextlib.suppress(EOFError, OSError, KeyError):
+                connection = self._processes[name][1]
+                while connection.poll():
+                    if isinstance(answer := connection.recv(), Interim):
+                        self._found[name] = answer.findings
+                    elif isinstance(answer, list) and isinstance(self.busy[name], Wait):
+                        self._found[name] = answer
+        return [finding for found in self._found.values() for finding in found]
 
     def _end(self, name: str) -> int:
         process, connection = self._processes.pop(name)

@@ -10,6 +10,7 @@ from fuzzcrash.case.model import FORMS, MODES, Case, Const, DType, Ref, Seq, Ten
 from fuzzcrash.case.slots import fill, slots
 
 Size = tuple[int, ...]
+_LONG_HISTORY = 16
 
 
 def _weight(value: object) -> int:
@@ -119,9 +120,12 @@ def _smaller_values(value: Value) -> Iterator[Value]:
 
 
 def drop_earlier_cases(case: Case) -> Iterator[Case]:
+    """A long history only loses halves and single cases. Shrinking each of its cases would take hours."""
+    half = len(case.before) // 2
+    yield from (replace(case, before=kept) for kept in (case.before[:half], case.before[half:]))
     for index, earlier in enumerate(case.before):
         yield replace(case, before=case.before[:index] + case.before[index + 1 :])
-        for smaller in candidates(earlier):
+        for smaller in candidates(earlier) if len(case.before) <= _LONG_HISTORY else ():
             yield replace(case, before=(*case.before[:index], smaller, *case.before[index + 1 :]))
 
 

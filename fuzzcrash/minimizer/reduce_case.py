@@ -108,7 +108,7 @@ def _make_loud(search: _Search, case: Case) -> Case:
 def _restated(search: _Search, case: Case) -> Finding | None:
     """The finding with another case, measured afresh. None if that case does not show the bug in a fresh fork."""
     examiner, finding = search.examiner, search.finding
-    seen = examiner.observe(case)
+    seen = examiner.observe_patiently(case)
     if seen is None or not search.keeps_the_bug(seen):
         return None
     plain = examiner.observe(replace(case, guard="")) if case.guard else seen

@@ -1,5 +1,6 @@
 """Run a stored finding again, in a new interpreter, and say whether it is still there."""
 
+import math
 import os
 import re
 from dataclasses import replace
@@ -7,26 +8,34 @@ from typing import NamedTuple
 
 from fuzzcrash.case import render
 from fuzzcrash.case.model import STEPS, Case
+from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import uncontained_reason
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.sandbox.environment import library_name
-from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category, Kind
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Identity, Kind
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
-_TRIES_IF_FLAKY = 3
-# What this version lacks says nothing about whether it has the bug.
+_MOST_INTERPRETERS = 3
+_CHANCE_OF_A_FALSE_FIX = 0.01
+_MOST_TRIES = 50
+_NO_MEMORY = r"^(ResourceExhausted|Memory)Error|OOM when allocating|std::bad_alloc|Unable to allocate"
+# What this version or this machine lacks says nothing about whether the bug is there.
 _LACKING = re.compile(
-    r"^(ModuleNotFound|Import)Error|^AttributeError: module|unexpected keyword argument|undefined symbol"
-    r"|Op type not registered|Could not find device for node|cannot open shared object"
+    r"^(ModuleNotFound|Import|Attribute|Name)Error|undefined symbol|cannot open shared object|Op type not registered"
+    r"|unexpected keyword argument|required (positional|keyword-only) argument|NodeDef mentions attr|No attr named"
+    r"|Could not find (valid )?device for node|No OpKernel was registered|No registered '\w+' OpKernel"
+    r"|not in (the )?list of allowed values"
+    r"|Detected unsupported operations|must be a compile-time constant|XLA compilation requires|[Cc]ould not find compiler"
+    rf"|{_NO_MEMORY}"
 )
 
 
@@ -94,19 +103,15 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
         check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     except CannotRun as error:
         return Replay(ReplayVerdict.CANNOT_RUN, str(error))
-    script = repro.script(finding, sandbox.environment)
-    # Guard pages make a memory error certain. Without them, a flaky one gets a few chances.
-    if finding.repro.guard and sandbox.environment.shim():
-        guards = [finding.repro.guard] if finding.repro.silent else [finding.repro.guard, ""]
-    else:
-        guards = [""] * (_TRIES_IF_FLAKY if finding.repro.flaky else 1)
-    for guard in guards:
-        outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
-        if outcome.failed:
-            seen = diagnose(outcome, finding.case, catalog.ops)
-            return Replay(
-                ReplayVerdict.FAILS if finding.identity.is_alike(seen.identity) else ReplayVerdict.DIFFERS, seen.title
-            )
+    outcome = _run_until_it_fails(finding, examiner)
+    if outcome.failed:
+        seen = diagnose(outcome, finding.case, catalog.ops)
+        if _says_nothing(finding, seen.identity):
+            want, flag = ("memory", "--memory") if seen.identity.kind is Kind.OOM else ("time", "--timeout")
+            return Replay(ReplayVerdict.CANNOT_RUN, f"it ran out of {want}. Give it more with {flag}.")
+        return Replay(
+            ReplayVerdict.FAILS if finding.identity.is_alike(seen.identity) else ReplayVerdict.DIFFERS, seen.title
+        )
     if finding.identity.kind is Kind.MISMATCH and fails_its_assertion(outcome):
         return Replay(ReplayVerdict.FAILS, finding.diagnosis.title)
     if finding.identity.kind is Kind.MISMATCH and outcome.ending is Ending.RETURNED:
@@ -118,8 +123,13 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
             return Replay(ReplayVerdict.CANNOT_RUN, f"{finding.case.side} gives no answer: {outcome.text}")
     if finding.identity.category is Category.ABI_MISMATCH and "undefined symbol" in outcome.text:
         return Replay(ReplayVerdict.FAILS, outcome.text)
-    if _LACKING.search(outcome.text):
+    # A finding of exhausted memory is mended once that raises an exception.
+    if _LACKING.search(outcome.text) and not (
+        finding.identity.kind is Kind.OOM and re.search(_NO_MEMORY, outcome.text)
+    ):
         return Replay(ReplayVerdict.CANNOT_RUN, outcome.text)
+    if not finding.repro.confirmed:
+        return Replay(ReplayVerdict.CANNOT_RUN, "it has never happened again, so a run that ends well proves nothing")
     return Replay(ReplayVerdict.GONE, f"raises {outcome.text}" if outcome.ending is Ending.RAISED else "returns")
 
 
@@ -132,11 +142,51 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
         except Died as death:
             shown = death.confirm()
     else:
-        tries = (examiner.examine(finding.case) for _ in range(_TRIES_IF_FLAKY if finding.repro.flaky else 1))
+        tries = (examiner.examine(finding.case) for _ in range(_tries(finding)))
         shown = next(filter(None, tries), [])
     alike = [found for found in shown if finding.identity.is_alike(found.identity)]
-    if not shown and _LACKING.search(examiner.run(finding.case, render.body(finding.case)).text):
+    if any(_says_nothing(finding, found.identity) for found in shown):
+        return Rechecked(ReplayVerdict.CANNOT_RUN, [])
+    if not shown and (
+        (last := examiner.run(finding.case, render.body(finding.case))).failed or _LACKING.search(last.text)
+    ):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])
     if alike:
         return Rechecked(ReplayVerdict.FAILS, alike[:1])
     return Rechecked(ReplayVerdict.DIFFERS if shown else ReplayVerdict.GONE, shown)
+
+
+def _tries(finding: Finding) -> int:
+    """How many runs without a failure show that a bug is gone, at the rate at which it is known to fail."""
+    known = finding.repro
+    if not known.flaky or (known.guard and finding.identity.category in LAYOUT_DEPENDENT):
+        return 1  # Guard pages make an overrun certain.
+    # One more miss than was seen, because a few runs overrate the rate as often as not.
+    rate = max(min(known.hits, known.tries), 1) / (max(known.tries, 1) + 1)
+    return min(math.ceil(math.log(_CHANCE_OF_A_FALSE_FIX) / math.log1p(-rate)), _MOST_TRIES)
+
+
+def _run_until_it_fails(finding: Finding, examiner: Examiner) -> Outcome:
+    """The first failure of its script, or else the last outcome. Tries beyond the first few are forks."""
+    sandbox, known = examiner.sandbox, finding.repro
+    script, guard = repro.script(finding, sandbox.environment), known.guard if sandbox.environment.shim() else ""
+    if finding.identity.kind is Kind.HANG:
+        sandbox = examiner.with_longer_limit().sandbox
+    guards = [guard] * _tries(finding) + ([""] if guard and not known.silent else [])
+    for number, guard in enumerate(guards):
+        if number < _MOST_INTERPRETERS or finding.case is None:
+            outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
+        else:
+            outcome = examiner.run(replace(finding.case, guard=guard), script)
+        if outcome.failed or _LACKING.search(outcome.text):
+            break
+    if outcome.ending is Ending.HUNG and finding.identity.kind is not Kind.HANG:
+        return examiner.with_longer_limit().sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
+    return outcome
+
+
+def _says_nothing(finding: Finding, seen: Identity) -> bool:
+    """Whether a run ended for want of memory or time, before it could show the finding's own fault."""
+    if seen.kind is finding.identity.kind:
+        return False
+    return seen.kind is Kind.OOM or (seen.kind is Kind.HANG and not (finding.case and could_be_a_hang(finding.case)))

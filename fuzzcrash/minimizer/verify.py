@@ -9,9 +9,10 @@ from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer.reduce_case import OnProgress, minimize
 from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
+from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import title
+from fuzzcrash.triage.diagnosis import diagnose, title
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Kind
 
@@ -22,14 +23,24 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
     """The finding as this version shows it, which may be at another line than where it was found."""
     assert finding.case
     where = f"on TensorFlow {examiner.versions['tensorflow']}"
-    seen = next(filter(None, (examiner.observe(finding.case) for _ in range(3 if finding.repro.flaky else 1))), None)
+    tries = filter(None, (examiner.observe(finding.case) for _ in range(3 if finding.repro.flaky else 1)))
+    seen = min(tries, key=lambda one: one.identity.rank, default=None)
     if seen is None:
         raise DoesNotFail(f"{finding.id} does not fail {where}. Give the --python that it was found with.")
-    if not finding.identity.is_alike(seen.identity):
+    if not finding.identity.is_alike(seen.identity) or finding.identity.is_worse_than(seen.identity):
         raise DoesNotFail(
             f"{finding.id} fails differently {where} ({seen.title}). Give the --python that it was found with."
         )
     return replace(finding, identity=replace(seen.identity, api=finding.identity.api, op=finding.identity.op))
+
+
+def _shows(finding: Finding, outcome: Outcome, examiner: Examiner) -> bool:
+    """Whether a run without guard pages shows a finding. An overrun can then end in any fault, so its signal must do."""
+    if not outcome.failed or outcome.signal != finding.diagnosis.signal:
+        return False
+    seen = diagnose(outcome, finding.case, examiner.ops).identity
+    is_overrun = finding.repro.guard or finding.identity.category in LAYOUT_DEPENDENT
+    return seen.kind is finding.identity.kind and bool(is_overrun or finding.identity.is_alike(seen))
 
 
 def _proven(finding: Finding, examiner: Examiner) -> Finding:
@@ -38,10 +49,7 @@ def _proven(finding: Finding, examiner: Examiner) -> Finding:
     runs = _RUNS_IF_LAYOUT_MATTERS if finding.identity.category in LAYOUT_DEPENDENT else 1
     script = repro.script(finding, sandbox.environment)
     outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.repro.hits else 0)]
-    hits = sum(
-        outcome.ending.value == finding.identity.kind and outcome.signal == finding.diagnosis.signal
-        for outcome in outcomes
-    )
+    hits = sum(_shows(finding, outcome, examiner) for outcome in outcomes)
     sure = hits == runs and finding.repro.hits == finding.repro.tries and finding.identity.kind is not Kind.OOM
     return replace(finding, repro=replace(finding.repro, hits=hits, tries=runs, flaky=not sure))
 

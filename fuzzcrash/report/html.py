@@ -123,6 +123,8 @@ def render(
     findings = [view.finding for view in views]
     counts = Counter(finding.identity.severity for finding in findings)
     summary = ", ".join(f"{counts[name]} {name}" for name in Severity if counts[name]) or "None so far"
+    if unconfirmed := sum(not finding.repro.confirmed for finding in findings):
+        summary += f" ({unconfirmed} unconfirmed)"
     versions = ", ".join(sorted({finding.tensorflow for finding in findings}))
     policy = f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}"
     return f"""<!doctype html>

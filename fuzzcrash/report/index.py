@@ -35,6 +35,7 @@ class Summary:
     title: str
     run: str
     first_seen: str
+    confirmed: bool
     rank: list[int]
     """Sorts as the finding's own rank does."""
 
@@ -48,9 +49,10 @@ def summarize(finding: Finding) -> Summary:
     history, repro = finding.history, finding.repro
     notes = {
         history.status: history.status is not FindingStatus.NEW,
-        "unminimized": not repro.minimized,
+        "unconfirmed": not repro.confirmed,
+        "unminimized": repro.confirmed and not repro.minimized,
         "silent": repro.silent,
-        "flaky": repro.flaky and not repro.silent,
+        "flaky": repro.flaky and repro.confirmed and not repro.silent,
     }
     return Summary(
         finding.id,
@@ -61,6 +63,7 @@ def summarize(finding: Finding) -> Summary:
         finding.diagnosis.title,
         history.run,
         history.first_seen,
+        repro.confirmed,
         list(map(int, finding.rank())),
     )
 
@@ -117,7 +120,8 @@ class Index:
 
 def count_findings(status: Status, found: Iterable[Summary], new: Iterable[Summary]) -> None:
     """Fill in the findings of a status. `new` is in the order in which they were found."""
-    counts = Counter(one.severity for one in found)
+    found = list(found)
+    counts, status.unconfirmed = Counter(one.severity for one in found), sum(not one.confirmed for one in found)
     status.findings = {severity: counts[severity] for severity in Severity}
     status.latest = [Latest(one.id, one.severity, one.title) for one in list(new)[: -_LATEST - 1 : -1]]
 

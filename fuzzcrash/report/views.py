@@ -36,7 +36,7 @@ class View(NamedTuple):
         finding = self.finding
         fields = "id kind api op signal title also severity status device tensorflow first_seen minimized"
         fields += " last_seen count category evidence signature site flaky silent reach replays link modules libraries"
-        fields += " gpu_only"
+        fields += " gpu_only confirmed"
         flat = finding_file.flatten(finding) | {"tensorflow": finding.tensorflow, "silent": finding.repro.silent}
         comparison = finding.diagnosis.comparison
         return {name: flat[name] for name in fields.split()} | {
@@ -72,6 +72,8 @@ class View(NamedTuple):
 
     def reproduces(self) -> str:
         finding = self.finding
+        if not finding.repro.confirmed:
+            return "unconfirmed: it crashed in the search and never in a fresh process, so its log is the only evidence"
         if finding.repro.silent:
             return "under guard pages; plain TensorFlow may run on"
         note = (

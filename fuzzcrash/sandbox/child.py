@@ -88,12 +88,21 @@ def memory_file() -> int:
     return file
 
 
-def _asleep(pid: int) -> bool:
-    """Whether no thread wants the processor. On a busy machine, using none does not show that."""
+def _states(processes: Sequence[psutil.Process]) -> set[str]:
+    """The scheduler's letter for each thread: "S" is asleep, "R" wants a core, and "D" waits for a disk."""
     try:
-        return all(path.read_text().rpartition(")")[2][1] == "S" for path in Path(f"/proc/{pid}/task").glob("*/stat"))
+        paths = [path for process in processes for path in Path(f"/proc/{process.pid}/task").glob("*/stat")]
+        return {path.read_text().rpartition(")")[2][1] for path in paths}
     except OSError:
-        return False
+        return {"R"}
+
+
+def _processor_time(processes: Sequence[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def watch(
@@ -101,22 +110,28 @@ def watch(
 ) -> Outcome | None:
     """Wait for `ended`, or return why the process must be stopped. Time counts from the last progress.
 
-    With `cpu_clock` it counts processor time, and gives up at once on a process that is blocked.
+    Time counts while the process runs or sleeps, and not while it waits for a core or a disk, so a busy machine makes
+    no hang. With `cpu_clock`, a process that sleeps is given up at once.
     """
-    seen, since, naps, ticks = -1, 0.0, 0, 0
+    tree: list[psutil.Process] = []
+    seen, spent, naps, ticks, then, used = -1, 0.0, 0, 0, 0.0, 0.0
     while not ended(_TICK):
         ticks += 1
         with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            now = sum(process.cpu_times()[:2]) if cpu_clock else time.monotonic()
-            if progress() != seen:
-                seen, since, naps = progress(), now, 0
-                continue
-            naps = naps + 1 if _asleep(pid) else 0
-            if now - since > timeout or (cpu_clock and naps >= 3):
-                return Outcome(Ending.HUNG, blocked=naps >= 3)
+            tree = tree or [psutil.Process(pid)]
             # Listing the tree reads every process on the machine, so it is done about once a second.
-            tree = [process, *process.children(recursive=True)] if ticks % 30 == 0 else [process]
+            if ticks % 30 == 0:
+                tree = [tree[0], *tree[0].children(recursive=True)]
+            now, total, states = time.monotonic(), _processor_time(tree), _states(tree)
+            passed, ran, then, used = now - then, max(total - used, 0), now, total
+            if progress() != seen:
+                seen, spent, naps = progress(), 0.0, 0
+                continue
+            is_idle = not states & {"R", "D"}
+            naps = naps + 1 if is_idle else 0
+            spent += min(passed, 2 * _TICK if is_idle else ran)
+            if spent > timeout or (cpu_clock and naps >= 3):
+                return Outcome(Ending.HUNG, blocked=naps >= 3)
             if sum(member.memory_info().rss for member in tree) > memory + _RESIDENT_AT_START:
                 return Outcome(Ending.OUT_OF_MEMORY)
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fuzzcrash.generate.target_state import Packed
 
+SETTLED = 2
 _MOST_SAMPLES = 400
 
 
@@ -20,9 +21,11 @@ class Progress:
     """Recent progress for each second."""
     clocks: dict[str, float] = field(default_factory=dict)
     sightings: dict[str, int] = field(default_factory=dict)
-    """How often each crash key has been examined, by its text."""
+    """The text of each crash key that needs no more examining, with the number SETTLED."""
+    unsettled: dict[str, int] = field(default_factory=dict)
+    """How often each of the other crash keys has been hit."""
     findings: dict[str, str] = field(default_factory=dict)
-    """The id of the finding that each confirmed crash key led to."""
+    """The id of the finding that each crash key led to."""
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Standing:
     """The lanes' time on each device, in each mode and on each side."""
     compared: dict[str, int] = field(default_factory=dict)
     refused: dict[str, int] = field(default_factory=dict)
+    unanswered: dict[str, int] = field(default_factory=dict)
     hit: list[str] = field(default_factory=list)
     """The ids of the findings that it has hit, in order."""
     last_finding: float | None = None

@@ -15,7 +15,7 @@ from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
-from fuzzcrash.triage.finding import Finding, now
+from fuzzcrash.triage.finding import Finding, FindingStatus, now
 from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
@@ -82,11 +82,29 @@ def _adopt(stored: Finding, better: Finding) -> None:
     stored.repro, stored.environment = better.repro, better.environment
 
 
-def improve(path: Path, start: Finding, better: Finding, script: str) -> Finding:
-    """Store a minimized form of `start`, unless a more serious case has been stored since that was read."""
+def _is_the_bug_of(found: Finding, stored: Finding) -> bool:
+    """Whether a failure belongs to a stored finding, with no evidence lost on either side."""
+    if found.identity.signature not in stored.signatures:
+        return False
+    if found.identity.is_worse_than(stored.identity) and not found.identity.is_same(stored.identity):
+        return False
+    # An unconfirmed crash neither replaces a milder confirmed one, nor hides behind it.
+    sure, unsure = (found, stored) if found.repro.confirmed else (stored, found)
+    return sure.repro.confirmed == unsure.repro.confirmed or not unsure.identity.is_worse_than(sure.identity)
+
+
+def _is_better(found: Finding, stored: Finding) -> bool:
+    if found.repro.confirmed != stored.repro.confirmed:
+        return found.repro.confirmed
+    replaces_a_script = stored.case is None and found.case is not None and found.identity.rank <= stored.identity.rank
+    return found.rank() < stored.rank() or replaces_a_script
+
+
+def improve(path: Path, better: Finding, script: str) -> Finding:
+    """Store a minimized form of a finding, unless what is stored is more serious."""
     with locked(path.parent):
         stored = load(path)
-        if stored.identity.rank >= start.identity.rank:
+        if better.identity.rank <= stored.identity.rank:
             _adopt(stored, better)
             save(path, stored, script)
     return stored
@@ -107,7 +125,6 @@ class Store:
         self.findings: dict[str, Finding] = {}
         """By id, as of the last `refresh` or change."""
         self.unreadable: dict[str, str] = {}
-        self._by_signature: dict[Signature, str] = {}
 
     def path(self, id: str) -> Path:
         return self.folder / f"{id}.pkl"
@@ -132,15 +149,11 @@ class Store:
     def ids(self) -> list[str]:
         return [name.removesuffix(".pkl") for name in self._names() if name.endswith(".pkl")]
 
-    def _forget(self, id: str) -> None:
-        del self.findings[id]
-        self._by_signature = {signature: other for signature, other in self._by_signature.items() if other != id}
-
     def refresh(self) -> "Store":
         """Read the findings that have appeared. One that cannot be read is noted, and left alone."""
         present = self.ids()
         for id in set(self.findings).difference(present):
-            self._forget(id)
+            del self.findings[id]
         for id in present:
             if id not in self.findings and id not in self.unreadable:
                 try:
@@ -151,8 +164,6 @@ class Store:
 
     def remember(self, finding: Finding) -> None:
         self.findings[finding.id] = finding
-        for signature in finding.signatures:
-            self._by_signature.setdefault(signature, finding.id)
 
     def create(self) -> None:
         """Make the folder, private: it will hold unfixed vulnerabilities."""
@@ -180,19 +191,23 @@ class Store:
             return load(self.path(id))
         except FuzzcrashError as error:
             self.unreadable[id] = str(error)
-            self._forget(id)
+            del self.findings[id]
             return None
 
     def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
-        """Store a confirmed failure. Returns the finding that it belongs to, and whether that is a new one."""
+        """Store a failure. Returns the finding that it belongs to, and whether that is new, as a worse one is."""
         with locked(self.folder):
-            known = self.refresh()._by_signature.get(found.identity.signature)
+            owners = [one for one in self.refresh().findings.values() if _is_the_bug_of(found, one)]
+            owners.sort(key=lambda one: (not one.identity.is_same(found.identity), not one.repro.confirmed))
+            known = owners[0].id if owners else None
             if known is None or (stored := self._reread(known)) is None:
                 found.id = self._next_id()
                 save(self.path(found.id), found, script)
                 self.remember(found)
                 return found, True
-            better = found.rank() < stored.rank() or (stored.case is None and found.case is not None)
+            better, is_worse = _is_better(found, stored), found.identity.is_worse_than(stored.identity)
+            if is_worse:
+                stored.history.status, stored.history.run = FindingStatus.NEW, found.history.run
             if better:
                 _adopt(stored, found)
             stored.history.also = sorted(
@@ -201,14 +216,15 @@ class Store:
             _count(stored, 1, found.tensorflow)
             save(self.path(known), stored, script if better else None)
             self.remember(stored)
-            return stored, False
+            return stored, is_worse
 
     def note_replay(self, id: str, tensorflow: str, verdict: ReplayVerdict, signature: Signature | None) -> None:
         """Record how a finding runs on another version, and the signature that it has there."""
         with contextlib.suppress(FuzzcrashError), editing(self.path(id)) as stored:
             stored.note_replays({tensorflow: verdict})
             stored.history.rechecked = sorted({*stored.history.rechecked, tensorflow})
-            stored.history.other_signatures += [signature] if signature and signature not in self._by_signature else []
+            if signature and not any(signature in one.signatures for one in self.findings.values()):
+                stored.history.other_signatures.append(signature)
             self.remember(stored)
 
     def count(self, id: str, hits: int, tensorflow: str) -> None:

@@ -77,5 +77,7 @@ class Status:
     """0 without coverage."""
     since_last_finding: float | None = None
     findings: dict[str, int] = field(default_factory=dict)
+    unconfirmed: int = 0
+    """How many of the findings have not happened again."""
     latest: list[Latest] = field(default_factory=list)
     lanes: list[LaneStatus] = field(default_factory=list)

@@ -1,7 +1,7 @@
-"""Confirm a failure in fresh forks, find the cases that it needs, and measure how surely its script reproduces."""
+"""Confirm a failure in fresh forks, and measure how surely its script reproduces."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from fuzzcrash.case import render
@@ -18,8 +18,7 @@ from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind
 
 # A user's TensorFlow has many threads, and the search has one.
 _THREADS_OF_EACH_TRY = (4, 1)
-_MOST_BISECTIONS = 24
-_MOST_EARLIER_CASES = 16
+HANG_FACTOR = 2
 
 
 def _is_access(seen: Observation) -> bool:
@@ -65,9 +64,9 @@ class Examiner:
     def run(self, case: Case, source: str, watch: int = 0, threads: int = 1) -> Outcome:
         """Run a source in a fresh fork that is set up for a case."""
         for _ in range(2):
-            outcome = self.sandbox.fork([source], case.onednn is not False, case.guard, watch, threads, case.needs_gpu)[
-                0
-            ]
+            (outcome,) = self.sandbox.fork(
+                [source], case.onednn is not False, case.guard, watch, threads, case.needs_gpu
+            )
             if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
                 break
         return outcome
@@ -90,6 +89,27 @@ class Examiner:
         """How a case fails in a fresh fork, if it does."""
         outcome = self.run(case, render.body(case))
         return self.explain(outcome, case) if outcome.failed else None
+
+    def with_limit_of(self, seconds: float) -> "Examiner":
+        """An examiner that gives a case no more than this time."""
+        limits = replace(self.sandbox.limits, timeout=min(self.sandbox.limits.timeout, seconds))
+        return replace(self, sandbox=replace(self.sandbox, limits=limits))
+
+    def with_longer_limit(self) -> "Examiner":
+        """The examiner that confirms a hang."""
+        return replace(self, sandbox=self.sandbox.with_timeout(HANG_FACTOR * self.sandbox.limits.timeout))
+
+    def observe_patiently(self, case: Case) -> Observation | None:
+        """The same as `observe`, but a case hangs only if it also outlasts a longer limit in a second fork."""
+        seen = self.observe(case)
+        return self.with_longer_limit().observe(case) if seen and seen.identity.kind is Kind.HANG else seen
+
+    def unconfirmed(self, seen: Observation, case: Case) -> Finding:
+        """The finding for a crash that has happened only once."""
+        found = self.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
+        found.diagnosis.title += " (unconfirmed)"
+        found.repro.confirmed, found.repro.flaky = False, True
+        return found
 
     def finding(self, seen: Observation, case: Case | None, plain: Observation | None) -> Finding:
         """`plain` is how it fails without guard pages, which is the signal that a user of the script will get."""
@@ -127,7 +147,7 @@ class Examiner:
             if (alone := self.observe(prefix)) and alone.identity.kind is not Kind.HANG:
                 return self.examine(prefix)
         bare = replace(case, guard="")
-        plain = self.observe(bare)
+        plain = self.observe_patiently(bare)
         if case.needs_gpu:
             # A bug that the CPU shows too is better reported there, where anybody can run it.
             found = self.examine(bare.on_the_cpu()) if plain else []
@@ -152,41 +172,6 @@ class Examiner:
             alike = plain and plain.identity.crash_key() == seen.identity.crash_key()
             found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
         return [self.measure(finding) for finding in found]
-
-    def _first_to_fail(self, cases: Sequence[Case], guard: str) -> int | None:
-        sources, last = [render.body(case) for case in cases], cases[-1]
-        outcomes = self.sandbox.fork(sources, last.onednn is not False, guard, gpu=last.needs_gpu)
-        return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
-
-    def _bisect(self, earlier: list[Case], last: Case) -> list[Case]:
-        """Drop as many of the earlier cases as a few runs allow, so that the last one still crashes."""
-        size, runs = len(earlier), 0
-        while size > 1 and runs < _MOST_BISECTIONS:
-            size, start = (min(size, len(earlier)) + 1) // 2, 0
-            while start < len(earlier) and runs < _MOST_BISECTIONS:
-                fewer, runs = earlier[:start] + earlier[start + size :], runs + 1
-                if self._first_to_fail([*fewer, last], last.guard) == len(fewer):
-                    earlier = fewer
-                else:
-                    start += size
-        return earlier
-
-    def _suspects(self, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
-        yield case
-        history = [*recent, case]
-        # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
-        for guard in dict.fromkeys([*self.guards[: not case.needs_gpu], case.guard]) if recent else ():
-            if (index := self._first_to_fail(history, guard)) is not None:
-                last = replace(history[index], guard=guard)
-                if last != case:
-                    yield last
-                earlier = self._bisect(history[:index], last)
-                if 0 < len(earlier) <= _MOST_EARLIER_CASES:
-                    yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
-
-    def confirm(self, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
-        """The findings behind a case that killed a child. `recent` is what that child ran before it."""
-        return next(filter(None, map(self.examine, self._suspects(case, recent))), [])
 
 
 @contextlib.contextmanager

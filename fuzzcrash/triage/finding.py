@@ -104,6 +104,8 @@ class Reproduction:
     tries: int = 0
     flaky: bool = False
     minimized: bool = False
+    confirmed: bool = True
+    """Whether it has happened again in a fresh process. If not, its log is all the evidence."""
 
     @property
     def guard(self) -> str:
@@ -113,7 +115,7 @@ class Reproduction:
     @property
     def silent(self) -> bool:
         """Whether only guard pages show it."""
-        return bool(self.guard and not self.hits)
+        return bool(self.guard and self.confirmed and not self.hits)
 
 
 @dataclass
@@ -198,6 +200,6 @@ class Finding:
         if history.status is FindingStatus.FIXED and verdicts.get(latest) is ReplayVerdict.FAILS:
             history.status = FindingStatus.REGRESSED
 
-    def rank(self) -> tuple[int, int, bool, bool]:
+    def rank(self) -> tuple[int, int, bool, bool, bool]:
         """Sorts the most serious first, and of those the surest."""
-        return (*self.identity.rank, self.repro.silent, self.repro.flaky)
+        return (*self.identity.rank, not self.repro.confirmed, self.repro.silent, self.repro.flaky)

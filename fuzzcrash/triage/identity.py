@@ -164,11 +164,25 @@ class Identity:
         """Whether a failure is this bug and is no less serious, so that its case may stand for it."""
         return self.is_same(seen) and seen.rank <= self.rank
 
+    def is_worse_than(self, other: "Identity") -> bool:
+        return self.rank[0] < other.rank[0]
+
+    def _is_another_access(self, seen: "Identity") -> bool:
+        """Whether one case has made two kinds of bad access. The layout of the heap can blur all but these."""
+        classes = {self.category, seen.category}
+        if classes == {Category.WILD_ADDRESS}:
+            return self.severity is not seen.severity
+        return Category.NULL_DEREFERENCE in classes and len(classes) > 1
+
     def is_alike(self, seen: "Identity") -> bool:
         """Whether a failure of the same case on any version is this bug. Lines and inlining change between versions."""
-        if self.category is Category.ABI_MISMATCH or self.is_same(seen):
+        if self.category is Category.ABI_MISMATCH:
             return True
-        if Kind.MISMATCH in (self.kind, seen.kind):
+        if self._is_another_access(seen):
+            return False
+        if self.is_same(seen):
+            return True
+        if Kind.MISMATCH in (self.kind, seen.kind) or seen.is_worse_than(self):
             return False
         same_condition = seen.condition[:_TELLING_PART] == self.condition[:_TELLING_PART]
         return seen.fault == self.fault and same_condition and seen.op in (self.op, None)

@@ -48,7 +48,7 @@ def test_a_more_serious_sighting_takes_over_and_keeps_the_history(folder):
         "reported",
         ["tf.raw_ops.AddV2"],
     )
-    assert findings.improve(folder.path(stored.id), finding(), finding(), "mild again").identity.severity == "high"
+    assert findings.improve(folder.path(stored.id), finding(), "mild again").identity.severity == "high"
     assert (folder.folder / "crash_0001.py").read_text() == "serious"
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash.case.model import Case, tensor
-from fuzzcrash.lanes.fuzz_slice import could_be_a_hang
+from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.native.symbols import simplify
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -21,6 +21,7 @@ from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import FailsIn, Reach, Trigger
 from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import history, version_key
+from fuzzcrash.triage.reproduce import reproduce
 from fuzzcrash.triage.security_policy import policy
 
 LOGS = FIXTURES / "logs"
@@ -91,7 +92,7 @@ def test_a_crash_that_needs_an_earlier_call_is_bisected_down_to_it(examiner):
     first, second = planted("Primed", 700000001), planted("Primed", 700000002)
     noise = [planted("Correct", index) for index in range(30)]
     assert examiner.examine(second) == []
-    (found,) = examiner.confirm(second, [*noise[:11], first, *noise[11:]])
+    (found,) = reproduce(examiner, second, [*noise[:11], first, *noise[11:]])
     assert (found.diagnosis.signal, found.case.before, found.repro.hits) == ("SIGABRT", (first,), 3)
 
 
@@ -113,7 +114,7 @@ def test_only_a_slow_case_that_asks_for_little_can_be_a_hang():
 
 
 def test_what_does_not_happen_again_is_no_finding(examiner):
-    assert examiner.confirm(planted("Correct", 1), [planted("Correct", 2)]) == []
+    assert reproduce(examiner, planted("Correct", 1), [planted("Correct", 2)]) == []
 
 
 def test_minimizing_keeps_the_bug_and_reaches_the_simplest_mode(examiner):

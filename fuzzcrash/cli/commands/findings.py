@@ -30,7 +30,8 @@ def list_findings(arguments: Namespace) -> int:
     if shown:
         display.findings(shown)
     hidden = f"; --all shows {len(found) - len(shown)} more" if len(shown) < len(found) else ""
-    display.note(f"{display.by_severity(Counter(one.severity for one in shown))} in {arguments.out}/{hidden}")
+    counts = display.by_severity(Counter(one.severity for one in shown), sum(not one.confirmed for one in shown))
+    display.note(f"{counts} in {arguments.out}/{hidden}")
     return 0
 
 

@@ -19,7 +19,7 @@ from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import State
 from fuzzcrash.triage.finding import FindingStatus
-from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Severity
 from fuzzcrash.units import clock
 
 _MOST_IN_A_SUMMARY = 15
@@ -56,8 +56,8 @@ def run(arguments: Namespace) -> int:
         with screen.watching() as watcher:
             run_campaign(campaign, watcher)
     status, standing = campaign.status(), campaign.standing
-    paused = ["the run was paused for a time, because a disk was full"] * campaign.was_paused
-    for warning in paused:
+    caveats = campaign.caveats()
+    for warning in caveats:
         display.note(f"warning: {warning}")
     found = sorted(campaign.findings(), key=lambda one: one.rank())
     if arguments.json:
@@ -69,11 +69,17 @@ def run(arguments: Namespace) -> int:
                 "targets": {name: {"calls": one.calls, "accepted": one.accepted} for name, one in progress.items()},
                 "findings": [View(campaign.store.path(one.id), one).document() for one in found],
                 "compared": {
-                    side: {"cases": n, "refused": standing.refused[side]} for side, n in standing.compared.items()
+                    side: {
+                        "cases": n,
+                        "refused": standing.refused[side],
+                        "unanswered": standing.unanswered.get(side, 0),
+                    }
+                    for side, n in standing.compared.items()
                 },
+                "unconfirmed": status.unconfirmed,
                 "new": campaign.new,
                 "seed": status.seed,
-                "warnings": campaign.warnings + campaign.notices + paused,
+                "warnings": campaign.warnings + campaign.notices + caveats,
                 "blocks": status.blocks,
                 "state": status.state,
                 "elapsed": status.elapsed,
@@ -85,12 +91,18 @@ def run(arguments: Namespace) -> int:
         for side, cases in standing.compared.items():
             refused = f", of which it could not compile or convert {standing.refused[side]:,}"
             display.say(f"{cases:,} cases compared under {side}{refused if standing.refused[side] else ''}")
-        display.say(f"{display.by_severity(status.findings)}, {len(campaign.new)} new, in {settings.out}/")
+            if unanswered := standing.unanswered.get(side):
+                display.say(f"{unanswered:,} more got no answer under {side}")
+        display.say(
+            f"{display.by_severity(status.findings, status.unconfirmed)}, {len(campaign.new)} new, in {settings.out}/"
+        )
         if any(map(is_open, found)):
             display.findings(list(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
         if status.state is not State.FINISHED:
             display.say(screen.ENDINGS[status.state])
+    # An unconfirmed abort may be an accident of the search's long-lived child. A memory error is never harmless.
+    found = [one for one in found if one.repro.confirmed or one.identity.category in MEMORY_ERRORS]
     failing = {
         "any": found,
         "new": [one for one in found if one.id in campaign.new or one.history.status is FindingStatus.REGRESSED],

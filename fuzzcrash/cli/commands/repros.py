@@ -63,7 +63,7 @@ def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
     if arguments.output:
         write_output(arguments.output, script)
     if os.access(view.path.parent, os.W_OK):
-        smaller = findings.improve(view.path, view.finding, smaller, script)
+        smaller = findings.improve(view.path, smaller, script)
     if not arguments.json:
         before = _size(
             smaller,

@@ -1,5 +1,6 @@
 """From parsed arguments to the findings and the output file that they name."""
 
+import contextlib
 from argparse import Namespace
 from pathlib import Path
 
@@ -29,7 +30,8 @@ def is_open(finding: Finding) -> bool:
 
 def write_output(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():
-        path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
+        with contextlib.suppress(BrokenPipeError):
+            path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
     else:
         write_atomically(path.resolve(), text.encode())
 

@@ -1,0 +1,83 @@
+"""Make a crash of the search happen again: alone, by repeating its case, or after the cases that ran before it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Identity, Kind
+
+_MOST_BISECTIONS = 24
+# The first count misses a crash that comes once in a thousand calls in under 1% of runs. The others suit slower cases.
+_REPEATS = (5000, 200, 10)
+_SECONDS_OF_REPEATS = 3.0
+
+
+def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
+    """The findings of a case that is repeated as often as a few seconds allow."""
+    quick = examiner.with_limit_of(_SECONDS_OF_REPEATS)
+    for repeats in _REPEATS[case.mode != Mode.EAGER :] if not case.side else ():
+        repeated = replace(case, repeats=repeats)
+        ending = quick.run(repeated, render.body(repeated)).ending
+        if ending is Ending.CRASHED:
+            return [found for found in examiner.examine(repeated) if found.identity.kind is Kind.CRASH]
+        if ending is not Ending.HUNG:
+            break
+    return []
+
+
+def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: str) -> int | None:
+    sources, last = [render.body(case) for case in cases], cases[-1]
+    outcomes = examiner.sandbox.fork(sources, last.onednn is not False, guard, gpu=last.needs_gpu)
+    return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
+
+
+def _bisect(examiner: Examiner, earlier: list[Case], last: Case) -> list[Case]:
+    """Drop as many of the earlier cases as a few runs allow, so that the last one still crashes."""
+    size, runs = len(earlier), 0
+    while size > 1 and runs < _MOST_BISECTIONS:
+        size, start = (min(size, len(earlier)) + 1) // 2, 0
+        while start < len(earlier) and runs < _MOST_BISECTIONS:
+            fewer, runs = earlier[:start] + earlier[start + size :], runs + 1
+            if _first_to_fail(examiner, [*fewer, last], last.guard) == len(fewer):
+                earlier = fewer
+            else:
+                start += size
+    return earlier
+
+
+def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
+    history = [*recent, case]
+    # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
+    for guard in dict.fromkeys([*examiner.guards[: not case.needs_gpu], case.guard]) if recent else ():
+        if (index := _first_to_fail(examiner, history, guard)) is not None:
+            last = replace(history[index], guard=guard)
+            if last != case:
+                yield last
+            if earlier := _bisect(examiner, history[:index], last):
+                yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
+
+
+def _comes_by_chance(found: Finding) -> bool:
+    return found.repro.hits < found.repro.tries and found.identity.category not in LAYOUT_DEPENDENT
+
+
+def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
+    """The findings behind a case that crashed a child. `recent` is what that child ran before it."""
+    alone = examiner.examine(case)
+    if not alone or any(map(_comes_by_chance, alone)):
+        # The store keeps the surer of two findings of one bug.
+        alone += _repeated(examiner, case)
+    return alone or next(filter(None, map(examiner.examine, _from_history(examiner, case, recent))), [])
+
+
+def explains(found: Sequence[Finding], crash: Identity) -> bool:
+    """Whether findings account for a crash. A memory error can end in any way, and nothing else can."""
+    return any(
+        one.identity.category in MEMORY_ERRORS
+        or (one.identity.fault == crash.fault and not crash.is_worse_than(one.identity))
+        for one in found
+    )
