@@ -39,6 +39,8 @@ _LONGEST_WITHOUT_LANES = 600.0
 _MOST_RESTARTS = 3
 _REST_AFTER_FAILURES = 300.0
 _LONGEST_STOP = 10.0
+# A Ray from before 2.52 has no tokens, and no such error.
+_TOKEN_ERROR = getattr(ray.exceptions, "AuthenticationError", ())
 
 
 class Relay:
@@ -234,6 +236,22 @@ class Cluster:
             ray.kill(self._groups.popitem()[1].actor)
 
 
+def join(address: str) -> None:
+    """Connect this process to a running cluster."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        if address != "auto":
+            # Ray itself goes on trying for many minutes, and takes some other words as an order to start a cluster.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+        cause, advice = " ".join(str(error).split())[:200], "Give --ray HOST:PORT or auto."
+        if isinstance(error, _TOKEN_ERROR):
+            cause = "the token is missing or is not the cluster's"
+            advice = "Copy ~/.ray/auth_token from its first machine, and set RAY_AUTH_MODE as it is set there."
+        raise CannotRun(f"cannot join a Ray cluster at {address} ({cause}). {advice}") from None
+
+
 @contextlib.contextmanager
 def open_cluster(settings: Settings, examiner: Examiner, coverage: Coverage | None) -> Iterator[Cluster]:
     """A node uses its own fuzzcrash's interpreter as the target, unless `--python` names another."""
@@ -243,17 +261,7 @@ def open_cluster(settings: Settings, examiner: Examiner, coverage: Coverage | No
     config = NodeConfig(
         settings, python, environment.other_python, environment.modules, libraries, fingerprint(examiner)
     )
-    host, _, port = settings.ray.removeprefix("ray://").rpartition(":")
-    try:
-        if settings.ray != "auto":
-            # Ray itself goes on trying for many minutes, and takes some other words as an order to start a cluster.
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(settings.ray, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, OverflowError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise CannotRun(
-            f"cannot join a Ray cluster at {settings.ray} ({cause}). Give --ray HOST:PORT or auto."
-        ) from None
+    join(settings.ray)
     config = config._replace(blocks=coverage.build if coverage else "")
     try:
         # Ray prints its news of nodes on standard output, which is for the result.

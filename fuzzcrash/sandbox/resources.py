@@ -1,7 +1,7 @@
 """What this machine can spare: cores, memory and disk."""
 
-import contextlib
 import errno
+import math
 import os
 import resource
 from collections.abc import Iterable
@@ -9,31 +9,27 @@ from pathlib import Path
 
 import psutil
 
+from fuzzcrash.sandbox import cgroups
+
 MEMORY_OF_A_LANE = 1 << 30
 DISK_RESERVE = 16 << 20
 _INODE_RESERVE = 64
 
 
-def _group_room() -> int | None:
-    """What the tightest control group above this process still allows. Its file cache can be taken back."""
-    rooms = []
-    with contextlib.suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
-        for group in (Path(f"/sys/fs/cgroup{path}") for path in [own, *own.parents]):
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-                rooms.append(int((group / "memory.max").read_text()) - int(usage["anon"]) - int(usage["shmem"]))
-    return min(rooms, default=None)
-
-
 def free_memory() -> int:
-    group, machine = _group_room(), int(psutil.virtual_memory().available)
+    group, machine = cgroups.memory_room(), int(psutil.virtual_memory().available)
     return machine if group is None else min(group, machine)
+
+
+def usable_cores() -> int:
+    """A container with a CPU quota still sees every core of its host."""
+    quota, cores = cgroups.cpu_quota(), len(os.sched_getaffinity(0))
+    return cores if quota is None else min(cores, math.ceil(quota))
 
 
 def default_jobs() -> int:
     """What the cores and the memory allow. Two lanes' worth of memory goes to the fork servers and the controller."""
-    return max(1, min(len(os.sched_getaffinity(0)), free_memory() // MEMORY_OF_A_LANE - 2))
+    return max(1, min(usable_cores(), free_memory() // MEMORY_OF_A_LANE - 2))
 
 
 def full_disk(folders: Iterable[Path]) -> Path | None:

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
+from fuzzcrash.files import locked, sweep_unfinished, write_together
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
+from fuzzcrash.store.numbers import claim_number
 from fuzzcrash.triage.finding import Finding, FindingStatus, now
 from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
@@ -176,14 +177,8 @@ class Store:
         sweep_unfinished(self.folder)
 
     def _next_id(self) -> str:
-        """The counter outlives deleted findings, so a number that was once quoted never means another bug."""
-        counter = self.folder / ".last-number"
         used = [int(name[6:].partition(".")[0]) for name in self._names()]
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            used.append(int(counter.read_text()))
-        number = max(used, default=0) + 1
-        write_atomically(counter, f"{number}\n".encode(), durable=True)
-        return f"crash_{number:04d}"
+        return f"crash_{claim_number(self.folder, max(used, default=0)):04d}"
 
     def _reread(self, id: str) -> Finding | None:
         """One that has been damaged since it was read is left alone, and its bug is stored anew."""

@@ -1,8 +1,14 @@
-"""A finding's reach in words, and what TensorFlow's security policy makes of it."""
+"""A finding's reach in words, and the one decision of what it is under its owner's policy and where it goes."""
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
-from fuzzcrash.triage.finding import FailsIn, Finding, Trigger
+from fuzzcrash.case.model import Tensor
+from fuzzcrash.case.slots import slots
+from fuzzcrash.triage import owners
+from fuzzcrash.triage.crash_log import parse
+from fuzzcrash.triage.finding import FailsIn, Finding, Reach, Trigger
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Kind
 
 TRIGGERS = {
@@ -19,7 +25,90 @@ GRAPHS = {
     FailsIn.XLA: "under XLA only",
     FailsIn.UNKNOWN: "in eager mode; not known inside a graph",
 }
-_SAFE_PARSERS = re.compile(r"Decode(Png|Bmp|Gif|Wav|Raw|PaddedRaw|CSV|ProtoV2)$")
+# These match the last part of a name without its underscores, so one pattern serves an op and its Python function.
+_SAFE_PARSERS = re.compile(
+    r"(Decode(Png|Bmp|Gif|Image|Wav|Raw|PaddedRaw|CSV|Proto)|(Experimental|Make)?CSVDataset"
+    r"|(Experimental)?Parse(Tensor|(Single)?(Sequence)?Example(Dataset)?))(V\d)?",
+    re.IGNORECASE,
+)
+_UNSAFE_IMAGE_FORMATS = re.compile(r"jpeg|webp|jxl", re.IGNORECASE)
+_UNSAFE_PARSERS = re.compile(rf"Decode(AndCrop)?({_UNSAFE_IMAGE_FORMATS.pattern})", re.IGNORECASE)
+
+
+class _Facts(NamedTuple):
+    kind: Kind
+    category: Category
+    reach: Reach
+    under_tensorflows_policy: bool
+    breaks_a_promise: bool
+    """A parser that is promised to be safe failed, and nothing shows that its data was not the cause."""
+    parses_unsafely: bool
+
+
+class _Rule(NamedTuple):
+    applies: Callable[[_Facts], bool]
+    text: str
+    private: bool
+
+
+class Ruling(NamedTuple):
+    """What a finding is under its owner's policy, and whether it must stay out of that owner's public tracker."""
+
+    owner: owners.Owner
+    text: str
+    private: bool
+
+
+# The first match wins. A memory error stays private even where it is likely out of scope: only the owner can say so.
+_RULES = (
+    _Rule(
+        lambda f: f.kind in (Kind.HANG, Kind.OOM) and f.under_tensorflows_policy,
+        "not a vulnerability: resource exhaustion is out of scope",
+        private=False,
+    ),
+    _Rule(
+        lambda f: f.category is Category.UNINITIALISED,
+        "a leak if a benign production model shows this output to someone it does not trust",
+        private=True,
+    ),
+    _Rule(lambda f: f.kind is Kind.MISMATCH, "an ordinary bug: a wrong answer", private=False),
+    _Rule(
+        lambda f: f.breaks_a_promise,
+        "likely a vulnerability: this parser is promised to be safe on untrusted data",
+        private=True,
+    ),
+    _Rule(lambda f: f.category not in MEMORY_ERRORS, "an ordinary bug: no memory error was seen", private=False),
+    _Rule(
+        lambda f: not f.under_tensorflows_policy,
+        "a vulnerability if its owner says so: it is a memory error in code that TensorFlow's policy does not cover",
+        private=True,
+    ),
+    _Rule(
+        lambda f: f.parses_unsafely,
+        "likely out of scope: this format is not promised to be safe on untrusted data",
+        private=True,
+    ),
+    _Rule(
+        lambda f: f.reach.trigger is Trigger.UNKNOWN,
+        "a vulnerability if a benign production model can reach it, which is not known",
+        private=True,
+    ),
+    _Rule(
+        lambda f: f.reach.trigger is Trigger.ATTRIBUTE,
+        "likely out of scope: it needs a crafted model, and models count as code",
+        private=True,
+    ),
+    _Rule(
+        lambda f: f.reach.graph is FailsIn.EAGER,
+        "likely out of scope: it was reached only from eager code, and not inside a model's graph",
+        private=True,
+    ),
+    _Rule(
+        lambda _: True,
+        "a vulnerability if a benign production model passes untrusted data to this input",
+        private=True,
+    ),
+)
 
 
 def describe_reach(finding: Finding) -> str:
@@ -29,22 +118,38 @@ def describe_reach(finding: Finding) -> str:
     return f"{TRIGGERS[reach.trigger]}; {GRAPHS[reach.graph]}"
 
 
+def _data_may_be_the_cause(finding: Finding, reach: Reach) -> bool:
+    """The experiments vary only tensors, so they say nothing of data that was passed as a literal."""
+    arguments = [slot.value for slot in slots(finding.case)] if finding.case else []
+    was_varied = any(isinstance(value, Tensor) and value.dtype == "string" for value in arguments)
+    return reach.trigger in (Trigger.VALUES, Trigger.UNKNOWN) or not was_varied
+
+
+def _facts(finding: Finding, owner: owners.Owner) -> _Facts:
+    identity, reach = finding.identity, finding.diagnosis.reach or Reach()
+    callers = [identity.op or "", identity.api, *finding.history.also] if owner == owners.TENSORFLOW else []
+    names = [name.rpartition(".")[2].replace("_", "") for name in callers]
+    is_safe = any(map(_SAFE_PARSERS.fullmatch, names))
+    # DecodeImage picks a format by the first bytes of its data, and the stack shows which.
+    frames = parse(finding.diagnosis.log).frames
+    in_unsafe_format = is_safe and any(_UNSAFE_IMAGE_FORMATS.search(frame.function) for frame in frames)
+    return _Facts(
+        identity.kind,
+        identity.category,
+        reach,
+        owner.follows_tensorflow,
+        breaks_a_promise=is_safe and not in_unsafe_format and _data_may_be_the_cause(finding, reach),
+        parses_unsafely=in_unsafe_format or any(map(_UNSAFE_PARSERS.fullmatch, names)) or owner == owners.TENSORFLOW_IO,
+    )
+
+
+def ruling(finding: Finding) -> Ruling:
+    """A reading of the owner's SECURITY.md. It says nothing of exploitability, which fuzzcrash does not test."""
+    owner = owners.owner(finding)
+    facts = _facts(finding, owner)
+    rule = next(rule for rule in _RULES if rule.applies(facts))
+    return Ruling(owner, rule.text, rule.private)
+
+
 def policy(finding: Finding) -> str:
-    """A reading of TensorFlow's SECURITY.md. It says nothing of exploitability, which fuzzcrash does not test."""
-    reach = finding.diagnosis.reach
-    if finding.identity.kind in (Kind.HANG, Kind.OOM):
-        return "not a vulnerability: resource exhaustion is out of scope"
-    if finding.identity.kind is Kind.MISMATCH:
-        leak = "a leak if a benign production model shows this output to someone it does not trust"
-        return leak if finding.identity.category is Category.UNINITIALISED else "an ordinary bug: a wrong answer"
-    if _SAFE_PARSERS.search(finding.identity.op or "") and (not reach or reach.trigger is Trigger.VALUES):
-        return "likely a vulnerability: this parser is promised to be safe on untrusted data"
-    if finding.identity.category not in MEMORY_ERRORS:
-        return "an ordinary bug: no memory error was seen"
-    if not reach or reach.trigger is Trigger.UNKNOWN:
-        return "a vulnerability if a benign production model can reach it, which is not known"
-    if reach.trigger is Trigger.ATTRIBUTE:
-        return "likely out of scope: it needs a crafted model, and models count as code"
-    if reach.graph is FailsIn.EAGER:
-        return "likely out of scope: it was reached only from eager code, and not inside a model's graph"
-    return "a vulnerability if a benign production model passes untrusted data to this input"
+    return ruling(finding).text

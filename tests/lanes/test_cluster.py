@@ -12,26 +12,29 @@ from conftest import ROOT
 from fuzzcrash.files import cache_folder
 
 ALONE = ["unshare", "-rn", sys.executable]
+CONTAINED = ["unshare", "-rnp", "--mount-proc", "--kill-child", sys.executable]
 
 
 @pytest.fixture(autouse=True)
 def _namespace():
-    if subprocess.run([*ALONE, "-c", ""]).returncode:
-        pytest.skip("this kernel gives no network namespace")
+    if subprocess.run([*CONTAINED, "-c", ""]).returncode:
+        pytest.skip("this kernel gives no network and process namespaces")
 
 
 def test_two_nodes_share_a_campaign_a_lost_one_ends_nothing_and_another_version_is_refused(tmp_path, planted_library):
     # The path of a socket has 107 bytes, and Ray's own part of it is long.
     with tempfile.TemporaryDirectory() as short:
-        variables = os.environ | {"PYTHONPATH": str(ROOT / "bench"), "RAY_TMPDIR": short, "TMPDIR": short}
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        variables |= {"PYTHONPATH": str(ROOT / "bench"), "RAY_TMPDIR": short, "TMPDIR": short}
         variables |= {"HOME": short, "XDG_CACHE_HOME": str(cache_folder().parent)}
-        command = [*ALONE, ROOT / "tests" / "lanes" / "two_nodes.py", planted_library]
+        command = [*CONTAINED, ROOT / "tests" / "lanes" / "two_nodes.py", planted_library]
         done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr + (tmp_path / "run.log").read_text()
+    assert done.returncode == 0, done.stderr + "".join(log.read_text() for log in tmp_path.glob("run.log"))
     run = json.loads(done.stdout.splitlines()[-1])
     assert sorted(one["op"] for one in run["findings"]) == ["DivideByZero", "NullRead"] and run["blocks"] > 0
     lost, refused = run["warnings"]
     assert "lost" in lost and "refused, because its TensorFlow is 2.99.0, and not 2.22.0" in refused
+    assert ["Copy ~/.ray/auth_token" in refusal for refusal in run["refusals"]] == [True, True], run["refusals"]
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,17 @@
 """Reports are valid, say the right thing, and keep text from a finding as text."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
 import pytest
-from builders import finding
-from conftest import FIXTURES
+import yaml
+from builders import finding, planted
+from conftest import FIXTURES, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -19,6 +23,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
 from fuzzcrash.store.findings import Store
+from fuzzcrash.triage.finding import FindingStatus
+from fuzzcrash.triage.identity import Category
 
 HOSTILE = '</pre><script>document.title="owned"</script><img src=x> [red]\x1b[2J\n```\n# [a](http://x) {0} \u202e`'
 SCHEMA = json.loads((FIXTURES / "sarif-2.1.0.schema.json").read_text())
@@ -45,29 +51,75 @@ def test_no_text_changes_the_structure_of_the_markdown(text):
     assert structure(tainted(f"a{text}")) == structure(tainted("a"))
 
 
-def test_markdown_warns_of_memory_errors_and_names_the_tracker():
+def test_markdown_says_what_a_nightly_build_did():
     def text(**fields):
         return markdown.render([view(finding(**fields))])
 
-    assert "privately, at https://g.co/vulnz" in text(**WRITE) and "privately" not in text()
-    assert "tensorflow/tensorflow/issues" in text(api="tf.keras.layers.Dense")
-    assert "keras-team/keras/issues" in text(api="tf.keras.layers.Dense", op=None)
-    assert "tensorflow/addons/issues" in text(api="tensorflow_addons.image.rotate")
-    assert "the authors of `my.so`" in text(api="my.Op", libraries=["/x/my.so"])
-    core, add_on = (f"fuzzcrash: in f at {library}+0x1\n" for library in ("libtensorflow_cc.so.2", "_image_ops.so"))
-    assert "g.co/vulnz" in text(**WRITE, api="tensorflow_addons.image.rotate", modules=["tensorflow_addons"], log=core)
-    assert "the authors of `_image_ops.so`" in text(api="script", log=core + add_on)
     assert "Not checked" in text(replays={"2.22.0": "fails"})
     assert "Yes, on `2.23.0-dev20261201`" in text(replays={"2.23.0-dev20261201": "fails"})
     assert "No, on `2.23.0-dev20261201`" in text(replays={"2.23.0-dev20261201": "gone"})
 
 
 def test_sarif_is_valid():
-    stacked = finding(**WRITE, log="fuzzcrash: in a::B at lib.so+0x1\n", status="ignored")
+    stacked = finding(**WRITE, log="fuzzcrash: in a::B at lib.so+0x1\n")
     document = json.loads(sarif.render([view(stacked), view(tainted(HOSTILE)), view(finding(severity="none"))]))
     jsonschema.validate(document, SCHEMA)
     assert [result["level"] for result in document["runs"][0]["results"]] == ["error", "note", "none"]
     jsonschema.validate(json.loads(sarif.render([])), SCHEMA)
+
+
+def scanned(*findings):
+    return json.loads(sarif.render(list(map(view, findings))))["runs"][0]
+
+
+def test_sarif_leaves_out_what_github_should_close():
+    results = scanned(*(finding(status=status.value, signature=status.value) for status in FindingStatus))["results"]
+    assert [one["partialFingerprints"]["fuzzcrash/v1"] for one in results] == ["new", "reported", "regressed"]
+
+
+def test_githubs_fingerprint_follows_the_bug_and_not_its_script():
+    results = scanned(finding(), finding(title="smaller", case=planted("Add", 1)), finding(signature="other"))[
+        "results"
+    ]
+    first, minimized, other = (one["partialFingerprints"]["primaryLocationLineHash"] for one in results)
+    assert first == minimized != other
+
+
+def test_every_class_has_the_texts_that_github_requires():
+    rules = scanned(*(finding(category=category.value) for category in Category))["tool"]["driver"]["rules"]
+    assert {rule["id"] for rule in rules} == set(Category)
+    for part in "shortDescription", "fullDescription", "help":
+        assert all(0 < len(rule[part]["text"]) <= 1024 for rule in rules)
+
+
+def test_a_class_has_the_security_severity_of_its_worst_finding():
+    run = scanned(
+        finding(category="wild-address", severity="medium"),
+        finding(category="wild-address", severity="high"),
+        finding(category="out-of-bounds-read", severity="medium"),
+        finding(hits=1),
+        finding(kind="mismatch", category="wrong-values", severity="medium"),
+        finding(kind="oom", category="out-of-memory", severity="none"),
+    )
+    scores = {rule["id"]: rule["properties"].get("security-severity") for rule in run["tool"]["driver"]["rules"]}
+    assert 0 < float(scores["failed-check"]) < 4 <= float(scores["out-of-bounds-read"]) < 7
+    assert 7 <= float(scores["wild-address"]) < 9
+    assert scores["wrong-values"] is scores["out-of-memory"] is None
+    assert "1 of 3" in run["results"][3]["message"]["text"]
+
+
+def test_the_nightly_workflows_own_steps_mark_a_finding_and_close_its_alert(tmp_path):
+    workflow = yaml.safe_load((ROOT / "docs/nightly.md").read_text().split("```")[1].removeprefix("yaml"))
+    steps = {step.get("name"): step.get("run") for step in workflow["jobs"]["fuzz"]["steps"]}
+    store = Store(tmp_path / "state/crashes")
+    store.create()
+    for one in finding(), finding(**WRITE):
+        store.add(one, "script")
+    variables = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "FINDING": "2", "MARK": "ignored"}
+    script = f"{steps['mark']}\n{steps['report']}"
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | variables, check=True)
+    results = json.loads((tmp_path / "findings.sarif").read_text())["runs"][0]["results"]
+    assert [one["properties"]["id"] for one in results] == ["crash_0001"]
 
 
 @pytest.mark.parametrize("command", [["list"], ["show", 1], ["triage"], ["report"], ["report", "--format", "html"]])

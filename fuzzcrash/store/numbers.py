@@ -1,0 +1,25 @@
+"""The numbers of findings. Each is given out once, so one that was quoted never means another bug."""
+
+import contextlib
+from pathlib import Path
+
+from fuzzcrash.files import write_atomically
+
+
+def claim_number(folder: Path, above: int) -> int:
+    """Take a number that nobody has had, even if another host, which the folder's lock does not stop, asks too."""
+    counter, claims = folder / ".last-number", folder / ".claimed-numbers"
+    # Between NFS hosts the counter and a listing may be stale, so they only say where to start.
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        above = max(above, int(counter.read_text()))
+    claims.mkdir(mode=0o700, exist_ok=True)
+    number = above + 1
+    while True:
+        try:
+            # The server decides an exclusive creation, and no cache of the client's does.
+            (claims / str(number)).touch(mode=0o600, exist_ok=False)
+        except FileExistsError:
+            number += 1
+        else:
+            write_atomically(counter, f"{number}\n".encode(), durable=True)
+            return number
