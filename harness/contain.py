@@ -14,7 +14,7 @@ import re
 import resource
 import signal
 import struct
-from typing import Collection, Sequence
+from typing import Collection, NamedTuple, Sequence
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -23,13 +23,36 @@ _PARENT_DEATH_SIGNAL, _SET_SECCOMP, _NO_NEW_PRIVILEGES = 1, 22, 38
 _READ_ONLY, _NO_DEVICES, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 4, 32, 4096, 16384, 1 << 18
 _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
 _LANDLOCK_WRITE_FILE, _LANDLOCK_MAKE_DEVICE = 1 << 1, 1 << 6 | 1 << 11
-_IO_URING_SETUP = 425
+_LANDLOCK_WITH_TRUNCATION = 3
+_IO_URING_SETUP, _OPENAT2 = 425, 437
 _PATH_ONLY = 0o10000000  # O_PATH, which conda's Python lacks. Opening a GPU's device file for real would wake it.
-# The audit number of each processor, and its numbers for socket() and connect().
-_SOCKET_CALLS = {"x86_64": (0xC000003E, 41, 42), "aarch64": (0xC00000B7, 198, 203)}
 _UNIX_FAMILY = 1
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom")
 _LARGEST_FILE = 64 << 20
+
+# A step of a seccomp filter is an instruction, the steps to skip if it holds and if it does not, and an operand.
+_LOAD, _AND, _EQUAL, _AT_LEAST, _ANSWER = 0x20, 0x54, 0x15, 0x35, 0x06
+_CALL_NUMBER, _PROCESSOR, _FIRST_ARGUMENT = 0, 4, 16
+_ALLOW, _FAIL_WITH, _NEVER = 0x7FFF0000, 0x00050000, 0xFFFFFFFF
+_X32_CALLS = 0x40000000  # Another numbering of the same calls.
+
+
+class _Numbers(NamedTuple):
+    """A processor's audit number, and its numbers for the system calls that are filtered."""
+
+    processor: int
+    socket: int
+    connect: int
+    truncate: int
+    open: int
+    openat: int
+    open_by_handle_at: int
+
+
+_NUMBERS = {
+    "x86_64": _Numbers(0xC000003E, 41, 42, 76, 2, 257, 304),
+    "aarch64": _Numbers(0xC00000B7, 198, 203, 45, _NEVER, 56, 265),
+}
 
 
 def _checked(function: str, *arguments: int | bytes | None) -> int:
@@ -64,32 +87,75 @@ def _own_network() -> None:
     _unshare(_NEW_NETWORK)
 
 
-def _refuse_sockets(unix: str) -> None:
-    """Make socket() fail. Unlike a network namespace, this also covers the Unix sockets of other programs."""
-    if platform.machine() not in _SOCKET_CALLS:
+def _numbers() -> _Numbers:
+    if platform.machine() not in _NUMBERS:
         raise OSError(errno.ENOSYS, "no seccomp filter for this processor")
-    processor, socket_call, connect_call = _SOCKET_CALLS[platform.machine()]
-    load, equal, at_least, answer, never = 0x20, 0x15, 0x35, 0x06, 0xFFFFFFFF
+    return _NUMBERS[platform.machine()]
+
+
+def _filter_calls(steps: list[tuple[int, int, int, int]]) -> None:
+    """Install a filter whose steps start with the call's number. What could go around them is refused first."""
     program = [
-        (load, 0, 0, 4),
-        (equal, 0, 8, processor),
-        (load, 0, 0, 0),
-        (at_least, 6, 0, 0x40000000),  # The x32 numbering of the same calls.
-        (equal, 5, 0, _IO_URING_SETUP),
-        (equal, 4, 0, never if unix == "connect" else connect_call),
-        (equal, 0, 2, socket_call),
-        (load, 0, 0, 16),
-        (equal, 0, 1, _UNIX_FAMILY if unix else never),
-        (answer, 0, 0, 0x7FFF0000),
-        (answer, 0, 0, 0x00050000 | errno.EACCES),
+        (_LOAD, 0, 0, _PROCESSOR),
+        (_EQUAL, 0, 3, _numbers().processor),
+        (_LOAD, 0, 0, _CALL_NUMBER),
+        (_AT_LEAST, 1, 0, _X32_CALLS),
+        (_EQUAL, 0, 1, _IO_URING_SETUP),
+        (_ANSWER, 0, 0, _FAIL_WITH | errno.EACCES),
+        *steps,
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     _checked("prctl", _SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0)
 
 
+def _refuse_sockets(unix: str) -> None:
+    """Make socket() fail. Unlike a network namespace, this also covers the Unix sockets of other programs."""
+    numbers = _numbers()
+    _filter_calls(
+        [
+            (_EQUAL, 4, 0, _NEVER if unix == "connect" else numbers.connect),
+            (_EQUAL, 0, 2, numbers.socket),
+            (_LOAD, 0, 0, _FIRST_ARGUMENT),
+            (_EQUAL, 0, 1, _UNIX_FAMILY if unix else _NEVER),
+            (_ANSWER, 0, 0, _ALLOW),
+            (_ANSWER, 0, 0, _FAIL_WITH | errno.EACCES),
+        ]
+    )
+
+
+def _refuse_truncation() -> None:
+    """Refuse each way to shorten a file without opening it for writing, which is all that an old Landlock checks."""
+    numbers = _numbers()
+    steps = [
+        (_EQUAL, 0, 1, numbers.truncate),
+        (_ANSWER, 0, 0, _FAIL_WITH | errno.EACCES),
+        # A filter cannot read the flags of openat2(). Callers fall back on openat() where it is missing.
+        (_EQUAL, 0, 1, _OPENAT2),
+        (_ANSWER, 0, 0, _FAIL_WITH | errno.ENOSYS),
+    ]
+    for call, flags_argument in (numbers.open, 1), (numbers.openat, 2), (numbers.open_by_handle_at, 2):
+        steps += [
+            (_EQUAL, 0, 6, call),
+            (_LOAD, 0, 0, _FIRST_ARGUMENT + 8 * flags_argument),
+            (_AND, 0, 0, os.O_TRUNC | os.O_WRONLY | os.O_RDWR),
+            (_EQUAL, 2, 0, os.O_TRUNC | os.O_RDONLY),
+            (_EQUAL, 1, 0, os.O_TRUNC | os.O_WRONLY | os.O_RDWR),  # Both bits mean neither reading nor writing.
+            (_ANSWER, 0, 0, _ALLOW),
+            (_ANSWER, 0, 0, _FAIL_WITH | errno.EACCES),
+        ]
+    _filter_calls([*steps, (_ANSWER, 0, 0, _ALLOW)])
+
+
+def _landlock_version() -> int:
+    return _checked("syscall", _LANDLOCK_CREATE, None, 0, 1)
+
+
 def _landlock(folder: str, also: Sequence[str]) -> None:
-    version = _checked("syscall", _LANDLOCK_CREATE, None, 0, 1)
-    writes = _LANDLOCK_WRITE_FILE | 0x1FF0 | (version >= 2) << 13 | (version >= 3) << 14
+    version = _landlock_version()
+    if version < _LANDLOCK_WITH_TRUNCATION:
+        # This comes first: if it fails, the mounts must take over, and no process under Landlock can mount.
+        _refuse_truncation()
+    writes = _LANDLOCK_WRITE_FILE | 0x1FF0 | (version >= 2) << 13 | (version >= _LANDLOCK_WITH_TRUNCATION) << 14
     # From version 6, signals and abstract sockets can be kept inside the sandbox too.
     handled = struct.pack("QQQ", writes, 0, 3) if version >= 6 else struct.pack("Q", writes)
     rules = _checked("syscall", _LANDLOCK_CREATE, handled, len(handled), 0)

@@ -86,7 +86,7 @@ int posix_memalign(void **memory, size_t alignment, size_t size) {
 /* The bad_alloc that follows a refusal here can end as a null dereference in pybind11, which holds no GIL. */
 void *malloc(size_t size) {
     void *memory = __libc_malloc(size);
-    if (!memory) say("out of memory");
+    if (!memory) say("out of memory for %zu", size);
     return memory;
 }
 

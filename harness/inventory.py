@@ -8,7 +8,7 @@ import json
 import platform
 import re
 import types
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -33,20 +33,54 @@ _CONSTRUCTORS = (
     "SparseTensor TensorSpec TensorShape IndexedSlices lookup.KeyValueTensorInitializer io.FixedLenFeature "
     "io.VarLenFeature io.FixedLenSequenceFeature keras.Input keras.Model keras.Sequential keras.Model.predict"
 ).split()
+_SPACES = [
+    *_NAMESPACES,
+    "",
+    *(f"keras.{name}" for name in _KERAS),
+    *(f"compat.v1.{name}".rstrip(".") for name in ["", *_NAMESPACES]),
+]
+# A lazy module is imported by whatever first looks into it, so any look can raise what a broken import does.
+_BROKEN = (Exception, SystemExit)
 
 
-def find(name: str) -> Any:
+def _look_up(name: str) -> Any:
     found = tf
-    for part in name.split("."):
+    for part in name.split(".") if name else ():
         found = getattr(found, part, None)
     return found
 
 
-def _members(owner: Any) -> Iterator[tuple[str, Any]]:
-    for name in dir(owner) if owner is not None else ():
-        if not name.startswith("_"):
-            with contextlib.suppress(Exception):
-                yield name, getattr(owner, name)
+def find(name: str) -> Any:
+    """What `tf` holds under a dotted name, or None if that is missing or broken."""
+    try:
+        return _look_up(name)
+    except _BROKEN:
+        return None
+
+
+def broken_spaces() -> str:
+    """Return as JSON the error of each submodule of `tf` that should hold targets, and cannot be imported."""
+    errors: dict[str, str] = {}
+    for space in [*_SPACES, "keras.layers", "lookup"]:
+        parts = space.split(".")
+        for name in (".".join(parts[: end + 1]) for end in range(len(parts))):
+            try:
+                dir(_look_up(name))
+            except _BROKEN as error:
+                errors[f"tf.{name}"] = f"{type(error).__name__}: {error}"
+                break
+    return json.dumps(errors)
+
+
+def _members(owner: Any, wanted: Callable[[Any], bool]) -> list[tuple[str, Any]]:
+    """The public members that are wanted. One that cannot be examined is left out."""
+    found = []
+    with contextlib.suppress(*_BROKEN):
+        for name in dir(owner) if owner is not None else ():
+            with contextlib.suppress(*_BROKEN):
+                if not name.startswith("_") and wanted(getattr(owner, name)):
+                    found.append((name, getattr(owner, name)))
+    return found
 
 
 def _is_layer(value: Any) -> bool:
@@ -54,30 +88,32 @@ def _is_layer(value: Any) -> bool:
 
 
 def _is_function(value: Any) -> bool:
-    return inspect.isroutine(value) or hasattr(value, "python_function")
+    return not inspect.ismodule(value) and (inspect.isroutine(value) or hasattr(value, "python_function"))
 
 
 def _walk(name: str, module: types.ModuleType, depth: int = 3) -> Iterator[tuple[str, str, Any]]:
     root = name.partition(".")[0]
-    for member, value in _members(module):
+
+    def is_own(value: Any) -> bool:
+        if inspect.ismodule(value):
+            return value.__name__.startswith(f"{name}.")
+        return (_is_layer(value) or _is_function(value)) and str(value.__module__).partition(".")[0] == root
+
+    for member, value in _members(module, is_own):
         if inspect.ismodule(value):
             if depth and value.__name__ == f"{name}.{member}":
                 yield from _walk(value.__name__, value, depth - 1)
-        elif (_is_layer(value) or _is_function(value)) and str(value.__module__).partition(".")[0] == root:
+        else:
             yield f"{name}.{member}", "layer" if _is_layer(value) else "function", value
 
 
 def python_api(modules: list[str]) -> Iterator[tuple[str, str, Any]]:
     """Yield each public name with its kind and its object. The best name for an object comes first."""
-    spaces = [*_NAMESPACES, "", *(f"keras.{name}" for name in _KERAS)]
-    spaces += [f"compat.v1.{name}".rstrip(".") for name in ["", *_NAMESPACES]]
-    for space in spaces:
-        for member, value in _members(find(space) if space else tf):
-            if _is_function(value):
-                yield f"tf.{space}.{member}".replace("..", "."), "function", value
-    for member, value in _members(find("keras.layers")):
-        if _is_layer(value):
-            yield f"tf.keras.layers.{member}", "layer", value
+    for space in _SPACES:
+        for member, value in _members(find(space), _is_function):
+            yield f"tf.{space}.{member}".replace("..", "."), "function", value
+    for member, value in _members(find("keras.layers"), _is_layer):
+        yield f"tf.keras.layers.{member}", "layer", value
     for name in _DATASETS:
         if find(name) is not None:
             yield f"tf.{name}", "function", find(name)
@@ -85,10 +121,9 @@ def python_api(modules: list[str]) -> Iterator[tuple[str, str, Any]]:
         if find(name) is not None:
             yield f"tf.{name}", "constructor", find(name)
     for name in _CLASSES:
-        for member, value in _members(find(name)):
-            if inspect.isroutine(value):
-                static = isinstance(inspect.getattr_static(find(name), member), (staticmethod, classmethod))
-                yield f"tf.{name}.{member}", "function" if static else "method", value
+        for member, value in _members(find(name), inspect.isroutine):
+            static = isinstance(inspect.getattr_static(find(name), member), (staticmethod, classmethod))
+            yield f"tf.{name}.{member}", "function" if static else "method", value
     for module in modules:
         yield from _walk(module, __import__(module, fromlist=["_"]))
 
@@ -123,24 +158,29 @@ def _parameters(function: Any, doc: str) -> list[dict[str, Any]]:
     return found
 
 
+def _python_target(name: str, kind: str, value: Any) -> dict[str, Any]:
+    doc = inspect.getdoc(value) or ""
+    is_class = kind in ("layer", "constructor")
+    return {
+        "name": name,
+        "aliases": [],
+        "kind": kind,
+        "parameters": _parameters(value.__init__ if is_class and inspect.isclass(value) else value, doc),
+        "inputs": _parameters(value.call, doc) if kind == "layer" else [],
+        "doc": doc,
+    }
+
+
 def _python_targets(modules: list[str]) -> list[dict[str, Any]]:
     found: dict[Any, dict[str, Any]] = {}
     for name, kind, value in python_api(modules):
         # One inherited method is a target for each class that has it.
         key = name if kind == "method" else value
-        if key in found:
-            found[key]["aliases"].append(name)
-            continue
-        doc = inspect.getdoc(value) or ""
-        is_class = kind in ("layer", "constructor")
-        found[key] = {
-            "name": name,
-            "aliases": [],
-            "kind": kind,
-            "parameters": _parameters(value.__init__ if is_class and inspect.isclass(value) else value, doc),
-            "inputs": _parameters(value.call, doc) if kind == "layer" else [],
-            "doc": doc,
-        }
+        with contextlib.suppress(*_BROKEN):
+            if key in found:
+                found[key]["aliases"].append(name)
+            else:
+                found[key] = _python_target(name, kind, value)
     return list(found.values())
 
 
@@ -230,8 +270,8 @@ def op_wrappers(owners: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     spaced = {kernel.op for kernel in kernels.get_all_registered_kernels().kernel if ">" in kernel.op}
     registered = {name.replace(">", joint): name for name in spaced for joint in ("", "_")}
     for prefix, owner in owners.items():
-        for member, wrapper in _members(owner):
-            op = op_def_registry.get(registered.get(member, member)) if inspect.isfunction(wrapper) else None
+        for member, wrapper in _members(owner, inspect.isfunction):
+            op = op_def_registry.get(registered.get(member, member))
             if op is not None:
                 yield f"{prefix}.{member}", wrapper, op
 
@@ -255,7 +295,7 @@ def describe(modules: list[str], libraries: dict[str, Any]) -> str:
     versions = {
         "tensorflow": tf.__version__,
         "git": tf.version.GIT_VERSION,
-        "keras": str(getattr(tf.keras, "__version__", "")),
+        "keras": str(find("keras.__version__") or ""),
         "numpy": np.__version__,
         "python": platform.python_version(),
         "os": platform.platform(),

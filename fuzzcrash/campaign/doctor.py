@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fuzzcrash.campaign import past_mismatches
 from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox import gpus
@@ -20,6 +21,7 @@ from fuzzcrash.triage.finding import Finding
 _DEVICES = """import json
 assert float(tf.matmul([[2.0]], [[3.0]])[0, 0]) == 6
 __answer__ = json.dumps([device.name for device in tf.config.list_logical_devices()])"""
+_BROKEN_SPACES = "from fuzzcrash_harness import inventory\n__answer__ = inventory.broken_spaces()"
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Checkup:
     libraries: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    trials: list[abi.Trial] = field(default_factory=list)
 
     def document(self) -> dict[str, Any]:
         sandbox = {"network": self.layers.network, "files": self.layers.files, "shim": self.layers.shim}
@@ -61,15 +64,19 @@ def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions
             checkup.problems += survey.broken or [survey.why_none()] * (
                 gpu_options.device == "gpu" and not survey.usable
             )
+        if (outcome := lenient.fork([_BROKEN_SPACES])[0]).ending is Ending.RETURNED:
+            checkup.warnings += [
+                f"{name} cannot be imported, so its targets are missing: {' '.join(error.split())[:200]}"
+                for name, error in json.loads(outcome.text).items()
+            ]
         for module in environment.modules:
             if (outcome := lenient.fork([f"import {module}"])[0]).ending is not Ending.RETURNED:
                 checkup.problems.append(f"{module} cannot be imported: {outcome.signal or outcome.text[:200]}")
         examiner = Examiner(sandbox, catalog.ops, catalog.versions)
         for found, trials in abi.try_all(environment, examiner):
             checkup.libraries |= {trial.path: trial.verdict for trial in trials}
-            checkup.problems += [
-                f"{t.path} {t.verdict}" for t in trials if t.outcome.ending is Ending.RAISED and not t.mismatch
-            ]
+            checkup.problems += [f"{one.path} {one.verdict}" for one in trials if one.fault and not one.mismatch]
+            checkup.trials += trials
             if found:
                 checkup.findings.append(found)
                 checkup.problems.append(found.diagnosis.title)
@@ -77,8 +84,12 @@ def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions
 
 
 def keep(checkup: Checkup, out: Path) -> list[Finding]:
-    """Store the mismatches that a checkup found. A clean one makes no folder."""
+    """Store the mismatches that a checkup found, and warn of those that are gone. A clean one makes no folder."""
     store = Store(out)
+    if checkup.trials and out.is_dir():
+        stored, version = store.refresh().findings.values(), checkup.versions["tensorflow"]
+        past = past_mismatches.unfounded(stored, checkup.findings, checkup.environment, version)
+        checkup.warnings += past_mismatches.warnings(past)
     if checkup.findings:
         store.create()
     return [store.add(found, repro.script(found, checkup.environment))[0] for found in checkup.findings]

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from fuzzcrash.campaign import doctor
+from fuzzcrash.campaign import doctor, past_mismatches
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.errors import CannotLoad, CannotRun, FuzzcrashError
 from fuzzcrash.lanes.local import Tell
@@ -12,7 +12,9 @@ from fuzzcrash.sandbox import gpus, resources
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
 from fuzzcrash.store.database import Database
+from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.load_errors import Cause
 
 
 @contextlib.contextmanager
@@ -29,8 +31,15 @@ def open_campaign(environment: Environment, settings: Settings, tell: Tell = lam
         try:
             examiner, catalog = stack.enter_context(open_examiner(environment, settings.limits))
             campaign = Campaign(settings, examiner, catalog, tell)
-        except CannotLoad:
-            if stored := doctor.keep(doctor.check(environment, settings.limits, gpus.GpuOptions("cpu")), settings.out):
+        except CannotLoad as error:
+            checkup = doctor.check(environment, settings.limits, gpus.GpuOptions("cpu"))
+            if stored := doctor.keep(checkup, settings.out):
                 raise CannotRun(f"{stored[0].diagnosis.title} ({stored[0].id}). Build it against this one.") from None
+            for trial in checkup.trials:
+                # A module may hold a library for GPUs that it never loads, and fail for another reason.
+                if trial.fault is Cause.NO_CUDA and (trial.path == error.what or trial.path in error.cause):
+                    raise CannotRun(f"{trial.path} {trial.verdict}. {abi.CUDA_ADVICE}") from None
             raise
-        yield stack.enter_context(contextlib.closing(campaign))
+        stack.enter_context(contextlib.closing(campaign))
+        past_mismatches.reconsider(campaign, environment)
+        yield campaign

@@ -147,7 +147,7 @@ class Campaign:
         )
         caveats = {
             "the run was paused for a time, because a disk was full": self.was_paused,
-            "no call was accepted, so the run says little about its targets (see `fuzzcrash targets`)": not self.accepted,
+            "no call was accepted, so the run says little (see `fuzzcrash targets`)": not self.accepted,
             f"the run ended before it could tell whether slow calls of {named} hang": bool(suspects),
         }
         return list(filter(caveats.get, caveats))

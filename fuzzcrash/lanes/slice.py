@@ -91,7 +91,7 @@ class SliceResult:
     """By side, the cases that it was too slow for or gave no tensors for. They do not count as compared."""
 
     def count_hit(self, key: CrashKey, work: Slice) -> bool:
-        """Count a failure, and say whether to examine it. One that is not settled is tried at hits 1, 2, 4 and so on."""
+        """Count a failure, and say whether to examine it. An unsettled one is examined at hits 1, 2, 4 and so on."""
         self.hits[key] += 1
         hits = work.unsettled.get(str(key), 0) + self.hits[key]
         return key not in self.settled and str(key) not in work.settled and hits.bit_count() == 1

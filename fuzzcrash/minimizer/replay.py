@@ -34,8 +34,8 @@ _LACKING = re.compile(
     r"|unexpected keyword argument|required (positional|keyword-only) argument|NodeDef mentions attr|No attr named"
     r"|Could not find (valid )?device for node|No OpKernel was registered|No registered '\w+' OpKernel"
     r"|not in (the )?list of allowed values"
-    r"|Detected unsupported operations|must be a compile-time constant|XLA compilation requires|[Cc]ould not find compiler"
-    rf"|{_NO_MEMORY}"
+    r"|Detected unsupported operations|must be a compile-time constant|XLA compilation requires"
+    rf"|[Cc]ould not find compiler|{_NO_MEMORY}"
 )
 
 

@@ -35,7 +35,7 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
 
 
 def _shows(finding: Finding, outcome: Outcome, examiner: Examiner) -> bool:
-    """Whether a run without guard pages shows a finding. An overrun can then end in any fault, so its signal must do."""
+    """Whether a run without guard pages shows a finding. An overrun can end in any fault, so its signal must do."""
     if not outcome.failed or outcome.signal != finding.diagnosis.signal:
         return False
     seen = diagnose(outcome, finding.case, examiner.ops).identity

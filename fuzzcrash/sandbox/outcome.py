@@ -50,9 +50,18 @@ def _last_words(log: str) -> str:
     return said[fatal.start() :] if fatal else said.rpartition("\n")[2]
 
 
+def _refusals(log: str) -> list[int]:
+    """The sizes of the allocations that the shim saw fail during the last case."""
+    tensors = map(int, re.findall(r"^fuzzcrash: refused (\d+)", log, re.MULTILINE))
+    others = map(int, re.findall(r"^fuzzcrash: out of memory for (\d+)", log, re.MULTILINE))
+    # A failed malloc becomes bad_alloc at any size. An impossible size must still not excuse every wild address.
+    return [size for size in tensors if size < _IMPOSSIBLE_ALLOCATION] + [
+        size if size < _IMPOSSIBLE_ALLOCATION else 0 for size in others
+    ]
+
+
 def _died_for_want_of_memory(name: str | None, log: str) -> bool:
-    refused = [int(size) for size in re.findall(r"^fuzzcrash: refused (\d+)", log, re.MULTILINE)]
-    refused = [size for size in refused if size < _IMPOSSIBLE_ALLOCATION]
+    refused = _refusals(log)
     if name == "SIGKILL":
         return True
     if _DAMAGED_HEAP.search(log):

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -15,31 +16,41 @@ from elftools.elf.elffile import ELFFile
 
 from fuzzcrash.case import expressions, render
 from fuzzcrash.catalog.targets import Target, from_inventory
+from fuzzcrash.errors import CannotRun
 from fuzzcrash.generate.guess import guess
-from fuzzcrash.native.symbols import demangle, name_frames, simplify
+from fuzzcrash.native.symbols import name_frames
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage import load_errors
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Category, Identity, Kind, Severity, Signature
+from fuzzcrash.triage.load_errors import Cause
 
+CUDA_ADVICE = "Give a --python that has CUDA, or build the library without it."
 _GUESSES_FOR_AN_OP = 12
 _ENOUGH_CRASHES = 3
 _TIMEOUT = 2.0
-_UNDEFINED = re.compile(r"(/[^:]*?\.so[\d.]*): undefined symbol: (\w+)")
+# These read only what TensorFlow hands to a kernel's constructor, which the library finds by compiled-in offsets.
+_READS_THE_NODE = re.compile(r"tensorflow::((Try)?GetNodeAttr$|HasNodeAttr$|AttrSlice::|OpKernel(Construction)?::)")
 _INVENTORY = "from fuzzcrash_harness import inventory\n__answer__ = inventory.describe_library('library', library)"
 
 
 class Trial(NamedTuple):
     path: str
-    mismatch: bool
     verdict: str
+    fault: Cause | None = None
+    """Why the library cannot be used, if it cannot."""
     source: str = ""
     outcome: Outcome = Outcome(Ending.RETURNED)
+
+    @property
+    def mismatch(self) -> bool:
+        return self.fault is Cause.OTHER_TENSORFLOW
 
 
 def _links_to_tensorflow(path: Path) -> bool:
@@ -51,7 +62,7 @@ def _links_to_tensorflow(path: Path) -> bool:
         return False
 
 
-def _libraries(environment: Environment) -> Iterator[tuple[str, list[str]]]:
+def libraries(environment: Environment) -> Iterator[tuple[str, list[str]]]:
     """Each op library of the command line, and each module with the op libraries that it holds."""
     for path in environment.libraries.values():
         yield Path(path).name, [path]
@@ -72,35 +83,47 @@ def _crashes(target: Target, load: str, sandbox: Sandbox) -> list[tuple[str, Out
                 outcome = child.run([source], sandbox.limits.timeout, cpu_clock=True)[0]
                 if outcome.ending is Ending.RETURNED:
                     return None
-                crashes += [(source, outcome)] * (outcome.ending is Ending.CRASHED)
+                if outcome.ending is Ending.CRASHED:
+                    crashes.append((source, outcome))
     return crashes
 
 
-def _dies_in_tensorflow_before_any_input(crash: Outcome) -> bool:
-    """A kernel's constructor that faults inside TensorFlow has another idea of TensorFlow's classes."""
-    frames = parse(name_frames(crash.text)).frames
-    constructing = any(frame.function == "tensorflow::CreateOpKernel" for frame in frames)
-    return crash.signal == "SIGSEGV" and constructing and "tensorflow" in frames[0].library
+def misreads_the_node(crash: Outcome) -> bool:
+    """Whether TensorFlow faulted as it read a kernel's own definition, through a pointer that the library gave it.
+
+    That is before any input is seen, and a library that shares TensorFlow's layout of classes cannot cause it.
+    """
+    fault = parse(name_frames(crash.text))
+    functions = [frame.function for frame in fault.frames]
+    if crash.signal != "SIGSEGV" or fault.access == "write" or "tensorflow::CreateOpKernel" not in functions:
+        return False
+    inside = list(takewhile(lambda frame: frame.library.startswith(("libtensorflow_", "libc.", "libc-")), fault.frames))
+    return bool(inside and _READS_THE_NODE.match(inside[-1].function))
+
+
+def _home(examiner: Examiner) -> Path:
+    return Path(examiner.sandbox.environment.places["tensorflow"]).parent
 
 
 def try_library(path: str, examiner: Examiner) -> Trial:
-    """Load a library in a fork, and call each of its ops until a call returns."""
+    """Load a library in a fork, and call each of its ops until a call returns. A crash alone blames no ABI."""
     sandbox = examiner.sandbox.with_timeout(60)
     load = f"library = tf.load_op_library({expressions.constant(path)})\n"
     outcome = sandbox.fork([load + _INVENTORY])[0]
-    if undefined := _UNDEFINED.search(outcome.text):
-        return Trial(path, True, f"undefined symbol {simplify(demangle(undefined[2].encode()))}", load, outcome)
+    if outcome.ending is Ending.RAISED:
+        error = load_errors.explain(outcome.text, _home(examiner), bool(examiner.versions.get("cuda")))
+        return Trial(path, error.words, error.cause, load, outcome)
     if outcome.ending is not Ending.RETURNED:
-        return Trial(path, outcome.failed, f"does not load: {outcome.signal or outcome.text}", load, outcome)
+        return Trial(path, f"does not load: {outcome.signal or outcome.ending.value}", Cause.UNKNOWN, load, outcome)
     targets = [from_inventory(entry) for entry in json.loads(outcome.text)]
     quick = replace(examiner.sandbox, limits=replace(examiner.sandbox.limits, timeout=_TIMEOUT))
     tried = {target.op: _crashes(target, load, quick) for target in targets if target.modes}
-    doomed = {op: crashes[0] for op, crashes in tried.items() if crashes and len(crashes) >= _ENOUGH_CRASHES}
-    working = [op for op, crashes in tried.items() if crashes is None]
-    for op, (source, crash) in doomed.items():
-        if not working or _dies_in_tensorflow_before_any_input(crash):
-            return Trial(path, True, f"every call to {op} dies of {crash.signal}", source, crash)
-    return Trial(path, False, f"loads, and {len(working)} of its {len(targets)} ops accepted a guessed call")
+    for op, crashes in tried.items():
+        if crashes and len(crashes) >= _ENOUGH_CRASHES and all(misreads_the_node(crash) for _, crash in crashes):
+            verdict = f"every call to {op} dies of SIGSEGV as TensorFlow reads its attributes"
+            return Trial(path, verdict, Cause.OTHER_TENSORFLOW, *crashes[0])
+    working = sum(crashes is None for crashes in tried.values())
+    return Trial(path, f"loads, and {working} of its {len(targets)} ops accepted a guessed call")
 
 
 def as_finding(owner: str, trials: Sequence[Trial], examiner: Examiner) -> Finding | None:
@@ -125,7 +148,7 @@ def as_finding(owner: str, trials: Sequence[Trial], examiner: Examiner) -> Findi
 
 def try_all(environment: Environment, examiner: Examiner) -> Iterator[tuple[Finding | None, list[Trial]]]:
     """Try every library that the command line names or that its modules hold."""
-    for owner, paths in _libraries(environment):
+    for owner, paths in libraries(environment):
         trials = [try_library(path, examiner) for path in paths]
         yield as_finding(owner, trials, examiner), trials
 
@@ -137,10 +160,16 @@ def _owner(path: str) -> str:
 
 def behind(outcome: Outcome, examiner: Examiner) -> Finding | None:
     """The mismatch that explains a script's failure, if a library in its stack or its error has one."""
-    home = str(Path(examiner.sandbox.environment.places["tensorflow"]).parent) + "/"
+    home = f"{_home(examiner)}/"
     frames = dict.fromkeys(re.findall(r"^fuzzcrash: frame \w+ (/.*)", outcome.text, re.MULTILINE))
     paths = [path for path in frames if not path.startswith(home) and _links_to_tensorflow(Path(path))]
-    for path in paths + [path for path, _ in _UNDEFINED.findall(outcome.text)]:
-        if found := as_finding(_owner(path), [try_library(path, examiner)], examiner):
+    # In the log of a crash, the same words are a warning about a library that the script did without.
+    if outcome.ending is Ending.RAISED:
+        paths += [path for path, _ in load_errors.UNDEFINED.findall(outcome.text)]
+    for path in paths:
+        trial = try_library(path, examiner)
+        if trial.fault is Cause.NO_CUDA and outcome.ending is Ending.RAISED:
+            raise CannotRun(f"{path} {trial.verdict}. {CUDA_ADVICE}")
+        if found := as_finding(_owner(path), [trial], examiner):
             return found
     return None

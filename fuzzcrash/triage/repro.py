@@ -8,7 +8,8 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.triage.finding import Comparison, Differs, Finding
 
-VALGRIND = "TF_ONEDNN_USE_SYSTEM_ALLOCATOR=1 valgrind --undef-value-errors=no python THIS_FILE"
+# Unlike `replay`, this needs only the script, which is all that a report carries.
+_UNDER_GUARD_PAGES = "fuzzcrash import THIS_FILE"
 
 
 def header(finding: Finding) -> list[str]:
@@ -16,7 +17,8 @@ def header(finding: Finding) -> list[str]:
     other = f" against {comparison.other}" if comparison and comparison.other else ""
     lines = [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
     if finding.repro.guard:
-        lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:", f"  {VALGRIND}"]
+        lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
+        lines += [f"  {_UNDER_GUARD_PAGES}"]
     return lines
 
 

@@ -69,6 +69,12 @@ def test_every_side_runs_and_agrees_on_an_ordinary_call(judge, side):
     assert judge.verdict(case) is None
 
 
+@pytest.mark.parametrize("side", ["openvino", "tflite"])
+def test_a_converting_side_takes_a_scalar(judge, side):
+    case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=tensor("float32", [], [3.0])),), side=side)
+    assert judge.runner.ask(case, side)[0].values.tolist() == [-2.0, 2.0]
+
+
 @pytest.mark.parametrize(
     ("calls", "category"),
     [

@@ -72,7 +72,14 @@ def test_a_write_into_alignment_slack_is_traced_to_its_writer(examiner):
         "memory planted::WritePast",
     )
     assert "bytes past a 16-byte block" in found.diagnosis.evidence
-    assert "valgrind" in repro.script(found, examiner.sandbox.environment)
+
+
+def test_the_command_in_a_header_shows_the_fault_from_the_script_alone(examiner, cli, tmp_path):
+    (found,) = examiner.examine(planted("ReadPast", 16))
+    script = repro.script(found, examiner.sandbox.environment)
+    (tmp_path / "THIS_FILE").write_text(script)
+    (command,) = [line.split()[2:] for line in script.splitlines() if line.startswith("#   fuzzcrash ")]
+    assert found.repro.silent and found.diagnosis.evidence in " ".join(cli(*command).stdout.split())
 
 
 def test_a_stack_overflow_on_another_thread_still_has_frames(examiner):

@@ -6,12 +6,13 @@ _IMPORT = """import sys
 sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage data
 import openvino as ov"""
 
+# The inputs are copied, because a tensor's own array is read-only and OpenVINO refuses such a scalar.
 SIDE = Side(
     f"""{_IMPORT}
 signature = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
 function = tf.function(lambda *x: tf.nest.flatten(run(*x))[0], signature, autograph=False)
 model = ov.Core().compile_model(ov.convert_model(function), "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
-actual = model([np.asarray(x) for x in inputs])[0]""",
+actual = model([np.array(x) for x in inputs])[0]""",
     converts=True,
     needs=f"{_IMPORT}\nov.convert_model",
     advice="Install openvino 2023.1 or newer in the target, or `pip install 'fuzzcrash[openvino]'`.",
