@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TEST_JOBS ?= 2
 ONLY ?= -m "not gpu"
-PYTEST := $(BIN)/pytest -q -n $(TEST_JOBS)
+PYTEST := $(BIN)/pytest -q -n $(TEST_JOBS) --dist loadgroup
 
 .PHONY: run test test-all test-gpu lint corpus bench clean
 

@@ -19,7 +19,7 @@ from typing import Collection, NamedTuple, Sequence
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
-_PARENT_DEATH_SIGNAL, _SET_SECCOMP, _NO_NEW_PRIVILEGES = 1, 22, 38
+_PARENT_DEATH_SIGNAL, _SET_SECCOMP, _CHILD_SUBREAPER, _NO_NEW_PRIVILEGES = 1, 22, 36, 38
 _READ_ONLY, _NO_DEVICES, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 4, 32, 4096, 16384, 1 << 18
 _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
 _LANDLOCK_WRITE_FILE, _LANDLOCK_MAKE_DEVICE = 1 << 1, 1 << 6 | 1 << 11
@@ -29,6 +29,8 @@ _PATH_ONLY = 0o10000000  # O_PATH, which conda's Python lacks. Opening a GPU's d
 _UNIX_FAMILY = 1
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom")
 _LARGEST_FILE = 64 << 20
+_NO_SETUID, _FOLLOWER = 2, 1 << 19
+SHARED_MEMORY = "/dev/shm"
 
 # A step of a seccomp filter is an instruction, the steps to skip if it holds and if it does not, and an operand.
 _LOAD, _AND, _EQUAL, _AT_LEAST, _ANSWER = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -63,9 +65,19 @@ def _checked(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
-def die_with_parent(parent: int) -> None:
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent ends, whatever session it is in."""
+    _checked("prctl", _CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def default_action(number: int) -> None:
+    """Drop any handler of a signal, the shim's included."""
+    _libc.signal(number, None)
+
+
+def die_with_parent(parent: int, by: int = signal.SIGKILL) -> None:
     """Be killed when `parent` ends. Call it last: a change of credentials clears the request."""
-    _checked("prctl", _PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+    _checked("prctl", _PARENT_DEATH_SIGNAL, int(by), 0, 0, 0)
     if os.getppid() != parent:
         os._exit(1)
 
@@ -188,6 +200,18 @@ def _read_only_mounts(folder: str, also: Sequence[str]) -> None:
     for point in points:
         if point not in spared and os.path.exists(point):
             _remount(point, _READ_ONLY | _NO_DEVICES)
+
+
+def own_shared_memory() -> list[str]:
+    """Put an empty, private folder in place of /dev/shm. Return its path, or nothing where mounts are refused."""
+    try:
+        _unshare(_NEW_MOUNTS)
+        _checked("mount", None, b"/", None, _RECURSIVE | _FOLLOWER, None)
+        options = f"size={_LARGEST_FILE}".encode()
+        _checked("mount", b"tmpfs", SHARED_MEMORY.encode(), b"tmpfs", _NO_SETUID | _NO_DEVICES, options)
+    except OSError:
+        return []
+    return [SHARED_MEMORY]
 
 
 def _drop_capabilities() -> None:

@@ -15,6 +15,8 @@ from typing import Any, Sequence
 RETURNED, RAISED, NOTE = b"=", b"!", b"#"
 # Comes before the line of a case that was the first to reach some blocks, with their number.
 FRESH = b"+"
+# What a script notes of itself. The last two are followed by the exception that ended it, if one did.
+IMPORTING, RUNNING, ENDED, NO_TENSORFLOW = "importing", "running", "ended ", "no tensorflow "
 BOARD_SIZE = 64 << 20
 # Ends the source of a case that leaves state in the runtime, which the child then drops.
 STATEFUL = "\n# stateful"

@@ -33,6 +33,11 @@ class _Reroute(ast.NodeTransformer):
         return node
 
 
+def rerouted(source: str | bytes) -> Any:
+    """The syntax tree of a source, with each call going through the recorder."""
+    return ast.fix_missing_locations(_Reroute().visit(ast.parse(source)))
+
+
 def _scalar(value: Any) -> Any:
     if isinstance(value, bytes):
         return {"bytes": value.decode("latin-1")}
@@ -227,5 +232,4 @@ class Recorder:
         sys.argv[:] = ["script.py"]
         for source in sources:
             with contextlib.suppress(*[Exception] * examples):
-                tree = ast.fix_missing_locations(_Reroute().visit(ast.parse(source)))
-                exec(compile(tree, "<case>", "exec"), scope)
+                exec(compile(rerouted(source), "<case>", "exec"), scope)

@@ -21,7 +21,7 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from . import child, contain, cover, gpu, native, protocol
+from . import child, contain, cover, gpu, native, protocol, script, supervise
 
 OLDEST_TENSORFLOW = (2, 2)
 
@@ -48,7 +48,15 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
 
 
 def _writable(config: dict[str, Any], forks: bool) -> list[str]:
-    return gpu.writable(config["gpu"]["cache"], forks) if config["gpu"] else []
+    return [*config["shared"], *(gpu.writable(config["gpu"]["cache"], forks) if config["gpu"] else [])]
+
+
+def _own_shared_memory(config: dict[str, Any]) -> None:
+    """Let `multiprocessing` make its locks, unless the real folder is needed: by MPS, or for what lies in it."""
+    places = [config["scratch"], __file__, *sys.path, *config.get("folders", ()), *config.get("libraries", {}).values()]
+    needed = any(os.path.realpath(place).startswith(contain.SHARED_MEMORY) for place in places)
+    refused = needed or "mounts" in config["without"] or (config["gpu"] and config["gpu"]["mps"])
+    config["shared"] = [] if refused else contain.own_shared_memory()
 
 
 def _cut_network(config: dict[str, Any]) -> None:
@@ -152,6 +160,7 @@ def serve(config: dict[str, Any]) -> None:
     """Be a fork server. The status socket hears what is being loaded, and then "ready" or "error"."""
     status = socket.socket(fileno=config["status"])
     _cut_network(config)
+    _own_shared_memory(config)
     config["files"] = contain.confine_writes(config["scratch"], config["without"], _writable(config, forks=True))
     contain.die_with_parent(config["parent"])
     warnings.simplefilter("ignore")
@@ -178,18 +187,11 @@ def report_layers(config: dict[str, Any]) -> None:
 
 def run_script(config: dict[str, Any]) -> None:
     """Be a new interpreter that runs one script, as `python script.py` would but inside the sandbox."""
-    with open(config["script"], encoding="utf-8") as file:
-        code = compile(file.read(), "<case>", "exec")
+    with open(config["source"], encoding="utf-8") as file:
+        job = dict(config, source=file.read())
+    board = protocol.Board(config["board"])
     _cut_network(config)
-    _shut_in(config, config["options"], config["scratch"], config["parent"])
-    try:
-        exec(code, {"__name__": "__main__", "__file__": config["script"]})
-    except Exception as error:
-        if config["gpu"]:
-            gpu.end_on_a_fault(str(error))
-        print(f"\nfuzzcrash: raised {child.describe(error).decode()}", file=sys.stderr)
-        inside = any(
-            frame.f_globals.get("__name__") == "tensorflow" for frame, _ in traceback.walk_tb(error.__traceback__)
-        )
-        if inside and "tensorflow" not in sys.modules:
-            print("fuzzcrash: no TensorFlow", file=sys.stderr)
+    _own_shared_memory(config)
+    supervisor = supervise.fork_supervised(config["parent"])
+    _shut_in(config, config["options"], config["scratch"], supervisor)
+    script.run(job, {}, lambda text: board.add(text.encode()))

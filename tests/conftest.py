@@ -32,26 +32,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def op_library(source, name, build=1):
+    """Compile once for each source and TensorFlow, and link with the C variable `build` set."""
+    stamp = f"{source.read_text()}{os.stat(probe().places['tensorflow']).st_mtime_ns}"
+    folder = ROOT / "build" / "planted" / hashlib.sha256(stamp.encode()).hexdigest()[:12]
+    library, compiled, flags = folder / str(build) / f"{name}.so", folder / "ops.o", folder / "flags"
+    library.parent.mkdir(parents=True, exist_ok=True)
+
+    def make(product, *arguments, **options):
+        command = ["g++", "-fPIC", "-O0", "-w", "-DNDEBUG", *arguments, *shlex.split(flags.read_text())]
+        subprocess.run([*command, "-o", folder / "partial"], check=True, **options)
+        (folder / "partial").rename(product)
+
+    with locked(folder):
+        if not compiled.exists():
+            ask = "import tensorflow as tf; print(*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags())"
+            flags.write_bytes(subprocess.check_output([sys.executable, "-c", ask], stderr=subprocess.DEVNULL))
+            make(compiled, "-c", source)
+        if not library.exists():
+            make(library, "-shared", compiled, "-x", "c++", "-", input=f"int build = {build};", text=True)
+    return library
+
+
 @pytest.fixture(scope="session")
 def planted_library():
-    """Compiled once for each source and TensorFlow."""
-    source, folder = ROOT / "tests" / "planted_ops.cc", ROOT / "build" / "planted"
-    environment = probe()
-    stamp = f"{source.read_text()}{os.stat(environment.places['tensorflow']).st_mtime_ns}"
-    library = folder / hashlib.sha256(stamp.encode()).hexdigest()[:12] / "planted.so"
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder):
-        if not library.exists():
-            ask = "import tensorflow as tf; print(*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags())"
-            flags = shlex.split(
-                subprocess.check_output([sys.executable, "-c", ask], text=True, stderr=subprocess.DEVNULL)
-            )
-            partial = library.with_suffix(".partial")
-            subprocess.run(
-                ["g++", "-shared", "-fPIC", "-O0", "-w", "-DNDEBUG", source, "-o", partial, *flags], check=True
-            )
-            partial.rename(library)
-    return library
+    return op_library(ROOT / "tests" / "planted_ops.cc", "planted")
 
 
 @pytest.fixture(scope="session")

@@ -63,22 +63,27 @@ class Recording:
         return case
 
 
-def record(
-    sandbox: Sandbox, sources: Sequence[str], examples: bool = False, gradients: bool = False, like: Case | None = None
-) -> Recording:
-    """Run sources in one fresh fork, with the oneDNN setting and the guard pages of the case `like`."""
-    environment, like = sandbox.environment, like or Case(())
+def record(sandbox: Sandbox, sources: Sequence[str], examples: bool = False, gradients: bool = False) -> Recording:
+    """Run sources in one fresh fork."""
+    environment = sandbox.environment
     libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
     program = f"""from fuzzcrash_harness.record import Recorder
 recorder = Recorder(note, {list(environment.modules)!r}, {{{libraries}}})
 recorder.gradients = {gradients}
 recorder.run({list(sources)!r}, globals(), {examples})"""
-    options = Options(sandbox.limits.memory, like.guard, direct=examples)
-    with contextlib.closing(sandbox.child(like.onednn is not False, options)) as child:
-        recording = Recording(child.run([program], sandbox.limits.timeout, cpu_clock=examples)[0])
-    for entry in map(json.loads, child.notes):
-        if "raised" in entry:
-            recording.raised.add(entry["raised"])
-        else:
-            recording.calls[entry["id"]] = entry
+    options = Options(sandbox.limits.memory, direct=examples)
+    with contextlib.closing(sandbox.child(True, options)) as child:
+        outcome = child.run([program], sandbox.limits.timeout, cpu_clock=examples)[0]
+    return read_notes(outcome, child.notes)
+
+
+def read_notes(outcome: Outcome, notes: Sequence[bytes]) -> Recording:
+    recording = Recording(outcome)
+    for note in notes:
+        with contextlib.suppress(ValueError):  # Two processes of one script may have written at once.
+            entry = json.loads(note)
+            if "raised" in entry:
+                recording.raised.add(entry["raised"])
+            else:
+                recording.calls[entry["id"]] = entry
     return recording

@@ -5,89 +5,84 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fuzzcrash.case.model import Case, Mode
-from fuzzcrash.case.traits import in_mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.compare.variations import can_be_compared
-from fuzzcrash.errors import CannotRun, DoesNotFail
-from fuzzcrash.generate.recording import Recording, record
-from fuzzcrash.minimizer.reduce_script import observe_script, wants_onednn
-from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
+from fuzzcrash.minimizer.capture_call import capture_call, eagerly
+from fuzzcrash.minimizer.keep_script import keep_script
+from fuzzcrash.minimizer.run_script import CALLS_OF_TIME, for_a_script, recorded
+from fuzzcrash.minimizer.syntax import going_on_after_errors
+from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Observation, culprit, diagnose
+from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category, Kind
 
-_LAST_CALLS = 3
 _MOST_COMPARED = 200
-_MOST_EARLIER = 4
-_RUNS_IF_RANDOM = 3
-_EAGERLY = "(getattr(tf.config, 'run_functions_eagerly', 0) or tf.config.experimental_run_functions_eagerly)(True)"
+_MORE_RUNS_IF_RANDOM = 2
+_DEATHS = (Ending.CRASHED, Ending.OUT_OF_MEMORY)
 
 
-def _same_failure(script: Observation, seen: Observation | None) -> bool:
-    """Whether one call fails as a whole script does. A script has no API, so their signatures may differ in place."""
-    if seen is None or seen.identity.fault != script.identity.fault:
-        return False
-    # Damage that is noticed late has the stack of whoever noticed it.
-    late = script.fault.found_late or Category.HEAP_CORRUPTION in (script.identity.category, seen.identity.category)
-    anywhere = bool(late) or script.identity.kind is not Kind.CRASH
-    return anywhere or (seen.fault.site, culprit(seen.fault)) == (script.fault.site, culprit(script.fault))
+def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding:
+    """The finding for a script that has died: one call of it, or else the whole."""
+    seen = diagnose(real, None, examiner.ops)
+    for guard in ["", *examiner.guards]:
+        recording = recorded(for_a_script(examiner), script, guard)
+        # A fork has one thread, as the fork that tries a call will have, so their stacks are alike.
+        again = diagnose(recording.outcome, None, examiner.ops) if recording.outcome.ending in _DEATHS else seen
+        is_alike = again.identity.fault == seen.identity.fault
+        if found := capture_call(script, recording, again if is_alike else seen, guard, examiner, catalog):
+            return found
+        if recording.outcome.failed or not seen.identity.signature.is_bad_access:
+            break
+    return keep_script(script, seen, "", examiner)
 
 
-def _suspects(recording: Recording, modes: list[Mode]) -> Iterator[Case]:
-    """The last calls: alone, after the calls that used their handles, and after the calls that raised."""
-    last = [number for number, call in recording.calls.items() if not call.get("implied")][::-1][:_LAST_CALLS]
-    for number in last:
-        for case in filter(None, (recording.case(number, with_users) for with_users in (False, True))):
-            yield from (in_mode(case, mode) for mode in modes)
-    for number in last[:1]:
-        raised = [other for other in sorted(recording.raised) if other < number][-_MOST_EARLIER:]
-        before = tuple(filter(None, map(recording.case, raised)))
-        if before and (alone := recording.case(number)):
-            yield replace(alone, before=before)
+def _of_a_hang(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding | None:
+    """A script may take as long as it likes. Only a small call that never ends by itself is a finding."""
+    recording = recorded(examiner.sandbox, script)
+    return capture_call(script, recording, diagnose(real, None, examiner.ops), "", examiner, catalog)
 
 
-def _captured(source: str, first: Recording, like: Case, examiner: Examiner, catalog: Catalog) -> Finding | None:
-    """The finding for one call of the script, if one shows the same failure."""
-    seen = diagnose(first.outcome, None, examiner.ops)
-    traced = re.search(r"function|jit_|Graph|Session|predict|disable_", source)
-    modes = [mode for mode in catalog.modes if traced or mode == Mode.EAGER]
+def _other_forms(script: Script, real: Outcome, examiner: Examiner) -> Iterator[tuple[Script, str]]:
+    """What else may make a script crash, each with its guard pages."""
+    if real.ending is Ending.RAISED and not script.path:
+        # A console or a notebook goes on after an error, and a page may show first what raises and then what crashes.
+        with contextlib.suppress(SyntaxError):
+            script = script.with_source(going_on_after_errors(script.source))
+    if real.ending is Ending.RAISED:
+        yield script, ""  # A fork also knows the names of the command line's modules and libraries.
+    if "rand" in script.source:
+        yield from [(script, "")] * _MORE_RUNS_IF_RANDOM
+    yield from ((script, guard) for guard in examiner.guards)
 
-    def recordings() -> Iterator[Recording]:
-        yield first
-        if traced:
-            # The arguments of a traced function have no values. Run eagerly, they do.
-            yield record(examiner.sandbox, [_EAGERLY, source], like=like)
 
-    tried = set()
-    for case in (case for recording in recordings() for case in _suspects(recording, modes)):
-        case = replace(case, onednn=like.onednn, guard=like.guard)
-        if repr(case) not in tried and catalog.allows(case) and _same_failure(seen, examiner.observe(case)):
-            found = examiner.examine(case)
-            if alike := [one for one in found if one.identity.fault == seen.identity.fault]:
-                return alike[0]
-        tried.add(repr(case))
+def _in_another_form(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding | None:
+    for form, guard in _other_forms(script, real, examiner):
+        recording = recorded(for_a_script(examiner), form, guard)
+        if recording.outcome.ending is Ending.HUNG:
+            break
+        if recording.outcome.ending is not Ending.CRASHED:
+            continue
+        seen = diagnose(recording.outcome, None, examiner.ops)
+        if found := abi.behind(recording.outcome, examiner) or capture_call(
+            form, recording, seen, guard, examiner, catalog
+        ):
+            return found
+        # The script itself did not crash, so what happened only once, under the recorder, may be our doing.
+        if (found := keep_script(form, seen, guard, examiner)).repro.confirmed:
+            return found
     return None
 
 
-def _as_script(source: str, guard: str, examiner: Examiner) -> Finding | None:
-    seen = observe_script(examiner, source, guard)
-    if seen is None:
-        return None
-    finding = examiner.finding(seen, None, None if guard else seen)
-    finding.repro.statements, finding.repro.statements_guard = source, guard
-    return examiner.measure(finding)
-
-
-def _worst_mismatch(source: str, sides: Sequence[str], examiner: Examiner, catalog: Catalog) -> Finding | None:
+def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, catalog: Catalog) -> Finding | None:
     """The most serious difference that any of the script's calls shows on any side."""
-    recording = record(examiner.sandbox, [_EAGERLY, source])
+    recording = recorded(for_a_script(examiner), eagerly(script))
     found: list[Finding] = []
     numbers = [n for n in recording.calls if n not in recording.raised and not recording.calls[n].get("implied")]
     cases = {repr(case): case for case in map(recording.case, numbers[-_MOST_COMPARED:]) if case}
@@ -102,29 +97,52 @@ def _worst_mismatch(source: str, sides: Sequence[str], examiner: Examiner, catal
     return min(found, key=Finding.rank, default=None)
 
 
-def import_script(source: str, name: str, examiner: Examiner, catalog: Catalog, sides: Sequence[str] = ()) -> Finding:
-    """Raises DoesNotFail if the script neither crashes nor hangs, and none of its calls differs on any of `sides`."""
-    examiner.sandbox.layers.require_both()
-    check_sides(sides, examiner)
-    plain_runs = _RUNS_IF_RANDOM if re.search(r"random|rand", source) else 1
-    for guard in [""] * plain_runs + list(examiner.guards):
-        like = Case((), onednn=wants_onednn(source), guard=guard)
-        recording = record(examiner.sandbox, [source], like=like)
-        outcome = recording.outcome
-        if mismatch := abi.behind(outcome, examiner):
-            return mismatch
-        if outcome.text.startswith(("ModuleNotFoundError", "ImportError")):
-            raise CannotRun(f"{name} raises {outcome.text}. Install that, or give the --python that has it.")
-        if not outcome.failed:
-            continue
-        if found := _captured(source, recording, like, examiner, catalog) or _as_script(source, guard, examiner):
-            return found
-    if sides and (found := _worst_mismatch(source, sides, examiner, catalog)):
-        return found
-    ending = f"it raises {outcome.text[:200]}" if outcome.ending is Ending.RAISED else "it runs to its end"
+def _why_not(name: str, real: Outcome, sides: Sequence[str], examiner: Examiner) -> FuzzcrashError:
+    """What to tell of a script that gave no finding."""
+    error, sandbox = real.text[:200] if real.ending is Ending.RAISED else "", examiner.sandbox
+    if real.ending is Ending.HUNG:
+        limit = for_a_script(examiner).limits.timeout
+        return DoesNotFail(
+            f"the time ran out for {name}: it neither crashed nor ended in {limit:g} s, "
+            f"and no single call of it hangs. Raise --timeout: a script gets {CALLS_OF_TIME} times that."
+        )
+    if error.startswith(("ModuleNotFoundError", "ImportError")):
+        return CannotRun(f"{name} raises {error}. Install that, or give the --python that has it.")
+    if error.startswith(("SyntaxError", "IndentationError", "TabError")):
+        return CannotRun(f"{sandbox.environment.python} refuses {name}: {error}. Mend it, or give a newer --python.")
+    if re.search("ResourceExhausted|MemoryError", error):
+        return DoesNotFail(f"{name} ran out of memory before it could crash. Give it more with --memory.")
+    if re.search(r"FileNotFoundError|No such file or directory", error):
+        return DoesNotFail(f"{name} raises {error}. Put that file beside the script, or in the working folder.")
+    if re.search(r"Permission denied|Read-only file system|URLError|name resolution|URL fetch failure", error):
+        return DoesNotFail(
+            f"{name} raises {error}. The sandbox has no network, and allows writes only by relative paths "
+            "and in the temporary folder. Change the script to do without."
+        )
+    ending = f"it raises {error}" if error else "it runs to its end"
     if sides:
         ending += f", and no call that could be compared differs under {', '.join(sides)}"
-    if outcome.ending is Ending.RAISED and re.search("ResourceExhausted|MemoryError", outcome.text[:200]):
-        raise DoesNotFail(f"{name} ran out of memory before it could crash. Give it more with --memory.")
     where = f"TensorFlow {examiner.versions['tensorflow']}"
-    raise DoesNotFail(f"{name} does not crash {where}: {ending}. Give the --python that it was reported for.")
+    return DoesNotFail(f"{name} does not crash {where}: {ending}. Give the --python that it was reported for.")
+
+
+def import_script(
+    script: Script, name: str, examiner: Examiner, catalog: Catalog, sides: Sequence[str] = ()
+) -> Finding:
+    """Raises DoesNotFail if the script does not crash, and none of its calls hangs or differs on any of `sides`."""
+    examiner.sandbox.layers.require_both()
+    check_sides(sides, examiner)
+    real = for_a_script(examiner).interpreter(script)
+    if mismatch := abi.behind(real, examiner):
+        return mismatch
+    if real.ending in _DEATHS:
+        return _of_a_crash(script, real, examiner, catalog)
+    if real.ending is Ending.HUNG:
+        found = _of_a_hang(script, real, examiner, catalog)
+    else:
+        found = _in_another_form(script, real, examiner, catalog)
+        if sides and not found:
+            found = _worst_mismatch(script, sides, examiner, catalog)
+    if found:
+        return found
+    raise _why_not(name, real, sides, examiner)

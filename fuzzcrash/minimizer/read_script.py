@@ -1,84 +1,22 @@
-"""Python source out of a script as people paste it: from a web page, a notebook or a console."""
+"""Read the file that somebody hands over, and make a script of it."""
 
 import ast
 import codecs
-import re
 import stat
-import textwrap
-import warnings
+import subprocess
 from pathlib import Path
 
 from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.minimizer.blocks import Block, Line
+from fuzzcrash.minimizer.pasted import program
+from fuzzcrash.minimizer.syntax import error_in, insert_before, parse
+from fuzzcrash.sandbox.scripts import Script
 
 LARGEST_SCRIPT = 1 << 20
-_FENCE = re.compile(
-    r"^[ \t]*(```+|~~~+)[ \t]*([\w+-]*)[^\n`]*\n(.*?)(?:^[ \t]*\1[`~]*[ \t]*$|\Z)", re.MULTILINE | re.DOTALL
-)
-_PROMPT = re.compile(r"[ \t]*(?:>>> ?|(?:\.\.\.|In \[\d*\]:|\.{3,}:)(?: |$))(.*)")
-_NOT_PYTHON = re.compile(r"^([ \t]*)(?:!|%|\$ |pip3? install ).*", re.MULTILINE)
-_MOST_MAGICS = 50
-_LANGUAGES = ("", "py", "python", "python3", "pycon", "ipython", "shell")
+_TAKEN_FOR_GRANTED = {"np": "numpy", "tf": "tensorflow"}
 
 
-def _first_error(source: str) -> int | None:
-    """The index of the first line that Python refuses, if there is one."""
-    try:
-        parse(source)
-    except SyntaxError as error:
-        return (error.lineno or 0) - 1
-    except (ValueError, RecursionError, MemoryError):
-        return -1
-    return None
-
-
-def _parses(source: str) -> bool:
-    return _first_error(source) is None
-
-
-def parse(source: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return ast.parse(source)
-
-
-def _block(text: str) -> str:
-    if re.search(r"^[ \t]*(>>>|In \[\d*\]:)", text, re.MULTILINE):
-        # The lines without a prompt are what the console printed.
-        text = "\n".join(typed[1] for typed in map(_PROMPT.fullmatch, text.split("\n")) if typed)
-    text = textwrap.dedent(text)
-    lines = text.split("\n")
-    # Only a line that Python refuses is a notebook's: a continuation line can begin with "%" or "!=" too.
-    for _ in range(_MOST_MAGICS):
-        number = _first_error("\n".join(lines))
-        if number is None or not 0 <= number < len(lines) or not (magic := _NOT_PYTHON.match(lines[number])):
-            break
-        continued, lines[number] = lines[number].endswith("\\"), f"{magic[1]}pass"
-        while continued and (number := number + 1) < len(lines):
-            continued, lines[number] = lines[number].endswith("\\"), ""
-    return "\n".join(lines)
-
-
-def clean(text: str) -> str:
-    """Source that is already valid stays as it is, whatever its strings hold."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if _parses(text):
-        return text
-    text = text.replace("\u00a0", " ")
-    blocks = [_block(body) for _, language, body in _FENCE.findall(text) if language.lower() in _LANGUAGES]
-    # A report's other blocks hold its log, and one like "Killed" happens to be Python.
-    return "\n".join(
-        [block for block in blocks if _parses(block) and re.search(r"[(=]|import ", block)]
-        or blocks[:1]
-        or [_block(text)]
-    )
-
-
-def _is_tf_or_np(node: ast.AST) -> bool:
-    return isinstance(node, ast.Name) and node.id in ("tf", "np")
-
-
-def read_script(path: Path) -> str:
-    """The source of a pasted script, without comments, and importing `tf` and `np` if it takes them for granted."""
+def _read(path: Path) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise FuzzcrashError(f"{path} is not a regular file. Give the path of a Python script.")
@@ -87,27 +25,64 @@ def read_script(path: Path) -> str:
     except OSError as error:
         raise FuzzcrashError(f"cannot read {path}: {error.strerror}. Give the path of a Python script.") from None
     if len(data) > LARGEST_SCRIPT:
-        raise FuzzcrashError(f"{path} is larger than {LARGEST_SCRIPT >> 20} MB. Cut it down to the part that fails.")
+        advice = "Clear its outputs." if path.suffix == ".ipynb" else "Cut it down to the part that fails."
+        raise FuzzcrashError(f"{path} is larger than {LARGEST_SCRIPT >> 20} MB. {advice}")
+    return data
+
+
+def _is_valid_for(python: str | None, source: str) -> bool:
+    """Whether another Python, which may be newer than ours, accepts a source. It only parses it."""
+    if not python:
+        return False
+    ask = [python, "-I", "-S", "-c", "import ast, sys; ast.parse(sys.stdin.buffer.read())"]
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
+        return not subprocess.run(ask, input=source.encode(), capture_output=True, timeout=60).returncode
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _refusal(path: Path, error: SyntaxError, lines: list[Line]) -> FuzzcrashError:
+    if not error.lineno:
+        return FuzzcrashError(f"{path} is not Python: {error.msg}. Give a plain script.")
+    place = lines[min(error.lineno, len(lines)) - 1].place
+    # Python's own line numbers count the code alone, and not the file.
+    message = error.msg.partition(" (detected at line")[0].partition(" on line ")[0]
+    return FuzzcrashError(f"{path} is not Python: {message} ({place}). Mend that line.")
+
+
+def _with_imports(source: str) -> str:
+    """Import `tf` and `np` just before their first use, which is after whatever the import must see."""
+    for name, module in _TAKEN_FOR_GRANTED.items():
+        tree = parse(source)
+        if any(isinstance(node, ast.alias) and (node.asname or node.name) == name for node in ast.walk(tree)):
+            continue
+        for statement in tree.body:
+            uses = [node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id == name]
+            if uses:
+                if all(isinstance(use.ctx, ast.Load) for use in uses):
+                    source = insert_before(source, statement, [f"import {module} as {name}"])
+                break
+    return source
+
+
+def read_script(path: Path, python: str | None = None) -> Script:
+    """The script in a file of Python, a notebook or a page. `python` is the target, if that is another than ours."""
+    data = _read(path)
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeError:
         text = data.decode("latin-1")
-    try:
-        tree = parse(clean(text))
-        source = ast.unparse(tree)
-    except SyntaxError as error:
-        raise FuzzcrashError(f"{path} is not Python: {error.msg} (line {error.lineno or 1}). Mend that line.") from None
-    except (ValueError, RecursionError, MemoryError):
-        raise FuzzcrashError(f"{path} is not Python, or is nested too deeply. Give a plain script.") from None
-    if not tree.body:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = program(text, is_page=path.suffix.lower() in (".md", ".markdown"))
+    source = Block("python", lines).text
+    if error := error_in(source):
+        if not _is_valid_for(python, source):
+            raise _refusal(path, error, lines)
+    elif all(isinstance(statement, ast.Pass) for statement in parse(source).body):
         raise FuzzcrashError(f"{path} holds no code. Give a script that fails.")
-    bound = {alias.asname or alias.name for alias in ast.walk(tree) if isinstance(alias, ast.alias)}
-    used = {name.id for name in ast.walk(tree) if isinstance(name, ast.Name)} - bound
-    imports = [
-        f"import {module} as {name}\n" for name, module in (("np", "numpy"), ("tf", "tensorflow")) if name in used
-    ]
-    # They go just before their first use, which is after `from __future__` and after what the import must see.
-    uses = (at for at, statement in enumerate(tree.body) if any(_is_tf_or_np(node) for node in ast.walk(statement)))
-    first = next(uses, 0)
-    tree.body[first:first] = parse("".join(imports)).body
-    return (ast.unparse(tree) if imports else source) + "\n"
+    else:
+        source = _with_imports(source)
+    # Python refuses some encodings that we read.
+    is_the_file = source == text and (error is not None or not error_in(data))
+    folders = tuple(dict.fromkeys([str(Path.cwd()), str(path.resolve().parent)]))
+    return Script(source, str(path.absolute()) if is_the_file else "", folders)

@@ -1,33 +1,31 @@
-"""Findings that stay scripts, because no single call is at fault: run one, and reduce it by statements."""
+"""Reduce by statements a finding that stays a script, because no single call is at fault."""
 
 import ast
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.errors import DoesNotFail, FuzzcrashError
-from fuzzcrash.minimizer.read_script import parse
+from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.minimizer.run_script import ONEDNN, for_a_script, in_fork
+from fuzzcrash.minimizer.syntax import editable, tidy
+from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Observation, diagnose
+from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.identity import Category, Kind
 
-_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-
-
-def wants_onednn(source: str) -> bool:
-    """A fork has imported TensorFlow already, so a script's own setting must choose the server."""
-    return not re.search(rf"{_ONEDNN}\W+0", source)
-
-
-def observe_script(examiner: Examiner, source: str, guard: str) -> Observation | None:
-    outcome = examiner.sandbox.fork([source], wants_onednn(source), guard)[0]
-    return diagnose(outcome, None, examiner.ops) if outcome.failed else None
+# Each costs an import of TensorFlow.
+_MOST_INTERPRETERS = 12
 
 
 def _smaller(source: str) -> Iterator[str]:
     """The script without half of a block, without one statement, or with a statement replaced by its body."""
-    tree = parse(source)
+    try:
+        tree = editable(source)
+    except SyntaxError:
+        return  # The target's Python is newer than ours.
     for node in list(ast.walk(tree)):
         for name in "body", "orelse", "finalbody":
             block = getattr(node, name, None)
@@ -45,31 +43,46 @@ def _smaller(source: str) -> Iterator[str]:
 def _keeps_what_a_fork_has(old: str, new: str) -> bool:
     """A fork needs neither the imports of `tf` and `np` nor the oneDNN setting, and a new interpreter does."""
     lost = [name for name in ("tf", "np") if f" as {name}" in old and f" as {name}" not in new]
-    return (_ONEDNN in old) == (_ONEDNN in new) and not any(re.search(rf"\b{name}\b", new) for name in lost)
+    return (ONEDNN in old) == (ONEDNN in new) and not any(re.search(rf"\b{name}\b", new) for name in lost)
 
 
-def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
-    def holds(candidate: str) -> bool:
-        seen = observe_script(examiner, candidate, finding.repro.guard)
-        return bool(seen and finding.identity.is_same(seen.identity))
-
-    try:
-        source = ast.unparse(parse(finding.repro.statements)) + "\n"
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise FuzzcrashError(f"the script in {finding.id} is not Python. Import the script again.") from None
-    if finding.identity.category is Category.ABI_MISMATCH:
-        return replace(finding, repro=replace(finding.repro, minimized=True))
-    if not holds(source):
-        raise DoesNotFail(f"{finding.id} does not fail here in the same way. Give the --python that it was found with.")
+def _reduced(source: str, holds: Callable[[str], bool], most_tries: float = math.inf) -> str:
     tried: set[str] = set()
     while True:
         for candidate in _smaller(source):
             if len(candidate) < len(source) and candidate not in tried and _keeps_what_a_fork_has(source, candidate):
+                if len(tried) >= most_tries:
+                    return source
                 tried.add(candidate)
                 if holds(candidate):
                     source = candidate
                     break
         else:
-            original = finding.repro.original_statements or finding.repro.statements
-            smaller = replace(finding.repro, statements=source, original_statements=original, minimized=True)
-            return replace(finding, repro=smaller)
+            return source
+
+
+def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
+    if finding.identity.category is Category.ABI_MISMATCH:
+        return replace(finding, repro=replace(finding.repro, minimized=True))
+    sandbox = examiner.sandbox if finding.identity.kind is Kind.HANG else for_a_script(examiner)
+    source, guard = tidy(finding.repro.statements), finding.repro.guard
+
+    def shows(outcome: Outcome) -> bool:
+        return outcome.failed and finding.identity.is_same(diagnose(outcome, None, examiner.ops).identity)
+
+    def holds_in_a_fork(candidate: str) -> bool:
+        return shows(in_fork(sandbox, Script(candidate), guard))
+
+    def holds_in_an_interpreter(candidate: str) -> bool:
+        return shows(sandbox.interpreter(candidate, guard))
+
+    if holds_in_a_fork(source):
+        source = _reduced(source, holds_in_a_fork)
+    elif holds_in_an_interpreter(source):
+        source = _reduced(source, holds_in_an_interpreter, _MOST_INTERPRETERS)
+    else:
+        raise DoesNotFail(f"{finding.id} does not fail here in the same way. Give the --python that it was found with.")
+    original = finding.repro.original_statements or finding.repro.statements
+    return replace(
+        finding, repro=replace(finding.repro, statements=source, original_statements=original, minimized=True)
+    )

@@ -14,6 +14,7 @@ from fuzzcrash.catalog.skips import uncontained_reason
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.minimizer.run_script import for_a_script
 from fuzzcrash.sandbox.environment import library_name
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
@@ -142,7 +143,7 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
         except Died as death:
             shown = death.confirm()
     else:
-        tries = (examiner.examine(finding.case) for _ in range(_tries(finding)))
+        tries = (examiner.examine(finding.case) for _ in range(tries_to_show_a_fix(finding)))
         shown = next(filter(None, tries), [])
     alike = [found for found in shown if finding.identity.is_alike(found.identity)]
     if any(_says_nothing(finding, found.identity) for found in shown):
@@ -156,7 +157,7 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     return Rechecked(ReplayVerdict.DIFFERS if shown else ReplayVerdict.GONE, shown)
 
 
-def _tries(finding: Finding) -> int:
+def tries_to_show_a_fix(finding: Finding) -> int:
     """How many runs without a failure show that a bug is gone, at the rate at which it is known to fail."""
     known = finding.repro
     if not known.flaky or (known.guard and finding.identity.category in LAYOUT_DEPENDENT):
@@ -168,11 +169,13 @@ def _tries(finding: Finding) -> int:
 
 def _run_until_it_fails(finding: Finding, examiner: Examiner) -> Outcome:
     """The first failure of its script, or else the last outcome. Tries beyond the first few are forks."""
+    if finding.case is None and finding.identity.kind is not Kind.HANG:
+        examiner = replace(examiner, sandbox=for_a_script(examiner))
     sandbox, known = examiner.sandbox, finding.repro
     script, guard = repro.script(finding, sandbox.environment), known.guard if sandbox.environment.shim() else ""
     if finding.identity.kind is Kind.HANG:
         sandbox = examiner.with_longer_limit().sandbox
-    guards = [guard] * _tries(finding) + ([""] if guard and not known.silent else [])
+    guards = [guard] * tries_to_show_a_fix(finding) + ([""] if guard and not known.silent else [])
     for number, guard in enumerate(guards):
         if number < _MOST_INTERPRETERS or finding.case is None:
             outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)

@@ -9,6 +9,7 @@ from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer.reduce_case import OnProgress, minimize
 from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
+from fuzzcrash.minimizer.run_script import for_a_script
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
@@ -45,7 +46,7 @@ def _shows(finding: Finding, outcome: Outcome, examiner: Examiner) -> bool:
 
 def _proven(finding: Finding, examiner: Examiner) -> Finding:
     """Count how often the script's exact text fails in a new interpreter."""
-    sandbox = examiner.sandbox
+    sandbox = examiner.sandbox if finding.case or finding.identity.kind is Kind.HANG else for_a_script(examiner)
     runs = _RUNS_IF_LAYOUT_MATTERS if finding.identity.category in LAYOUT_DEPENDENT else 1
     script = repro.script(finding, sandbox.environment)
     outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.repro.hits else 0)]

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fuzzcrash.errors import CannotRun
+from fuzzcrash.sandbox import scripts
 from fuzzcrash.sandbox.child import Child, Options, Pin
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Outcome
-from fuzzcrash.sandbox.server import Layers, Server, find_layers, open_server, run_script
+from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.sandbox.server import Layers, Server, find_layers, open_server
 
 _MEMORY_OF_CUDA = 6 << 30
 # TensorFlow waits 10 s before it refuses an allocation on a GPU, which must not pass for a hang.
@@ -84,11 +86,19 @@ class Sandbox:
         with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard, watch, threads), gpu)) as child:
             return child.run(sources, self.limits.timeout + _GPU_ALLOWANCE * gpu)
 
-    def interpreter(self, script: str, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
-        """Run a script in a new interpreter."""
+    def interpreter(self, script: str | Script, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
+        """Run a script in a new interpreter. Its imports are not timed, and an exit before its end is a crash."""
         options = Options(self.limits.memory, guard, watch)
         options = self._on_the_gpu(options) if gpu else options
-        return run_script(self.environment, script, options, self.limits.timeout + 3 * _GPU_ALLOWANCE * gpu)
+        script = Script(script) if isinstance(script, str) else script
+        return scripts.in_interpreter(self.environment, script, options, self.limits.timeout + 3 * _GPU_ALLOWANCE * gpu)
+
+    def script_in_fork(
+        self, script: Script, onednn: bool = True, guard: str = "", record: bool = False
+    ) -> tuple[Outcome, list[bytes]]:
+        """Run a script as `interpreter` does, without waiting for an import. Returns the recorder's notes too."""
+        with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard))) as child:
+            return scripts.in_fork(child, self.environment, script, self.limits.timeout, record)
 
     @contextlib.contextmanager
     def with_gpu(self, pin: Pin) -> Iterator["Sandbox"]:

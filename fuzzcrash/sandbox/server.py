@@ -1,16 +1,15 @@
-"""Start and stop target interpreters: fork servers, and new interpreters that run one script."""
+"""Start and stop target interpreters, and keep a fork server up."""
 
 import contextlib
 import json
 import os
-import re
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,9 +17,9 @@ from fuzzcrash import harness
 from fuzzcrash.errors import CannotLoad, CannotRun
 from fuzzcrash.files import scratch_folder
 from fuzzcrash.harness import protocol
-from fuzzcrash.sandbox.child import Options, Pin, read_log, watch
+from fuzzcrash.sandbox.child import Pin, read_log
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
+from fuzzcrash.sandbox.outcome import of_death
 
 # The harness is loaded by its path and under a name of its own: nothing is installed into the target.
 _BOOTSTRAP = """
@@ -33,10 +32,8 @@ entry, config = sys.argv[2], json.loads(sys.argv[3])
 del sys.argv[1:]
 getattr(importlib.import_module("fuzzcrash_harness.server"), entry)(config)
 """
-_LONGEST_IMPORT = 300.0
-_IMPORT_ALLOWANCE = 30.0
+LONGEST_IMPORT = 300.0
 _MOST_FAILED_STARTS = 5
-_MEMORY_OF_AN_IMPORT = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class Layers:
         return [text for text, present in lost.items() if not present]
 
 
-def _spawn(
+def spawn(
     environment: Environment,
     scratch: Path,
     entry: str,
@@ -89,7 +86,7 @@ def _spawn(
     )
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def end_process(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -133,7 +130,7 @@ class Server:
         variables = {"TF_ENABLE_ONEDNN_OPTS": str(int(self._onednn)), "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
         with theirs:
             files = (self._listener.fileno(), theirs.fileno())
-            self._process = _spawn(self._environment, self._scratch, "serve", config, variables, self._log, files)
+            self._process = spawn(self._environment, self._scratch, "serve", config, variables, self._log, files)
 
     def _count_a_death(self) -> None:
         """Lanes wait for a server that is starting, so one that never gets further must be an error."""
@@ -150,12 +147,12 @@ class Server:
         """Start the process if need be, and wait until it has imported everything."""
         self.start()
         loading = "tensorflow"
-        self._status.settimeout(_LONGEST_IMPORT)
+        self._status.settimeout(LONGEST_IMPORT)
         while not self._ready:
             try:
                 message = protocol.receive(self._status)
             except TimeoutError:
-                message = {"error": f"no answer in {_LONGEST_IMPORT:.0f} s"}
+                message = {"error": f"no answer in {LONGEST_IMPORT:.0f} s"}
             except EOFError:
                 message = {"error": self._last_words()}
             loading = message.get("loading", loading)
@@ -178,7 +175,7 @@ class Server:
 
     def _stop(self) -> None:
         if self._process:
-            _end(self._process)
+            end_process(self._process)
             self._status.close()
             self._log.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -200,7 +197,7 @@ def open_server(environment: Environment, onednn: bool, gpu: Pin | None = None) 
 def find_layers(environment: Environment) -> Layers:
     """The layers that this kernel gives a sandbox, found without importing TensorFlow."""
     with scratch_folder() as folder, tempfile.TemporaryFile(dir=folder) as log:
-        _spawn(environment, folder, "report_layers", {}, {}, log).wait()
+        spawn(environment, folder, "report_layers", {}, {}, log).wait()
         words = read_log(log.fileno()).strip().rpartition("\n")[2]
     try:
         network, files, shim = json.loads(words)
@@ -209,36 +206,3 @@ def find_layers(environment: Environment) -> Layers:
             f"{environment.python} cannot start in the sandbox ({words[:200]}). Give another --python."
         ) from None
     return Layers(tuple(network), tuple(files), shim)
-
-
-def run_script(environment: Environment, script: str, options: Options, timeout: float) -> Outcome:
-    """Run a script in a new interpreter, inside the sandbox but with TensorFlow's default settings."""
-    with scratch_folder() as folder, tempfile.TemporaryFile(dir=folder) as log:
-        (folder / "script.py").write_text(script, encoding="utf-8")
-        options = replace(options, memory=options.memory + _MEMORY_OF_AN_IMPORT)
-        config: dict[str, Any] = {"script": str(folder / "script.py"), "options": options.message()}
-        config["gpu"] = config["options"]["gpu"]
-        variables = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"} if options.guard else {}
-        process = _spawn(environment, Path(tempfile.mkdtemp(dir=folder)), "run_script", config, variables, log)
-
-        def ended(seconds: float) -> bool:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(seconds)
-            return process.returncode is not None
-
-        try:
-            stopped = watch(process.pid, ended, lambda: 0, timeout + _IMPORT_ALLOWANCE, options.memory, cpu_clock=False)
-        finally:
-            _end(process)
-        text = read_log(log.fileno())
-    if re.search(r'^fuzzcrash: no TensorFlow|/tensorflow/__init__.py", line \d+ in <module>', text, re.MULTILINE):
-        cause = re.findall(r"^fuzzcrash: raised (.*)", text, re.MULTILINE) or [of_death(process.returncode, "").signal]
-        raise CannotRun(
-            f"{environment.python} cannot import TensorFlow ({cause[0]}). Repair it, or give another --python."
-        )
-    if stopped:
-        return stopped._replace(text=text)
-    if process.returncode:
-        return of_death(process.returncode, text)
-    raised = re.search(r"^fuzzcrash: raised (.*)", text, re.MULTILINE)
-    return Outcome(Ending.RAISED, raised[1]) if raised else Outcome(Ending.RETURNED)

@@ -20,6 +20,7 @@ from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.report import markdown
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.finding import Differs
 from fuzzcrash.triage.identity import Category
@@ -139,7 +140,7 @@ def test_a_campaign_finds_and_groups_mismatches(fuzz):
 
 def test_import_checks_the_calls_of_a_script(examiner, catalog):
     source = "import tensorflow as tf\ntf.abs([1.0])\ntf.math.argmax(tf.constant([1.0, 2.0, float('nan')]))\n"
-    found = import_script(source, "report.py", examiner, catalog, ["xla"])
+    found = import_script(Script(source), "report.py", examiner, catalog, ["xla"])
     assert (found.identity.kind, found.identity.api) == ("mismatch", "tf.math.argmax")
 
 

@@ -1,73 +1,30 @@
-"""Scripts as people paste them."""
+"""From a script to a finding, on real TensorFlow."""
 
-import ast
+import contextlib
+from dataclasses import replace
 
+import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fuzzcrash.case import render
-from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
-from fuzzcrash.minimizer import read_script
+from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.minimizer.import_script import import_script
+from fuzzcrash.minimizer.read_script import read_script
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.reduce_script import reduce_script
+from fuzzcrash.sandbox.runner import Limits
+from fuzzcrash.sandbox.scripts import Script
 
-SOURCE = "import tensorflow as tf\nif True:\n    x = tf.ones(2)\nprint(7\n    % 2)\n"
-WAYS = {
-    "fenced": lambda text: f"It crashes:\n\n```python\n{text}```\n\nLog:\n```\nF0000 a.cc:1] Check failed: 1 2\n```\n",
-    "indented": lambda text: "".join(f"    {line}\n" for line in text.splitlines()),
-    "console": lambda text: (
-        "".join(f"{'...' if line[0] == ' ' else '>>>'} {line}\n" for line in text.splitlines()) + "<tf.Tensor>\n"
-    ),
-    "notebook": lambda text: f"!pip install \\\n  tensorflow\n%time 1\n{text}",
-    "tight console": lambda text: "".join(
-        f"{'... ' if line[0] == ' ' else '>>>'}{line}\n" for line in text.splitlines()
-    ),
-    "log first": lambda text: f"```\nKilled\n```\n```\n{text}```\n",
-}
-
-
-@given(st.sampled_from(sorted(WAYS)), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["", "\ufeff"]))
-def test_pasting_leaves_the_code_as_it_was(way, newline, mark):
-    tree = ast.parse(read_script.clean(mark + WAYS[way](SOURCE).replace("\n", newline)))
-    tree.body = [statement for statement in tree.body if not isinstance(statement, ast.Pass)]
-    assert ast.dump(tree) == ast.dump(ast.parse(SOURCE))
-
-
-def test_missing_imports_go_after_what_must_come_first(tmp_path):
-    first = "from __future__ import annotations\nimport os\nos.environ['TF_ENABLE_ONEDNN_OPTS'] = '0'\n"
-    (tmp_path / "report.py").write_text(first + "tf.abs(1)")
-    assert read_script.read_script(tmp_path / "report.py") == first + "import tensorflow as tf\ntf.abs(1)\n"
-
-
-def test_valid_source_is_never_rewritten():
-    source = 'text = """\n>>> 1\n```\n!pip\n"""\n'
-    assert read_script.clean(source) == source
-
-
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (b"", "no code"),
-        (b"x = (", "line 1"),
-        (b"\x00\x01", "not Python"),
-        (b"#" * (2 << 20), "larger"),
-        (b"[" * 9999, "not Python"),
-    ],
-    ids=["empty", "syntax", "binary", "large", "deep"],
-)
-def test_a_bad_script_is_refused(tmp_path, data, words):
-    (tmp_path / "bad.py").write_bytes(data)
-    with pytest.raises(FuzzcrashError, match=words):
-        read_script.read_script(tmp_path / "bad.py")
+ABORT = "tf.raw_ops.LRNGrad(input_grads=[[[[0.0]]]], input_image=[[[[0.0]]]], output_image=[0.0])"
 
 
 @pytest.fixture
 def imported(examiner, catalog):
-    return lambda source: import_script(
-        f"import numpy as np\nimport tensorflow as tf\n{source}", "report.py", examiner, catalog
-    )
+    def run(source):
+        imports = "import numpy as np\nimport tensorflow as tf\n" if "tf." in source else ""
+        return import_script(Script(imports + source), "report.py", examiner, catalog)
+
+    return run
 
 
 def test_a_silent_overread_is_found_in_its_kernel(imported):
@@ -106,9 +63,7 @@ def test_a_call_inside_a_compiled_function_keeps_its_mode(imported):
 
 
 def test_where_no_call_is_at_fault_the_script_is_reduced_by_statements(imported, examiner):
-    found = imported(
-        "import ctypes\nx = tf.ones(3)\nfor _ in range(2):\n    print(x)\n    ctypes.string_at(8)\nprint('end')"
-    )
+    found = imported("import ctypes\nx = [3]\nfor _ in range(2):\n    print(x)\n    ctypes.string_at(8)\nprint('end')")
     assert found.case is None
     assert reduce_script(found, examiner).repro.statements == "import ctypes\nctypes.string_at(8)\n"
 
@@ -118,3 +73,121 @@ def test_a_script_that_only_raises_or_lacks_a_module_is_no_finding(imported):
         imported("tf.reshape([1, 2], [3])")
     with pytest.raises(CannotRun, match="no_such_module"):
         imported("import no_such_module")
+
+
+@pytest.fixture
+def handed_over(examiner, catalog, tmp_path, monkeypatch):
+    """Import a file from a folder that also has a module and some data."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "helper.py").write_text("import ctypes\ndef read(address):\n    ctypes.string_at(address)\n")
+    (tmp_path / "data.txt").write_text("8")
+
+    def run(source, name="report.py", timeout=30):
+        (tmp_path / name).write_text(source)
+        limited = replace(examiner, sandbox=replace(examiner.sandbox, limits=Limits(timeout)))
+        return import_script(read_script(tmp_path / name), name, limited, catalog)
+
+    return run
+
+
+def test_the_file_runs_as_python_would_run_it(handed_over, tmp_path):
+    found = handed_over(f"""from __future__ import annotations
+import dataclasses, inspect, multiprocessing, os, sys
+import tensorflow as tf
+import helper
+
+@dataclasses.dataclass
+class Point:
+    x: int = 1
+
+@tf.function
+def branch(n):
+    if n > 0:
+        n = n + 1
+    return n
+
+class Test(tf.test.TestCase):
+    def test_it(self):
+        assert os.path.samefile(__file__, {str(tmp_path / "report.py")!r}) and sys.argv[0] == __file__
+        assert sys.path[0] == os.path.dirname(__file__) and "x: int" in inspect.getsource(Point)
+        with multiprocessing.Pool(1) as pool:
+            assert pool.map(repr, [Point()]) == ["Point(x=1)"]
+        assert branch(tf.constant(1)) == 2 and open("data.txt").read() == "8"
+        open("data.txt", "w").close()
+        {ABORT}
+
+if __name__ == "__main__":
+    tf.test.main()
+""")
+    assert (found.case.apis(), found.diagnosis.signal) == (["tf.raw_ops.LRNGrad"], "SIGABRT")
+    assert (tmp_path / "data.txt").read_text() == "8"
+
+
+def test_a_crash_in_a_worker_counts_although_its_pool_waits_for_ever(handed_over):
+    found = handed_over("import multiprocessing, os\nmultiprocessing.get_context('fork').Pool(1).apply(os.abort)")
+    assert (found.diagnosis.signal, found.repro.confirmed) == ("SIGABRT", True)
+
+
+def test_a_stored_script_finds_its_modules_and_data_from_any_folder(handed_over, examiner):
+    found = handed_over("import helper\nunused = 1\nhelper.read(int(open('data.txt').read()))")
+    smaller = reduce_script(found, examiner).repro.statements
+    assert found.repro.confirmed and "unused" not in smaller
+    assert examiner.sandbox.interpreter(smaller).signal == "SIGSEGV"
+
+
+def test_a_crash_that_only_a_real_interpreter_shows_is_kept_and_reduced(handed_over, examiner):
+    found = handed_over("import atexit, os\nunused = 1\natexit.register(os.abort)")
+    assert (found.diagnosis.signal, found.repro.flaky) == ("SIGABRT", False)
+    assert reduce_script(found, examiner).repro.statements == "import atexit, os\natexit.register(os.abort)\n"
+
+
+def test_a_page_goes_on_after_a_block_that_raises(handed_over):
+    found = handed_over("This raises:\n```\nint('a')\n```\nThis dies:\n```\nimport os\nos.abort()\n```", "issue.md")
+    assert found.diagnosis.signal == "SIGABRT"
+
+
+def test_a_script_gets_more_time_than_one_call(handed_over):
+    assert handed_over("import os, time\ntime.sleep(1.5)\nos.abort()", timeout=1).diagnosis.signal == "SIGABRT"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import time\ntime.sleep(99)", "time ran out.*--timeout"),
+        ("import os\nos._exit(0)", "runs to its end"),
+        ("import os\nos._exit(3)", "SystemExit: 3"),
+        ("import os\nos.execvp('true', ['true'])", "runs to its end"),
+        ("import unittest\nclass T(unittest.TestCase):\n  def test(self): 1 / 0\nunittest.main()", "ZeroDivisionError"),
+        ("open('missing.csv')", "Put that file beside"),
+        ("open(__file__ + '.log', 'w')", "relative paths"),
+    ],
+)
+def test_what_a_script_does_to_itself_is_no_finding(handed_over, source, words):
+    with pytest.raises(DoesNotFail, match=words):
+        handed_over(source, timeout=0.3 if "sleep" in source else 30)
+
+
+def test_a_small_call_that_never_ends_is_a_hang(handed_over, planted_library):
+    load = f"import tensorflow as tf\nlibrary = tf.load_op_library({str(planted_library)!r})\n"
+    found = handed_over(load + "library.LoopForever(data=[1.0], index=-1)", timeout=0.5)
+    assert (found.identity.kind, found.identity.op) == ("hang", "LoopForever")
+
+
+def running(word):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (word in process.cmdline())
+    return found
+
+
+@pytest.mark.parametrize("ending", ["raise RuntimeError", "os.abort()", "while True: pass"])
+def test_no_process_outlives_a_script(sandbox, tmp_path, ending):
+    command = ["sh", "-c", "sleep 60; :", str(tmp_path)]
+    script = Script(f"import os, subprocess\nsubprocess.Popen({command}, start_new_session=True)\n{ending}")
+    if "while" in ending:
+        sandbox = replace(sandbox, limits=Limits(timeout=1))
+    else:
+        assert sandbox.interpreter(script).text and not running(str(tmp_path))
+    assert sandbox.script_in_fork(script)[0].ending.value != "returned"
+    assert not psutil.wait_procs(running(str(tmp_path)), timeout=10)[1]

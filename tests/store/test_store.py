@@ -39,15 +39,16 @@ def test_one_bug_is_three_private_files_and_a_count(folder):
     assert (folder.folder / "crash_0001.py").read_text() == "script"
 
 
-def test_a_more_serious_sighting_takes_over_and_keeps_the_history(folder):
+def test_a_more_serious_sighting_takes_over_reopens_and_keeps_the_history(folder):
     folder.add(finding(status="reported", link="https://example.org/1"), "mild")
     stored, _ = folder.add(finding(api="tf.add", severity="high", category="out-of-bounds-write"), "serious")
     assert (stored.id, stored.identity.severity, stored.history.status, stored.history.also) == (
         "crash_0001",
         "high",
-        "reported",
+        "new",
         ["tf.raw_ops.AddV2"],
     )
+    assert stored.history.link == "https://example.org/1"
     assert findings.improve(folder.path(stored.id), finding(), "mild again").identity.severity == "high"
     assert (folder.folder / "crash_0001.py").read_text() == "serious"
 

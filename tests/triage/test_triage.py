@@ -120,7 +120,7 @@ def test_only_a_slow_case_that_asks_for_little_can_be_a_hang():
     assert not could_be_a_hang(Case((call("tf.raw_ops.QueueDequeueV2"),)))
 
 
-def test_what_does_not_happen_again_is_no_finding(examiner):
+def test_what_does_not_happen_again_is_not_confirmed(examiner):
     assert reproduce(examiner, planted("Correct", 1), [planted("Correct", 2)]) == []
 
 

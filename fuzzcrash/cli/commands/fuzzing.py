@@ -7,6 +7,7 @@ from pathlib import Path
 from fuzzcrash.campaign import doctor
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.start import open_campaign
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.cli import display, screen
 from fuzzcrash.cli.commands.shared import is_open
@@ -18,11 +19,24 @@ from fuzzcrash.sandbox import gpus
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import State
-from fuzzcrash.triage.finding import FindingStatus
+from fuzzcrash.triage.finding import Finding, FindingStatus
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Severity
 from fuzzcrash.units import clock
 
 _MOST_IN_A_SUMMARY = 15
+
+
+def failing(campaign: Campaign, fail_on: str | None) -> list[Finding]:
+    """The findings of a campaign that `--fail-on` asks about."""
+    # An unconfirmed abort may be an accident of the search's long-lived child. A memory error is never harmless.
+    found = [one for one in campaign.findings() if one.repro.confirmed or one.identity.category in MEMORY_ERRORS]
+    asked = {
+        None: [],
+        "any": found,
+        "new": [one for one in found if one.id in campaign.new or one.history.status is FindingStatus.REGRESSED],
+        "high": [one for one in found if one.identity.severity is Severity.HIGH],
+    }
+    return list(filter(is_open, asked[fail_on]))
 
 
 def run(arguments: Namespace) -> int:
@@ -101,14 +115,7 @@ def run(arguments: Namespace) -> int:
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
         if status.state is not State.FINISHED:
             display.say(screen.ENDINGS[status.state])
-    # An unconfirmed abort may be an accident of the search's long-lived child. A memory error is never harmless.
-    found = [one for one in found if one.repro.confirmed or one.identity.category in MEMORY_ERRORS]
-    failing = {
-        "any": found,
-        "new": [one for one in found if one.id in campaign.new or one.history.status is FindingStatus.REGRESSED],
-        "high": [one for one in found if one.identity.severity is Severity.HIGH],
-    }
-    return int(any(map(is_open, failing.get(arguments.fail_on, ()))))
+    return int(bool(failing(campaign, arguments.fail_on)))
 
 
 def targets(arguments: Namespace) -> int:

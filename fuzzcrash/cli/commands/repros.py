@@ -18,6 +18,7 @@ from fuzzcrash.minimizer.replay import Replay, check_runnable
 from fuzzcrash.minimizer.replay import replay as replay_finding
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report.views import View
+from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import repro
@@ -25,22 +26,27 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict, history
 
+_SCRIPT_SUFFIXES = (".py", ".ipynb", ".md", ".markdown", ".txt", ".sh")
 
-def _import(path: Path, source: str, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> View:
+
+def _import(
+    path: Path, script: Script, arguments: Namespace, examiner: Examiner, catalog: Catalog
+) -> tuple[View, bool]:
+    """The stored finding, and whether any script that it holds is this one, which the user has asked to run."""
     with display.activity(f"executing {path} inside the sandbox"):
-        found = import_script(source, str(path), examiner, catalog, list(arguments.compare))
+        found = import_script(script, str(path), examiner, catalog, list(arguments.compare))
     folder = Store(arguments.out)
     folder.create()
     stored, is_new = folder.add(found, repro.script(found, examiner.sandbox.environment))
     display.note(f"{'stored as' if is_new else 'the same bug as'} {stored.id}")
-    return View(folder.path(stored.id), stored)
+    return View(folder.path(stored.id), stored), stored.repro.statements == found.repro.statements
 
 
 def import_command(arguments: Namespace) -> int:
-    source = read_script(arguments.script)
+    script = read_script(arguments.script, arguments.python)
     findings.check_writable(arguments.out, "--out")
     with open_target(arguments) as (examiner, catalog):
-        view = _import(arguments.script, source, arguments, examiner, catalog)
+        view, _ = _import(arguments.script, script, arguments, examiner, catalog)
     if arguments.json:
         display.document(view.document())
     else:
@@ -83,7 +89,7 @@ def minimize(arguments: Namespace) -> int:
     if arguments.output and len(paths) > 1:
         raise FuzzcrashError("-o takes the script of one finding. Name one, or leave -o out.")
     check_output(arguments.output)
-    sources = {path: read_script(path) for path in paths if path.suffix in (".py", ".md", ".txt")}
+    sources = {path: read_script(path, arguments.python) for path in paths if path.suffix.lower() in _SCRIPT_SUFFIXES}
     views = {path: View(path, findings.load(path)) for path in paths if path not in sources}
     for folder in [arguments.out] * bool(sources) + [path.parent for path in views if not arguments.output]:
         findings.check_writable(folder, "--out" if sources else "place for the file, or -o")
@@ -94,9 +100,12 @@ def minimize(arguments: Namespace) -> int:
         examiner.sandbox.start()
         for path in paths:
             try:
-                view = views.get(path) or _import(path, sources[path], arguments, examiner, catalog)
+                view, own = (
+                    (views[path], False)
+                    if path in views
+                    else _import(path, sources[path], arguments, examiner, catalog)
+                )
                 # An imported script may be the same bug as a stored one, whose own script is not for that any safer.
-                own = sources.get(path) == view.finding.repro.statements
                 check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script or own)
                 done.append(_minimize(view, arguments, examiner))
             except DoesNotFail as error:

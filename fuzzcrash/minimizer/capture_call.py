@@ -1,0 +1,77 @@
+"""Find the one call of a recorded script that fails as the whole script does."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.traits import could_be_a_hang, in_mode
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.generate.recording import Recording
+from fuzzcrash.minimizer.run_script import for_a_script, recorded, wants_onednn
+from fuzzcrash.minimizer.syntax import with_prologue
+from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.diagnosis import Observation, culprit
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Category, Kind
+
+_LAST_CALLS = 3
+_MOST_EARLIER = 4
+_EAGERLY = "(getattr(tf.config, 'run_functions_eagerly', 0) or tf.config.experimental_run_functions_eagerly)(True)"
+
+
+def eagerly(script: Script) -> Script:
+    """The arguments of a traced function have no values. Run eagerly, they do."""
+    return script.with_source(with_prologue(script.source, [_EAGERLY]))
+
+
+def _same_failure(script: Observation, seen: Observation | None) -> bool:
+    """Whether one call fails as a whole script does. A script has no API, so their signatures may differ in place."""
+    if seen is None or seen.identity.fault != script.identity.fault:
+        return False
+    # Damage that is noticed late has the stack of whoever noticed it.
+    late = script.fault.found_late or Category.HEAP_CORRUPTION in (script.identity.category, seen.identity.category)
+    anywhere = bool(late) or script.identity.kind is not Kind.CRASH
+    # A script that has set signal handlers of its own leaves no stack.
+    same_place = not script.fault.frames or culprit(seen.fault) == culprit(script.fault)
+    return anywhere or (seen.fault.site == script.fault.site and same_place)
+
+
+def _suspects(recording: Recording, modes: list[Mode]) -> Iterator[Case]:
+    """The last calls: alone, after the calls that used their handles, and after the calls that raised."""
+    last = [number for number, call in recording.calls.items() if not call.get("implied")][::-1][:_LAST_CALLS]
+    for number in last:
+        for case in filter(None, (recording.case(number, with_users) for with_users in (False, True))):
+            yield from (in_mode(case, mode) for mode in modes)
+    for number in last[:1]:
+        raised = [other for other in sorted(recording.raised) if other < number][-_MOST_EARLIER:]
+        before = tuple(filter(None, map(recording.case, raised)))
+        if before and (alone := recording.case(number)):
+            yield replace(alone, before=before)
+
+
+def capture_call(
+    script: Script, first: Recording, seen: Observation, guard: str, examiner: Examiner, catalog: Catalog
+) -> Finding | None:
+    """The finding for one call of the script, if one shows the failure `seen`."""
+    is_hang = seen.identity.kind is Kind.HANG
+    traced = not is_hang and re.search(r"function|jit_|Graph|Session|predict|disable_", script.source)
+    modes = [mode for mode in catalog.modes if traced or mode == Mode.EAGER]
+
+    def recordings() -> Iterator[Recording]:
+        yield first
+        if traced:
+            yield recorded(for_a_script(examiner), eagerly(script), guard)
+
+    tried = set()
+    for case in (case for recording in recordings() for case in _suspects(recording, modes)):
+        case = replace(case, onednn=wants_onednn(script.source), guard=guard)
+        if repr(case) in tried or not catalog.allows(case) or (is_hang and not could_be_a_hang(case)):
+            continue
+        tried.add(repr(case))
+        if _same_failure(seen, examiner.observe(case)):
+            found = examiner.examine(case)
+            if alike := [one for one in found if one.identity.fault == seen.identity.fault]:
+                return alike[0]
+    return None

@@ -1,0 +1,59 @@
+"""Make a finding of a whole script, where no single call is at fault. What is stored must fail from any folder."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fuzzcrash.minimizer.run_script import for_a_script, in_fork
+from fuzzcrash.minimizer.syntax import tidy, with_prologue
+from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.diagnosis import Observation, diagnose
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Kind
+
+
+def _holds_any(folder: str, names: set[str]) -> bool:
+    return any(entry.name in names for entry in Path(folder).glob("*"))
+
+
+def _standalone_forms(script: Script) -> Iterator[str]:
+    """The source alone, and then with the lines that lead to the modules and the files that it names."""
+    source = tidy(script.source)
+    yield source
+    words, lines = set(re.findall(r"[\w-]+", source)), []
+    if script.folders and _holds_any(script.folders[-1], words | {f"{word}.py" for word in words}):
+        lines = ["import sys", f"sys.path.insert(0, {script.folders[-1]!r})"]
+        yield with_prologue(source, lines)
+    names = set(re.findall(r"[^'\"/\n]+", source))
+    for folder in (folder for folder in script.folders if ".." in names or _holds_any(folder, names)):
+        if "__file__" in words:
+            lines = [*lines, f"__file__ = {script.path or str(Path(folder, 'script.py'))!r}"]
+        yield with_prologue(source, [*lines, "import os", f"os.chdir({folder!r})"])
+
+
+def keep_script(script: Script, seen: Observation, guard: str, examiner: Examiner) -> Finding:
+    """The finding for a script that has failed once. It is unconfirmed unless a form that can be stored fails too."""
+    sandbox, forms = for_a_script(examiner), list(_standalone_forms(script))
+
+    def shows(outcome: Outcome) -> bool:
+        return outcome.failed and diagnose(outcome, None, examiner.ops).identity.fault == seen.identity.fault
+
+    # Some scripts need what a fork cannot give: a setting before the import, or the end of the interpreter.
+    runs: list[Callable[[str], Outcome]] = [
+        lambda form: in_fork(sandbox, Script(form), guard),
+        lambda form: sandbox.interpreter(form, guard),
+    ]
+    shown = next((form for run in runs for form in forms if shows(run(form))), None)
+    finding = examiner.finding(seen, None, None if guard else seen)
+    known = finding.repro
+    known.statements, known.statements_guard = shown or forms[-1], guard
+    if not guard:
+        known.hits, known.tries = known.hits + bool(shown), known.tries + 1
+    known.confirmed = bool(shown)
+    is_unsure = finding.identity.category in LAYOUT_DEPENDENT or finding.identity.kind is Kind.OOM
+    known.flaky = known.hits < known.tries or is_unsure
+    if not shown:
+        finding.diagnosis.title += " (unconfirmed)"
+    return finding

@@ -1,0 +1,99 @@
+"""Watch over a script's processes: a crash in any of them is the script's, and none of them outlives it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import signal
+import time
+from typing import NoReturn
+
+from . import contain
+
+_SIGNALS = {signal.SIGCHLD, signal.SIGTERM}
+_TICK = 0.2
+_SECONDS_TO_REPORT = 2.0
+_LONGEST_READ = 1 << 20
+_FAULTS = {
+    b"Segmentation fault": signal.SIGSEGV,
+    b"Bus error": signal.SIGBUS,
+    b"Aborted": signal.SIGABRT,
+    b"Floating point exception": signal.SIGFPE,
+    b"Floating-point exception": signal.SIGFPE,
+    b"Illegal instruction": signal.SIGILL,
+}
+# What the shim or faulthandler writes, from any process that shares the log.
+_DEATH = re.compile(rb"^fuzzcrash: signal (\d+) code|Fatal Python error: (%s)\n\n" % b"|".join(_FAULTS), re.MULTILINE)
+
+
+def _children() -> list[int]:
+    found = []
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError), open(path, "rb") as file:
+            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(path.split("/")[2]))
+    return found
+
+
+def _end_descendants() -> None:
+    """Each child that dies hands its own children to this process. Until one is reaped, its id is nobody else's."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.waitpid(-1, os.WNOHANG)
+            for pid in _children():
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
+def _signal_in_the_log() -> int:
+    size = os.fstat(2).st_size
+    death = _DEATH.search(os.pread(2, _LONGEST_READ, max(0, size - _LONGEST_READ)))
+    return 0 if death is None else int(death[1] or _FAULTS[death[2]])
+
+
+def _status(script: int) -> int:
+    """Wait for the script's exit status. A negative one is the signal that killed it, or a process that it started."""
+    death, deadline = 0, float("inf")
+    # A pool whose worker has died waits for ever, so the script gets only the time to finish the report.
+    while time.monotonic() < deadline:
+        woken = signal.sigtimedwait(_SIGNALS, _TICK)
+        if woken and woken.si_signo == signal.SIGTERM:
+            return -signal.SIGKILL
+        pid, status = os.waitpid(script, os.WNOHANG)
+        death = death or _signal_in_the_log()
+        if pid:
+            return -(death or os.WTERMSIG(status)) or os.WEXITSTATUS(status)
+        if death:
+            deadline = min(deadline, time.monotonic() + _SECONDS_TO_REPORT)
+    return -death
+
+
+def _end_with(status: int) -> NoReturn:
+    if status < 0:
+        contain.default_action(-status)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        os.kill(os.getpid(), -status)
+    os._exit(status & 0xFF)
+
+
+def fork_supervised(parent: int) -> int:
+    """Return in a new process, with the id of this one, which stays behind to watch it and ends as it does.
+
+    SIGTERM, or the end of `parent`, ends them all.
+    """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    contain.adopt_orphans()
+    contain.die_with_parent(parent, signal.SIGTERM)
+    supervisor, script = os.getpid(), os.fork()
+    if not script:
+        os.setpgid(0, 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        contain.die_with_parent(supervisor)
+        return supervisor
+    try:
+        status = _status(script)
+    finally:
+        _end_descendants()
+    _end_with(status)

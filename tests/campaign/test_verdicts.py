@@ -1,0 +1,222 @@
+"""No crash vanishes, a worse bug is a new one, and "gone" and "hang" need proof."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from builders import call, finding
+from conftest import op_library
+
+from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.cli.commands.fuzzing import failing
+from fuzzcrash.compare.judge import Judge
+from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.minimizer.replay import replay, tries_to_show_a_fix
+from fuzzcrash.minimizer.verify import minimize_and_verify
+from fuzzcrash.report import html, markdown, sarif
+from fuzzcrash.report.views import View
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.outcome import Ending, of_death
+from fuzzcrash.sandbox.runner import Limits
+from fuzzcrash.store import findings
+from fuzzcrash.triage import abi, repro
+from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.finding import FindingStatus
+from fuzzcrash.triage.reproduce import reproduce
+
+pytestmark = pytest.mark.xdist_group("verdicts")
+
+
+def library(build):
+    return op_library(Path(__file__).with_name("verdict_ops.cc"), "lab", build)
+
+
+@pytest.fixture(scope="module")
+def builds():
+    with contextlib.ExitStack() as stack:
+        yield {n: stack.enter_context(open_examiner(probe(libraries=[str(library(n))]))) for n in (1, 2)}
+
+
+@pytest.fixture
+def lab(builds):
+    return builds[1][0]
+
+
+def limited(examiner, timeout):
+    return replace(examiner, sandbox=replace(examiner.sandbox, limits=Limits(timeout)))
+
+
+@pytest.fixture
+def run(builds, tmp_path, monkeypatch):
+    # A campaign first tries every op of the library for a foreign ABI, which is slow with these.
+    monkeypatch.setattr(abi, "try_all", lambda *_: [])
+
+    def campaign(op, build=1, timeout=10, watch=lambda _: None, **more):
+        chosen = {"calls": 300, "jobs": 1, "modes": ["eager"], "minimize": False, "seed": 1} | more
+        settings = Settings([f"lab.{op}"], out=tmp_path / "crashes", corpus=tmp_path / "corpus", **chosen)
+        examiner, catalog = builds[build]
+        made = Campaign(replace(settings, limits=Limits(timeout)), limited(examiner, timeout), catalog)
+        run_campaign(made, watch)
+        return made
+
+    return campaign
+
+
+def case(op, index, **fields):
+    return Case((call(f"lab.{op}", index=tensor("int32", [], [index])),), **fields)
+
+
+@pytest.mark.parametrize(("op", "calls"), [("Rare", 1500), ("Fortieth", 600), ("Nap", 300), ("Chatty", 300)])
+def test_a_wild_write_is_found_however_it_hides(run, lab, op, calls):
+    campaign = run(op, calls=calls)
+    (found,) = campaign.findings()
+    assert (found.identity.category, found.identity.severity, found.repro.confirmed) == ("wild-address", "high", True)
+    assert lab.sandbox.fork([repro.script(found, lab.sandbox.environment)])[0].signal == "SIGSEGV"
+
+
+def test_a_long_history_is_kept_as_a_script(lab):
+    *recent, last = (case("Staircase", step) for step in range(40))
+    (found,) = reproduce(lab, last, recent)
+    assert (len(found.case.before), found.repro.hits) == (39, 3)
+
+
+def test_what_does_not_repeat_is_kept_and_counted_and_only_a_memory_error_fails_the_run(run, builds):
+    aborts = run("AbortsOnce", calls=100)
+    assert [one.repro.confirmed for one in aborts.findings()] == [False] and not failing(aborts, "any")
+    writes = run("WritesOnce", calls=100)
+    (found,) = failing(writes, "high")
+    assert not found.repro.confirmed and "signal 11" in found.diagnosis.log and writes.status().unconfirmed == 1
+    view = View(writes.store.path(found.id), found)
+    assert view.document()["confirmed"] is False
+    assert all("unconfirmed" in form.render([view]) for form in (html, markdown, sarif))
+    assert replay(found, *builds[1], scripts=False).verdict == "cannot run"
+
+
+@pytest.mark.parametrize("ending", ["stopped", "lane killed"])
+def test_a_crash_outlives_the_slice_that_was_confirming_it(run, ending):
+    def interrupt(campaign):
+        if campaign.lanes._found and ending == "lane killed":
+            os.kill(next(iter(campaign.lanes._processes.values()))[0].pid, signal.SIGKILL)
+        elif campaign.lanes._found or campaign.findings():
+            campaign.stopped_by = signal.SIGTERM
+
+    assert [one.identity.category for one in run("Chatty", watch=interrupt).findings()] == ["wild-address"]
+
+
+def test_a_hang_is_found_behind_calls_that_are_only_slow(run):
+    (found,) = run("SlowThenLoop", timeout=1.2, calls=150).findings()
+    assert (found.identity.kind, found.case.calls[0].get("index").values) == ("hang", (-1,))
+
+
+def test_a_call_that_ends_within_the_longer_limit_is_no_hang(lab):
+    assert limited(lab, 1).examine(case("Busy", 13)) == []
+
+
+def test_waiting_for_a_core_is_no_hang(lab):
+    # The child is niced, so it has about a tenth of the core that it shares with this loop.
+    core = min(os.sched_getaffinity(0))
+    loop = subprocess.Popen([sys.executable, "-c", f"import os; os.sched_setaffinity(0, [{core}])\nwhile True: pass"])
+    try:
+        source = f"import os; os.sched_setaffinity(0, [{core}]); lab.Busy(index=2)"
+        assert limited(lab, 0.7).sandbox.fork([source])[0].ending is Ending.RETURNED
+    finally:
+        loop.kill()
+        loop.wait()
+
+
+def test_a_side_that_gives_no_answer_is_not_compared(lab):
+    with contextlib.closing(Judge(limited(lab, 0.5))) as judge:
+        expected = judge.runner.ask(case("Busy", 0))
+        assert judge.verdict(case("SlowThenLoop", -1, side="graph"), expected) is None
+        assert (judge.unanswered, len(judge.runner.slow)) == (1, 1)
+
+
+def test_a_rise_in_severity_reopens_a_finding(run):
+    first = run("Grows")
+    with findings.editing(first.store.path(first.new[0])) as stored:
+        assert stored.identity.category == "null-dereference"
+        stored.history.status = FindingStatus.IGNORED
+    second = run("Grows", build=2)
+    assert [one.id for one in failing(second, "high")] == [one.id for one in failing(second, "new")] == first.new
+
+
+def test_a_new_write_elsewhere_is_a_new_finding_and_the_old_one_stays(run):
+    run("Moves")
+    second = run("Moves", build=2)
+    assert [one.id for one in failing(second, "new")] == ["crash_0002"]
+    assert [one.identity.category for one in second.store.findings.values()] == ["null-dereference", "wild-address"]
+
+
+def test_evidence_is_not_replaced_by_less(run, builds):
+    (found,) = run("Shrinks").findings()
+    with pytest.raises(DoesNotFail, match="fails differently"):
+        minimize_and_verify(found, builds[2][0], lambda *_: None)
+    assert run("Shrinks", build=2).store.findings[found.id].identity.severity == "high"
+
+
+def test_a_script_that_quits_early_still_fails(lab, builds):
+    (found,) = lab.examine(case("Quits", -1))
+    assert (found.identity.category, replay(found, *builds[1], scripts=False).verdict) == ("exit", "fails")
+
+
+ONE = tensor("float32", [1])
+
+
+@pytest.mark.parametrize(
+    "lacking",
+    [
+        Case((call("tf.raw_ops.Neg", x=ONE, from_the_future=1),)),
+        Case((call("tf.raw_ops.Neg", x=tensor("string", [1])),)),
+        Case((call("tf.raw_ops.AsString", input=ONE),), mode="xla"),
+        Case((call("tf.raw_ops.Fill", dims=[2**36], value=1.0),)),
+    ],
+    ids=["attribute", "kernel", "xla", "memory"],
+)
+def test_what_cannot_run_is_not_gone(builds, lacking):
+    found = finding(case=lacking, api=lacking.calls[0].api)
+    assert replay(found, *builds[1], scripts=False).verdict == "cannot run"
+
+
+@pytest.mark.parametrize(("hits", "tries"), [(1, 3), (2, 3), (1, 5)])
+def test_a_flaky_crash_gets_enough_tries_for_its_rate(hits, tries):
+    assert (1 - hits / tries) ** tries_to_show_a_fix(finding(hits=hits, tries=tries, flaky=True)) < 0.01
+
+
+def died_at(address):
+    return f"\nfuzzcrash: signal 11 code 1 address {address:#x} stack 0x7ff0 access write\n"
+
+
+@pytest.mark.parametrize(
+    ("number", "log", "ending"),
+    [
+        (11, "std::bad_alloc, so trying again" + died_at(2**45), Ending.CRASHED),
+        (11, "fuzzcrash: refused 1000000" + died_at(2**45), Ending.CRASHED),
+        (11, "fuzzcrash: refused 1000000" + died_at(999999), Ending.OUT_OF_MEMORY),
+        (11, f"fuzzcrash: out of memory for {2**60}" + died_at(2**45), Ending.CRASHED),
+        (6, "out of memory, so going slowly\nF0000 00:00 a.cc:1] Check failed: x", Ending.CRASHED),
+        (6, "terminate called after throwing an instance of 'std::bad_alloc'", Ending.OUT_OF_MEMORY),
+    ],
+)
+def test_only_the_cause_of_death_makes_it_a_want_of_memory(number, log, ending):
+    assert of_death(-number, log).ending is ending
+
+
+def test_a_closed_pipe_changes_no_status(tmp_path):
+    command = [sys.executable, "-m", "fuzzcrash", "run", "lab.Chatty", "--op-library", library(1), "--fail-on", "any"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*command, "--calls", "100", "--mode", "eager"], cwd=tmp_path, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert done.returncode == 1
+
+
+def test_a_run_in_which_no_call_was_accepted_says_so(fuzz):
+    assert "no call was accepted" in fuzz("tf.raw_ops.Placeholder", calls=5, modes=["session"]).caveats()[0]
