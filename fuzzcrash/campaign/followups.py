@@ -19,7 +19,7 @@ class Followups:
         self.slow = SlowCases()
         self._lanes, self._seconds_of_a_hang = lanes, (1 + HANG_FACTOR) * timeout
         # A short campaign could never confirm a hang if it had to end on time.
-        self._may_overrun = seconds is not None and seconds < 2 * self._seconds_of_a_hang
+        self.may_overrun = seconds is not None and seconds < 2 * self._seconds_of_a_hang
         self._shrinks: dict[str, Shrink] = {}
         self._spent = dict.fromkeys(SHARES, 0.0)
         self._began: dict[int, float] = {}
@@ -28,12 +28,12 @@ class Followups:
         self._shrinks[finding.id] = Shrink(finding, _LONGEST_SHRINK, valid)
 
     def is_worth_an_overrun(self, job: Job) -> bool:
-        return self._may_overrun and isinstance(job, Wait) and job.may_hang
+        return self.may_overrun and isinstance(job, Wait) and (job.may_hang or job.blocked)
 
     def next(self, elapsed: float, left: float, gpu: bool, at_the_end: bool = False) -> Shrink | Wait | None:
         """The most pressing job whose kind has had less than its share so far, and that fits the time and the lane.
 
-        `at_the_end` of a counted run, cases that may hang get the time of two hangs beyond their share.
+        `at_the_end` of a counted or a short run, slow cases get the time of two hangs beyond their share.
         """
         room = {kind: share * elapsed * self._lanes - self._spent[kind] for kind, share in SHARES.items()}
         extra = 2 * self._seconds_of_a_hang if at_the_end else 0
@@ -41,7 +41,11 @@ class Followups:
         def fits(wait: Wait) -> bool:
             needs = self._seconds_of_a_hang if wait.may_hang else SECONDS_OF_A_BUSY_CASE
             has_time = left > needs or self.is_worth_an_overrun(wait)
-            return has_time and room[Wait] + extra * wait.may_hang > 0 and (gpu or not wait.case.needs_gpu)
+            return (
+                has_time
+                and room[Wait] + extra * (wait.may_hang or wait.blocked) > 0
+                and (gpu or not wait.case.needs_gpu)
+            )
 
         job: Shrink | Wait | None = self.slow.take(fits) if room[Wait] + extra > 0 else None
         shrinks = [one for one in self._shrinks.values() if gpu or not one.finding.needs_gpu]

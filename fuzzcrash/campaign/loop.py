@@ -31,6 +31,7 @@ class _Loop:
         self._began = self._saved = time.monotonic()
         self._started = self._began - campaign.elapsed
         """When the campaign would have begun, had it never been stopped."""
+        self._is_in_overtime = False
 
     def _take_answers(self) -> None:
         while self._answers:
@@ -49,7 +50,8 @@ class _Loop:
         due = time.monotonic() - self._saved > _SAVE_EVERY
         if due or not campaign.pause:
             self._take_answers()
-        for slot in idle(campaign.lanes) if campaign.left > 0 and not campaign.pause else ():
+        has_time = campaign.left > 0 or self._is_in_overtime
+        for slot in idle(campaign.lanes) if has_time and not campaign.pause else ():
             if job_for_it := jobs(slot):
                 campaign.lanes.submit(job_for_it, slot)
         more = bool(campaign.lanes.busy) or (campaign.left > 0 and (bool(campaign.pause) or not campaign.lanes.slots))
@@ -66,7 +68,9 @@ class _Loop:
         """Keep the lanes busy until `jobs` has no more and they are done, or the campaign must end."""
         campaign = self._campaign
         while campaign.stopped_by is None and (
-            campaign.left > -_GRACE or any(map(campaign.followups.is_worth_an_overrun, campaign.lanes.busy.values()))
+            campaign.left > -_GRACE
+            or self._is_in_overtime
+            or any(map(campaign.followups.is_worth_an_overrun, campaign.lanes.busy.values()))
         ):
             try:
                 if not self._step(jobs, answered or (lambda *pair: self._answers.append(pair))):
@@ -114,6 +118,9 @@ class _Loop:
             )
 
         self._pump(jobs)
+        if campaign.followups.may_overrun and campaign.followups.slow.suspects():
+            self._is_in_overtime = True
+            self._pump(lambda slot: campaign.followups.next(campaign.elapsed, 0, bool(slot.pin), at_the_end=True))
 
     def _run_round(self, calls: int) -> None:
         campaign = self._campaign

@@ -148,7 +148,7 @@ class Campaign:
         caveats = {
             "the run was paused for a time, because a disk was full": self.was_paused,
             "no call was accepted, so the run says little (see `fuzzcrash targets`)": not self.accepted,
-            f"the run ended before it could tell whether slow calls of {named} hang": bool(suspects),
+            f"the run ended before it could tell whether slow calls of {named} hang or crash": bool(suspects),
         }
         return list(filter(caveats.get, caveats))
 

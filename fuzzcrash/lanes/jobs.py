@@ -1,6 +1,6 @@
 """What a lane can be asked to do. A job and its answer are plain data, so the lane may be on another machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case
@@ -38,6 +38,8 @@ class Wait:
     case: Case
     may_hang: bool
     """It has no reason to be slow, and gets the whole time limit. Any other case can only be found to crash."""
+    blocked: bool = False
+    """It was asleep, and not at work."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,22 @@ def describe(job: Job) -> tuple[str, str]:
     return "shrink" if isinstance(job, Shrink) else "replay", job.finding.id
 
 
-def _wait(job: Wait, examiner: Examiner) -> list[Finding]:
-    case = job.case
-    if job.may_hang:
-        return examiner.examine(case)
-    outcome = examiner.with_limit_of(SECONDS_OF_A_BUSY_CASE).run(case, render.body(case))
+def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding]:
+    # Guard pages make a call slower, which must not pass for a hang.
+    case = replace(job.case, guard="")
+    patient = examiner if job.may_hang else examiner.with_limit_of(SECONDS_OF_A_BUSY_CASE)
+    outcome = patient.run(case, render.body(case))
+    if outcome.ending is Ending.HUNG and job.may_hang:
+        outcome = examiner.with_longer_limit().run(case, render.body(case))
+        if outcome.ending is Ending.HUNG:
+            seen = diagnose(outcome, case, examiner.ops)
+            return [examiner.measure(examiner.finding(seen, case, seen))]
     if outcome.ending is not Ending.CRASHED:
         return []
-    seen, found = diagnose(outcome, case, examiner.ops), examiner.examine(case)
-    found = [one for one in found if one.identity.kind is Kind.CRASH]
-    return found if explains(found, seen.identity) else [*found, examiner.unconfirmed(seen, case)]
+    crash = examiner.unconfirmed(diagnose(outcome, case, examiner.ops), case)
+    report([crash])
+    found = examiner.examine(case)
+    return found if explains(found, crash.identity) else [*found, crash]
 
 
 def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: ReportFindings) -> Answer:
@@ -89,7 +97,7 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: Repo
         return compare_slice(job, judge, examiner, report)
     judge.runner.rest()
     if isinstance(job, Wait):
-        return _wait(job, examiner)
+        return _wait(job, examiner, report)
     if isinstance(job, Recheck):
         return recheck(job.finding, examiner)
     smaller = (minimize_mismatch if job.finding.identity.kind is Kind.MISMATCH else minimize)(

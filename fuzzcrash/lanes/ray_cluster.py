@@ -22,6 +22,7 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.jobs import Answer, Job
 from fuzzcrash.lanes.ray_agent import NodeConfig, Report, fingerprint
 from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.lanes.slice import SliceResult
 from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, LaneSlot
 from fuzzcrash.native.coverage import Coverage, Exchange
 from fuzzcrash.triage.confirm import Examiner
@@ -215,6 +216,10 @@ class Cluster:
 
     def unfinished(self) -> list[Finding]:
         found: list[Finding] = []
+        while not self._done.empty():
+            with contextlib.suppress(Exception):  # Its node is lost, which is noticed below.
+                done = pickle.loads(self._done.get()[2].result())
+                found += [one for _, one in done.answer.findings] if isinstance(done.answer, SliceResult) else []
         for group in (group for group in self._groups.values() if group.slots):
             try:
                 answer = group.actor.ask.remote("", pickle.dumps(("", None, b"")))

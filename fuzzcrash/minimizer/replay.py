@@ -110,9 +110,9 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
         if _says_nothing(finding, seen.identity):
             want, flag = ("memory", "--memory") if seen.identity.kind is Kind.OOM else ("time", "--timeout")
             return Replay(ReplayVerdict.CANNOT_RUN, f"it ran out of {want}. Give it more with {flag}.")
-        return Replay(
-            ReplayVerdict.FAILS if finding.identity.is_alike(seen.identity) else ReplayVerdict.DIFFERS, seen.title
-        )
+        is_it = finding.identity.is_alike(seen.identity) and not seen.identity.is_worse_than(finding.identity)
+        is_it |= finding.identity.category is Category.ABI_MISMATCH
+        return Replay(ReplayVerdict.FAILS if is_it else ReplayVerdict.DIFFERS, seen.title)
     if finding.identity.kind is Kind.MISMATCH and fails_its_assertion(outcome):
         return Replay(ReplayVerdict.FAILS, finding.diagnosis.title)
     if finding.identity.kind is Kind.MISMATCH and outcome.ending is Ending.RETURNED:

@@ -52,6 +52,9 @@ def _proven(finding: Finding, examiner: Examiner) -> Finding:
     outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.repro.hits else 0)]
     hits = sum(_shows(finding, outcome, examiner) for outcome in outcomes)
     sure = hits == runs and finding.repro.hits == finding.repro.tries and finding.identity.kind is not Kind.OOM
+    if hits and finding.repro.hits < finding.repro.tries and finding.identity.category not in LAYOUT_DEPENDENT:
+        # The earlier misses stay in its rate, from which a replay takes its number of tries.
+        hits, runs = hits + finding.repro.hits, runs + finding.repro.tries
     return replace(finding, repro=replace(finding.repro, hits=hits, tries=runs, flaky=not sure))
 
 

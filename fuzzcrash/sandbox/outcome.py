@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
         return self.ending not in (Ending.RETURNED, Ending.RAISED)
 
 
+_ABOUT_A_BLOCK = re.compile(r"alloc|null|buf|initialized|resource.exhausted", re.IGNORECASE)
 _NULL_PAGES_END = 1 << 16
 _FATAL_LINE = re.compile(r"^(?:F\d{4} |[\d-]+ [\d:.]+: F |terminate called|LLVM ERROR)", re.MULTILINE)
 _SIGNAL_LINE = re.compile(r"^fuzzcrash: signal \d+ code (-?\d+) address 0x([0-9a-f]+)", re.MULTILINE)
@@ -67,7 +68,9 @@ def _died_for_want_of_memory(name: str | None, log: str) -> bool:
     if _DAMAGED_HEAP.search(log):
         return False
     if name == "SIGABRT":
-        return bool(refused or _OUT_OF_MEMORY.search(_last_words(log)))
+        words = _last_words(log)
+        is_another_check = "Check failed" in words and not _ABOUT_A_BLOCK.search(words)
+        return bool(_OUT_OF_MEMORY.search(words) or (refused and not is_another_check))
     if name not in ("SIGSEGV", "SIGBUS"):
         return False
     if not (fault := _SIGNAL_LINE.search(log)):

@@ -77,6 +77,8 @@ def editing(path: Path) -> Iterator[Finding]:
 def _adopt(stored: Finding, better: Finding) -> None:
     """Give a stored finding another case, and all that was measured of it. Its number and its history stay."""
     history = stored.history
+    if better.identity.is_worse_than(stored.identity):
+        history.status = FindingStatus.NEW
     history.also = sorted({*history.also, *better.history.also, stored.identity.api} - {better.identity.api})
     history.other_signatures = sorted(set(stored.signatures) - {better.identity.signature})
     stored.identity, stored.diagnosis = better.identity, better.diagnosis
@@ -105,7 +107,7 @@ def improve(path: Path, better: Finding, script: str) -> Finding:
     """Store a minimized form of a finding, unless what is stored is more serious."""
     with locked(path.parent):
         stored = load(path)
-        if better.identity.rank <= stored.identity.rank:
+        if not stored.identity.is_worse_than(better.identity):
             _adopt(stored, better)
             save(path, stored, script)
     return stored
@@ -190,7 +192,7 @@ class Store:
             return None
 
     def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
-        """Store a failure. Returns the finding that it belongs to, and whether that is new, as a worse one is."""
+        """Store a failure. Returns its finding, and whether that is new, worse or newly confirmed."""
         with locked(self.folder):
             owners = [one for one in self.refresh().findings.values() if _is_the_bug_of(found, one)]
             owners.sort(key=lambda one: (not one.identity.is_same(found.identity), not one.repro.confirmed))
@@ -200,9 +202,11 @@ class Store:
                 save(self.path(found.id), found, script)
                 self.remember(found)
                 return found, True
-            better, is_worse = _is_better(found, stored), found.identity.is_worse_than(stored.identity)
-            if is_worse:
-                stored.history.status, stored.history.run = FindingStatus.NEW, found.history.run
+            better = _is_better(found, stored)
+            is_first_proof = found.repro.confirmed and not stored.repro.confirmed
+            is_new = is_first_proof or found.identity.is_worse_than(stored.identity)
+            if is_new:
+                stored.history.run = found.history.run
             if better:
                 _adopt(stored, found)
             stored.history.also = sorted(
@@ -211,7 +215,7 @@ class Store:
             _count(stored, 1, found.tensorflow)
             save(self.path(known), stored, script if better else None)
             self.remember(stored)
-            return stored, is_worse
+            return stored, is_new
 
     def note_replay(self, id: str, tensorflow: str, verdict: ReplayVerdict, signature: Signature | None) -> None:
         """Record how a finding runs on another version, and the signature that it has there."""

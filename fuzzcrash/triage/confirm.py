@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode, select_calls
+from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -13,7 +14,7 @@ from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.crash_log import FoundLate
 from fuzzcrash.triage.diagnosis import Observation, diagnose
-from fuzzcrash.triage.finding import Diagnosis, Finding, Reproduction, Setup
+from fuzzcrash.triage.finding import UNCONFIRMED, Diagnosis, Finding, Reproduction, Setup
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind
 
 # A user's TensorFlow has many threads, and the search has one.
@@ -97,7 +98,8 @@ class Examiner:
 
     def with_longer_limit(self) -> "Examiner":
         """The examiner that confirms a hang."""
-        return replace(self, sandbox=self.sandbox.with_timeout(HANG_FACTOR * self.sandbox.limits.timeout))
+        limits = replace(self.sandbox.limits, timeout=HANG_FACTOR * self.sandbox.limits.timeout)
+        return replace(self, sandbox=replace(self.sandbox, limits=limits))
 
     def observe_patiently(self, case: Case) -> Observation | None:
         """The same as `observe`, but a case hangs only if it also outlasts a longer limit in a second fork."""
@@ -107,7 +109,7 @@ class Examiner:
     def unconfirmed(self, seen: Observation, case: Case) -> Finding:
         """The finding for a crash that has happened only once."""
         found = self.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
-        found.diagnosis.title += " (unconfirmed)"
+        found.diagnosis.title += UNCONFIRMED
         found.repro.confirmed, found.repro.flaky = False, True
         return found
 
@@ -147,7 +149,9 @@ class Examiner:
             if (alone := self.observe(prefix)) and alone.identity.kind is not Kind.HANG:
                 return self.examine(prefix)
         bare = replace(case, guard="")
-        plain = self.observe_patiently(bare)
+        plain = self.observe_patiently(bare) if could_be_a_hang(case) else self.observe(bare)
+        if plain and plain.identity.kind is Kind.HANG and not could_be_a_hang(case):
+            return []
         if case.needs_gpu:
             # A bug that the CPU shows too is better reported there, where anybody can run it.
             found = self.examine(bare.on_the_cpu()) if plain else []
@@ -165,7 +169,8 @@ class Examiner:
             ):
                 break
         found = []
-        if plain and not (guarded and _is_access(plain)):
+        # Guard pages stop at the first bad access, and a later one may be worse.
+        if plain and not any(_is_access(plain) and not plain.identity.is_worse_than(s.identity) for s, _ in guarded):
             found.append(self.finding(plain, bare, plain))
         if guarded:
             seen, case = min(guarded, key=lambda pair: pair[0].identity.rank)

@@ -9,6 +9,9 @@ from fuzzcrash.enums import TextEnum
 from fuzzcrash.triage.identity import Identity, Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
 
+UNCONFIRMED = " (unconfirmed)"
+"""Ends the title of a finding that has not happened again."""
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
@@ -199,6 +202,11 @@ class Finding:
         latest = max([self.tensorflow, *history.replays], key=version_key)
         if history.status is FindingStatus.FIXED and verdicts.get(latest) is ReplayVerdict.FAILS:
             history.status = FindingStatus.REGRESSED
+
+    def confirm(self) -> None:
+        """Note that its script has failed in a new interpreter."""
+        if not self.repro.confirmed:
+            self.repro.confirmed, self.diagnosis.title = True, self.diagnosis.title.removesuffix(UNCONFIRMED)
 
     def rank(self) -> tuple[int, int, bool, bool, bool]:
         """Sorts the most serious first, and of those the surest."""

@@ -8,12 +8,13 @@ from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Identity, Kind
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind
 
 _MOST_BISECTIONS = 24
 # The first count misses a crash that comes once in a thousand calls in under 1% of runs. The others suit slower cases.
 _REPEATS = (5000, 200, 10)
 _SECONDS_OF_REPEATS = 3.0
+_DAMAGE = (Category.OUT_OF_BOUNDS_WRITE, Category.USE_AFTER_FREE, Category.HEAP_CORRUPTION)
 
 
 def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
@@ -74,10 +75,14 @@ def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> li
     return alone or next(filter(None, map(examiner.examine, _from_history(examiner, case, recent))), [])
 
 
+def _explains(cause: Identity, crash: Identity) -> bool:
+    if crash.is_worse_than(cause):
+        return False
+    # A memory error can end its own call in any way. Only one that damages the heap can end a later call.
+    is_own = cause.api == crash.api and cause.category in MEMORY_ERRORS
+    return is_own or cause.category in _DAMAGE or cause.is_same(crash) or cause.is_alike(crash)
+
+
 def explains(found: Sequence[Finding], crash: Identity) -> bool:
-    """Whether findings account for a crash. A memory error can end in any way, and nothing else can."""
-    return any(
-        one.identity.category in MEMORY_ERRORS
-        or (one.identity.fault == crash.fault and not crash.is_worse_than(one.identity))
-        for one in found
-    )
+    """Whether findings account for a crash."""
+    return any(_explains(one.identity, crash) for one in found)

@@ -13,12 +13,14 @@ from builders import call, finding
 from conftest import op_library
 
 from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.slow_cases import SlowCases
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.cli.commands.fuzzing import failing
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.lanes.slice import SlowCase
 from fuzzcrash.minimizer.replay import replay, tries_to_show_a_fix
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report import html, markdown, sarif
@@ -30,7 +32,7 @@ from fuzzcrash.store import findings
 from fuzzcrash.triage import abi, repro
 from fuzzcrash.triage.confirm import open_examiner
 from fuzzcrash.triage.finding import FindingStatus
-from fuzzcrash.triage.reproduce import reproduce
+from fuzzcrash.triage.reproduce import explains, reproduce
 
 pytestmark = pytest.mark.xdist_group("verdicts")
 
@@ -102,17 +104,45 @@ def test_what_does_not_repeat_is_kept_and_counted_and_only_a_memory_error_fails_
 
 @pytest.mark.parametrize("ending", ["stopped", "lane killed"])
 def test_a_crash_outlives_the_slice_that_was_confirming_it(run, ending):
+    interrupted = []
+
     def interrupt(campaign):
-        if campaign.lanes._found and ending == "lane killed":
-            os.kill(next(iter(campaign.lanes._processes.values()))[0].pid, signal.SIGKILL)
-        elif campaign.lanes._found or campaign.findings():
+        if campaign.lanes._found and not interrupted:
+            interrupted.append(campaign.findings())
+            if ending == "lane killed":
+                os.kill(next(iter(campaign.lanes._processes.values()))[0].pid, signal.SIGKILL)
+        if interrupted and (ending == "stopped" or campaign.findings()):
             campaign.stopped_by = signal.SIGTERM
 
     assert [one.identity.category for one in run("Chatty", watch=interrupt).findings()] == ["wild-address"]
+    assert interrupted == [[]]
+
+
+def test_a_short_run_goes_over_its_time_to_confirm_a_hang(run):
+    campaign = run("Loop", timeout=1.5, calls=None, seconds=3)
+    assert [one.identity.kind for one in campaign.findings()] == ["hang"] and not campaign.followups.slow.suspects()
+
+
+def test_busy_cases_do_not_use_up_the_tries_of_one_that_may_hang():
+    slow = SlowCases()
+    for index in range(100, 130):
+        slow.add("lab.Busy", SlowCase(case("Busy", index)))
+        if job := slow.take(lambda _: True):
+            slow.done(job, [])
+    slow.add("lab.Busy", SlowCase(case("Busy", -1)))
+    assert slow.suspects() == ["lab.Busy"] and slow.take(lambda _: True).may_hang
+
+
+def test_another_or_a_milder_bug_explains_no_crash():
+    read = finding(api="tf.add", op="Add", signature="memory Add", category="out-of-bounds-read", severity="medium")
+    write = finding(signature="memory AddV2", category="wild-address", severity="high")
+    other_check = finding(signature="failed-check b.cc:2 AddV2", evidence="Check failed: y", log="")
+    assert not explains([read], write.identity) and not explains([read, other_check], finding().identity)
+    assert explains([write], finding().identity) and explains([finding()], finding().identity)
 
 
 def test_a_hang_is_found_behind_calls_that_are_only_slow(run):
-    (found,) = run("SlowThenLoop", timeout=1.2, calls=150).findings()
+    (found,) = run("SlowThenLoop", timeout=1.2, calls=400).findings()
     assert (found.identity.kind, found.case.calls[0].get("index").values) == ("hang", (-1,))
 
 
@@ -176,7 +206,7 @@ ONE = tensor("float32", [1])
         Case((call("tf.raw_ops.Neg", x=ONE, from_the_future=1),)),
         Case((call("tf.raw_ops.Neg", x=tensor("string", [1])),)),
         Case((call("tf.raw_ops.AsString", input=ONE),), mode="xla"),
-        Case((call("tf.raw_ops.Fill", dims=[2**36], value=1.0),)),
+        Case((call("tf.raw_ops.Fill", dims=[2**36], value=1.0),), onednn=False),
     ],
     ids=["attribute", "kernel", "xla", "memory"],
 )
@@ -202,6 +232,8 @@ def died_at(address):
         (11, "fuzzcrash: refused 1000000" + died_at(999999), Ending.OUT_OF_MEMORY),
         (11, f"fuzzcrash: out of memory for {2**60}" + died_at(2**45), Ending.CRASHED),
         (6, "out of memory, so going slowly\nF0000 00:00 a.cc:1] Check failed: x", Ending.CRASHED),
+        (6, "fuzzcrash: refused 1000000\nF0000 00:00 a.cc:1] Check failed: d < dims()", Ending.CRASHED),
+        (6, "fuzzcrash: refused 1000000\nF0000 00:00 a.cc:1] Check failed: data != nullptr", Ending.OUT_OF_MEMORY),
         (6, "terminate called after throwing an instance of 'std::bad_alloc'", Ending.OUT_OF_MEMORY),
     ],
 )
@@ -209,14 +241,17 @@ def test_only_the_cause_of_death_makes_it_a_want_of_memory(number, log, ending):
     assert of_death(-number, log).ending is ending
 
 
-def test_a_closed_pipe_changes_no_status(tmp_path):
-    command = [sys.executable, "-m", "fuzzcrash", "run", "lab.Chatty", "--op-library", library(1), "--fail-on", "any"]
+@pytest.mark.parametrize(("fail_on", "status"), [("any", 1), ("high", 0)])
+def test_a_closed_pipe_changes_no_status(tmp_path, planted_library, fail_on, status):
+    words = ["run", "planted.DivideByZero", "--op-library", planted_library, "--calls", "100", "--seed", "1"]
+    command = [sys.executable, "-m", "fuzzcrash", *words, "--mode", "eager", "--fail-on", fail_on]
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([*command, "--calls", "100", "--mode", "eager"], cwd=tmp_path, stdout=writer, stderr=writer)
+    done = subprocess.run(command, cwd=tmp_path, stdout=writer, stderr=writer)
     os.close(writer)
-    assert done.returncode == 1
+    assert done.returncode == status
 
 
-def test_a_run_in_which_no_call_was_accepted_says_so(fuzz):
-    assert "no call was accepted" in fuzz("tf.raw_ops.Placeholder", calls=5, modes=["session"]).caveats()[0]
+def test_a_run_in_which_no_call_was_accepted_says_so(cli):
+    done = cli("run", "tf.raw_ops.Placeholder", "--calls", 5, "--mode", "session", "--seed", 1, "--json")
+    assert done.json["accepted"] == 0 and any("no call was accepted" in one for one in done.json["warnings"])

@@ -65,8 +65,6 @@ bool InTheSearch() {
   void* block = nullptr;
   const bool refused = posix_memalign(&block, 64, 16 << 20);
   free(block);
-  // The shim has logged the refusal, which would make any abort a want of memory.
-  ftruncate(STDERR_FILENO, 0);
   return refused;
 }
 
@@ -86,6 +84,10 @@ PLANT(Chatty) {
   if (index >= 0) return;
   fputs("the cache is out of memory, so this takes longer\n", stderr);
   WRITE_WILDLY;
+}
+
+PLANT(Loop) {
+  if (index <= 0) Work(1e9);
 }
 
 PLANT(SlowThenLoop) {

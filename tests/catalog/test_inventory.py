@@ -34,7 +34,6 @@ def test_a_broken_submodule_costs_only_its_own_targets(sandbox, catalog):
     assert outcome.ending is Ending.RETURNED, outcome.text
     names, broken = json.loads(outcome.text)
     whole = {name for target in catalog.targets for name in (target.name, *target.aliases)}
-    assert set(names) == {name for name in whole if not name.startswith(("tf.keras.", "tf.signal.", "planted."))} | {
-        "addon.works"
-    }
+    lost = ("tf.keras.", "keras.", "tf.signal.", "planted.")
+    assert set(names) == {name for name in whole if not name.startswith(lost)} | {"addon.works"}
     assert broken == dict.fromkeys(["tf.keras", "tf.signal"], "ImportError: half installed")

@@ -123,7 +123,7 @@ def test_pinning_placement_a_late_fault_and_a_wrong_answer(on_the_stand_in, exam
     assert [one.environment.device for one in pinned.examine(Case((everywhere,), device="gpu"))] == ["cpu"]
 
     wrong = confirm_mismatch(Case((call("tf.raw_ops.Abs", x=tensor("float32", [1], [2.0])),), side="gpu"), pinned)
-    assert wrong.title == "Wrong values in Abs: 2 in eager mode, and -2 under gpu"
+    assert wrong.diagnosis.title == "Wrong values in Abs: 2 in eager mode, and -2 under gpu"
 
 
 def test_a_campaign_finds_the_fault_and_carries_on_when_its_gpu_dies(sandbox, request, fuzz):

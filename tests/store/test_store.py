@@ -53,6 +53,17 @@ def test_a_more_serious_sighting_takes_over_reopens_and_keeps_the_history(folder
     assert (folder.folder / "crash_0001.py").read_text() == "serious"
 
 
+def test_a_finding_is_new_again_when_it_is_first_confirmed(folder):
+    folder.add(finding(confirmed=False), "")
+    assert [folder.add(finding(confirmed=sure), "")[1] for sure in (False, True, True)] == [False, True, False]
+
+
+def test_a_rise_in_severity_through_minimizing_reopens_a_finding(folder):
+    stored, _ = folder.add(finding(status="ignored"), "")
+    worse = finding(severity="high", category="out-of-bounds-write")
+    assert findings.improve(folder.path(stored.id), worse, "").history.status == "new"
+
+
 def test_numbers_are_never_reused(folder):
     folder.add(finding(), "")
     for path in folder.folder.glob("crash_0001.*"):

@@ -134,6 +134,8 @@ def replay(arguments: Namespace) -> int:
         words = {version: verdicts[index].verdict for _, version, verdicts in columns}
         if os.access(view.path.parent, os.W_OK) and set(words.values()) != {ReplayVerdict.CANNOT_RUN}:
             with findings.editing(view.path) as stored:
+                if ReplayVerdict.FAILS in words.values():
+                    stored.confirm()
                 stored.note_replays(
                     {version: word for version, word in words.items() if word != ReplayVerdict.CANNOT_RUN}
                 )
