@@ -164,6 +164,7 @@ def serve(config: dict[str, Any]) -> None:
     config["files"] = contain.confine_writes(config["scratch"], config["without"], _writable(config, forks=True))
     contain.die_with_parent(config["parent"])
     warnings.simplefilter("ignore")
+    gc.disable()  # An import makes many objects and little garbage.
     try:
         names = _load(config, status)
     except Exception as error:
@@ -171,6 +172,7 @@ def serve(config: dict[str, Any]) -> None:
         return
     gc.collect()
     gc.freeze()  # The collector writes to each object that it visits, which would copy them all into every child.
+    gc.enable()
     native.tidy_heap()
     protocol.send(status, {"ready": True})
     status.close()

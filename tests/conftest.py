@@ -1,8 +1,11 @@
-"""Fixtures on real TensorFlow. One pair of fork servers serves all the tests of a process."""
+"""Fixtures on real TensorFlow. For each environment, one pair of fork servers serves all the tests of a process."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import os
+import pickle
 import shlex
 import signal
 import subprocess
@@ -17,9 +20,11 @@ from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.files import locked
+from fuzzcrash.generate import edges, pool, seeds
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import Limits, open_sandbox
+from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import Examiner
 
 ROOT = Path(__file__).parent.parent
@@ -59,10 +64,33 @@ def planted_library():
     return op_library(ROOT / "tests" / "planted_ops.cc", "planted")
 
 
+class Sandboxes(dict):
+    """Those that stay open, by their interpreter and op libraries."""
+
+    def __init__(self, stack):
+        self._stack = stack
+
+    def __missing__(self, key):
+        python, *libraries = key
+        opened = open_sandbox(probe(python, libraries=list(map(str, libraries))), Limits(timeout=30))
+        return self.setdefault(key, self._stack.enter_context(opened))
+
+
 @pytest.fixture(scope="session")
-def sandbox(planted_library):
-    with open_sandbox(probe(libraries=[str(planted_library)]), Limits(timeout=30)) as opened:
-        yield opened
+def sandboxes():
+    with contextlib.ExitStack() as stack:
+        yield Sandboxes(stack)
+
+
+@pytest.fixture(scope="session")
+def plain_sandbox(sandboxes):
+    """It starts here, before any test has changed a variable that its servers would inherit."""
+    sandboxes[None,].ready()
+
+
+@pytest.fixture(scope="session")
+def sandbox(sandboxes, planted_library):
+    return sandboxes[None, planted_library]
 
 
 @pytest.fixture(scope="session")
@@ -75,8 +103,24 @@ def examiner(sandbox, catalog):
     return Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, admits=catalog.admits)
 
 
+@pytest.fixture(scope="session")
+def shipped_files():
+    return functools.cache(lambda path, read=seeds._read: list(read(path)))
+
+
 @pytest.fixture
-def prepare(sandbox, examiner, catalog, tmp_path):
+def quick_start(monkeypatch, shipped_files):
+    """Spare a campaign what is the same each time: reading the shipped corpus, trying a sound ABI, and drawing."""
+    read, folder = seeds._read, seeds.shipped_folder()
+    monkeypatch.setattr(seeds, "_read", lambda path: (shipped_files if path.parent == folder else read)(path))
+    monkeypatch.setattr(abi, "try_all", lambda *_: [])
+    for edge in vars(edges).values():
+        if isinstance(edge, edges.EdgeCase):
+            pool.drawn(edge, "1 0")  # Lanes are forks, and inherit this first pool of seed 1.
+
+
+@pytest.fixture
+def prepare(sandbox, examiner, catalog, tmp_path, quick_start):
     """Make a seeded campaign on the shared servers."""
 
     def make(*patterns, seed=1, out="crashes", on=sandbox, **more):
@@ -117,24 +161,28 @@ class Ran(subprocess.CompletedProcess):
 
 
 @pytest.fixture
-def cli(tmp_path):
-    """Run the command in the test's own folder."""
+def cli(tmp_path, sandboxes, plain_sandbox):
+    """Run the command in the test's own folder. It starts servers only with `env` or in a new environment."""
 
     def run(*arguments, env=None):
         command = [sys.executable, "-m", "fuzzcrash", *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | (env or {}), timeout=600
-        )
+        if env is None:
+            opened = sandboxes.values()
+            for one in opened:
+                one.ready()
+            env = {"RUNNING_SERVERS": pickle.dumps([(one.environment, one.addresses) for one in opened]).hex()}
+            command[1:3] = [ROOT / "tests" / "on_running_servers.py"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | env, timeout=600)
         return Ran(command, done.returncode, done.stdout, done.stderr)
 
     return run
 
 
 @pytest.fixture(scope="session")
-def old_python():
+def old_python(sandboxes):
     def find(name):
         python = ENVIRONMENTS / name / "bin" / "python"
         assert python.exists(), f"{python} is missing: run `make test-all`"
-        return str(python)
+        return sandboxes[str(python),].environment.python
 
     return find

@@ -5,14 +5,14 @@ import pytest
 from fuzzcrash.case.render import lines_of_code
 
 pytestmark = pytest.mark.old
+SEEDED = ["--seed", 1, "--json"]
+CAST = "tf.image.convert_image_dtype(tf.constant([3.0]), tf.uint32, saturate=True)"
 GELU = "import tensorflow as tf\nimport tensorflow_addons as tfa\nprint(tfa.layers.GELU()(tf.ones((4, 6))))\n"
 
 
 def test_the_dtype_mismatch_is_found_minimized_and_gone_in_the_current_version(cli, tmp_path, old_python):
     old = ["--python", old_python("tf211")]
-    run = cli(
-        "run", "tf.raw_ops.ResourceScatterUpdate", "--calls", 1500, "--seed", 1, "--mode", "eager", "--json", *old
-    )
+    run = cli("run", "tf.raw_ops.ResourceScatterUpdate", "--calls", 1500, "--mode", "eager", *SEEDED, *old)
     found = next(one for one in run.json["findings"] if "dtype() == expected_dtype" in one["title"])
     assert lines_of_code(cli("minimize", found["id"], "--json", *old).json[0]["script"]) <= 6
     gone = cli("replay", found["id"])
@@ -25,7 +25,7 @@ def test_the_dtype_mismatch_is_found_minimized_and_gone_in_the_current_version(c
 @pytest.mark.parametrize("name", ["tf211", "tf22"])
 def test_the_shipped_corpus_serves_old_versions_and_keras_2(cli, old_python, name):
     targets = ["tf.raw_ops.Conv2D", "tf.keras.layers.Dense", "tf.nn.relu", "tf.raw_ops.TensorListGetItem"]
-    run = cli("run", *targets, "--calls", 300, "--seed", 1, "--json", "--python", old_python(name))
+    run = cli("run", *targets, "--calls", 300, *SEEDED, "--python", old_python(name))
     assert [target for target in targets if not run.json["targets"][target]["accepted"]] == []
 
 
@@ -46,23 +46,33 @@ def test_a_plugin_with_an_undefined_symbol_is_one_finding(cli, old_python):
     assert doctor.returncode == 1 and "built against a different TensorFlow: undefined symbol" in found["title"]
 
 
-@pytest.mark.parametrize(
-    ("target", "side", "calls", "words"),
-    [
-        ("tf.image.convert_image_dtype", "xla", 5000, "saturate="),
-        ("tf.keras.layers.Permute", "openvino", 800, "dims=[]"),
-    ],
-)
-def test_wrong_answers_are_found_unaided_and_minimized(cli, old_python, target, side, calls, words):
-    old = ["--python", old_python("tf211")]
-    run = cli("run", target, "--compare", side, "--calls", calls, "--seed", 1, "--mode", "eager", "--json", *old)
+def wrong_answer(cli, old, target, side, calls):
+    """The minimized finding of wrong values that a counted run gives."""
+    run = cli("run", target, "--compare", side, "--calls", calls, "--mode", "eager", *SEEDED, *old)
     found = next(one for one in run.json["findings"] if one["api"] == target and one["category"] == "wrong-values")
-    assert words in cli("minimize", found["id"], "--json", *old).json[0]["script"]
+    return cli("minimize", found["id"], "--json", *old).json[0]
+
+
+def test_the_empty_permutation_is_found_unaided_and_is_gone_in_the_current_version(cli, old_python):
+    found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.keras.layers.Permute", "openvino", 800)
+    assert "dims=[]" in found["script"]
     assert cli("replay", found["id"], "--json").json[0]["results"][0]["verdict"] == "gone"
 
 
+def test_a_saturating_cast_is_found_unaided(cli, old_python):
+    found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.image.convert_image_dtype", "xla", 3000)
+    assert "saturate=" in found["script"]
+
+
+def test_the_reported_saturating_cast_is_gone_in_the_current_version(cli, tmp_path, old_python):
+    """The op has a second wrong answer, from float16, which is not fixed. A search may meet either first."""
+    (tmp_path / "cast.py").write_text(CAST)
+    assert cli("import", "cast.py", "--compare", "xla", "--json", "--python", old_python("tf211")).json["side"] == "xla"
+    assert cli("replay", 1, "--json").json[0]["results"][0]["verdict"] == "gone"
+
+
 def test_another_version_is_a_side_only_when_the_command_line_names_it(cli, tmp_path, old_python):
-    (tmp_path / "cast.py").write_text("tf.image.convert_image_dtype(tf.constant([3.0]), tf.uint32, saturate=True)")
+    (tmp_path / "cast.py").write_text(CAST)
     side = ["--compare", f"python:{old_python('tf211')}"]
     found = cli("import", "cast.py", "--json", *side).json
     assert (found["kind"], found["side"]) == ("mismatch", "python")

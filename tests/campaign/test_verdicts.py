@@ -29,7 +29,7 @@ from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Ending, of_death
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.store import findings
-from fuzzcrash.triage import abi, repro
+from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import open_examiner
 from fuzzcrash.triage.finding import FindingStatus
 from fuzzcrash.triage.reproduce import explains, reproduce
@@ -57,10 +57,7 @@ def limited(examiner, timeout):
 
 
 @pytest.fixture
-def run(builds, tmp_path, monkeypatch):
-    # A campaign first tries every op of the library for a foreign ABI, which is slow with these.
-    monkeypatch.setattr(abi, "try_all", lambda *_: [])
-
+def run(builds, tmp_path, quick_start):
     def campaign(op, build=1, timeout=10, watch=lambda _: None, **more):
         chosen = {"calls": 300, "jobs": 1, "modes": ["eager"], "minimize": False, "seed": 1} | more
         settings = Settings([f"lab.{op}"], out=tmp_path / "crashes", corpus=tmp_path / "corpus", **chosen)

@@ -34,8 +34,9 @@ def needing(tmp_path):
 
 
 @pytest.fixture
-def shared_servers(monkeypatch, examiner, catalog):
-    """Have `open_campaign` use the servers that are running."""
+def shared_servers(monkeypatch, examiner, catalog, quick_start, try_all=abi.try_all):
+    """Have `open_campaign` use the servers that are running, and really try their library."""
+    monkeypatch.setattr(abi, "try_all", try_all)
     monkeypatch.setattr(start, "open_examiner", lambda *_: contextlib.nullcontext((examiner, catalog)))
 
 
