@@ -25,12 +25,13 @@ from fuzzcrash.triage.finding import Finding
 BASELINE = Path(__file__).with_name("blind_baseline.py").read_text()
 
 
-def tree_cpu() -> float:
-    """Processor seconds of this process and all below it, those that have ended included."""
-    total = 0.0
-    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:4])
+def tree_cpu(root: psutil.Process | None = None) -> float:
+    """Processor seconds of a process, or this one, and all below it, those that have ended included."""
+    root, total = root or psutil.Process(), 0.0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in [root, *root.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
     return total
 
 
@@ -53,7 +54,11 @@ def _in_the_binding(finding: Finding) -> bool:
 
 
 def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
-    """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all."""
+    """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all.
+
+    A size that wraps in the pooling allocator is no op's fault, and does not count.
+    """
+    findings = [finding for finding in findings if not (finding.case and finding.case.pooled)]
     shared = [finding for finding in findings if not _in_the_binding(finding)]
     also = [catalog.get(name) for finding in shared for name in finding.history.also]
     return {one.op for one in [*(finding.identity for finding in findings), *also] if one and one.op}

@@ -17,6 +17,7 @@ class Bug(NamedTuple):
     """The file and line that its message names, if any."""
     side: str = ""
     """Where a wrong result differs from eager mode."""
+    id: str = ""
 
 
 def _rows(path: Path) -> list[dict]:
@@ -27,7 +28,7 @@ def mismatches(path: Path, version: str) -> list[Bug]:
     """The rows that give a wrong result on this version of TensorFlow, on a side that fuzzcrash has."""
     rows = [row for row in _rows(path) if row["results"].get(version, {}).get("outcome") == "mismatch"]
     rows = [row for row in rows if row["mode"] in SIDES]
-    return [Bug(row["api"], row.get("op") or "", row["code"], "", "", row["mode"]) for row in rows]
+    return [Bug(row["api"], row.get("op") or "", row["code"], "", "", row["mode"], row.get("id", "")) for row in rows]
 
 
 def crashes(path: Path, version: str) -> list[Bug]:
@@ -37,5 +38,6 @@ def crashes(path: Path, version: str) -> list[Bug]:
         result = row["results"].get(version, {})
         if result.get("outcome", "").startswith("SIG"):
             site = re.search(r"([\w.-]+:\d+)\]", result.get("message") or "")
-            bugs.append(Bug(row["api"], row.get("op") or "", row["code"], result["outcome"], site[1] if site else ""))
+            fields = row["api"], row.get("op") or "", row["code"], result["outcome"], site[1] if site else ""
+            bugs.append(Bug(*fields, id=row.get("id", "")))
     return bugs

@@ -2,6 +2,7 @@
 
 A case counts if it is a drawn call, if it differs from its seed and took a drawn edge case, or if it was made from a
 case that counts. A case of the corpus, a guess, and whatever only repairs or cheap choices made of those do not.
+The sweep of ties lists its cases in full and draws nothing, so those are counted apart.
 """
 
 import argparse
@@ -27,6 +28,7 @@ CALL, OWN_EDGE, EARLIER_EDGE, NEITHER = KINDS = (
     "made from a case with a drawn edge case",
     "no draw",
 )
+SWEPT = "the sweep of ties"
 
 
 def _key(case: Case | None) -> str:
@@ -45,10 +47,10 @@ def watch_the_search(path: Path) -> None:
     def starting(self: Explorer, *arguments: object) -> None:
         start(self, *arguments)
         for case in self.known.valid:
-            note(_key(case), None, False, False, False)
+            note(_key(case), None, "", False, False)
 
     def noting(self: Explorer, proposal: Proposal, outcome: Outcome) -> None:
-        note(_key(proposal.case), _key(proposal.parent), proposal.source is Source.DRAWN_CALL, proposal.edges > 0, True)
+        note(_key(proposal.case), _key(proposal.parent), proposal.source.name, proposal.edges > 0, True)
         learn(self, proposal, outcome)
 
     Explorer.learn, Explorer.__init__ = noting, starting
@@ -57,9 +59,9 @@ def watch_the_search(path: Path) -> None:
 def count(path: Path) -> Counter[str]:
     """A case keeps the lineage that it had when it was first seen, so a call of the corpus never becomes a draw."""
     lineage, counts = dict[str, str](), Counter[str]()
-    for case, parent, is_drawn, has_edge, has_run in map(json.loads, path.read_text().splitlines()):
+    for case, parent, source, has_edge, has_run in map(json.loads, path.read_text().splitlines()):
         inherited = lineage.get(parent, NEITHER)
-        if is_drawn:
+        if source == Source.DRAWN_CALL.name:
             kind = lineage.get(case, CALL)
         elif inherited == CALL:
             kind = CALL
@@ -68,7 +70,7 @@ def count(path: Path) -> Counter[str]:
         else:
             kind = NEITHER if inherited == NEITHER else EARLIER_EDGE
         lineage.setdefault(case, kind)
-        counts[kind] += has_run
+        counts[SWEPT if source == Source.SWEEP.name else kind] += has_run
     return counts
 
 
@@ -86,6 +88,7 @@ def main() -> None:
         counts = count(Path(folder, "cases"))
     # The search does not see the corpus's calls as they are tried, nor the cases that are compared.
     counts[NEITHER] += max(run.calls - counts.total(), 0)
+    print(f"{counts.pop(SWEPT, 0):,} cases come from {SWEPT}. Of the others:")
     for kind in KINDS:
         print(f"{counts[kind] / counts.total():6.1%}  {kind}")
     print(f"{1 - counts[NEITHER] / counts.total():6.1%}  of {counts.total():,} cases descend from a draw")

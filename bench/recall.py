@@ -1,6 +1,8 @@
 """How many known bugs the fuzzer finds again, given only the name of each one's API and a little time."""
 
 import argparse
+import itertools
+import re
 import signal
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from common import add_weight_option, fresh_campaign, set_weights
 
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.case import render
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.sandbox.environment import probe
@@ -24,37 +27,41 @@ def matches(bug: known.Bug, finding: Finding, catalog: Catalog) -> bool:
     )
     if bug.side:
         return finding.identity.kind is Kind.MISMATCH and same_place and finding.case.side == bug.side
+    # A row may name the API whose result kills a later call. The row's code must then make that call too.
+    later = finding.identity.api.rpartition(".")[2]
+    same_place |= f".{later}(" in bug.code and target is not None and target.name in finding.case.apis()
     same_line = not (bug.site and finding.diagnosis.site) or bug.site == finding.diagnosis.site
     return finding.identity.kind is Kind.CRASH and same_place and finding.diagnosis.signal == bug.signal and same_line
 
 
 def hunt(bugs: list[known.Bug], examiner: Examiner, catalog: Catalog, arguments: argparse.Namespace) -> int:
     """Fuzz one API in a fresh folder. The run ends early once all of its rows are found."""
-    found: dict[known.Bug, float] = {}
+    found: dict[known.Bug, tuple[float, Finding]] = {}
 
     def watch(campaign: Campaign) -> None:
-        for bug in bugs:
-            if any(matches(bug, finding, catalog) for finding in campaign.findings()):
-                found.setdefault(bug, campaign.elapsed)
+        for bug, finding in itertools.product(bugs, campaign.findings()):
+            if matches(bug, finding, catalog):
+                found.setdefault(bug, (campaign.elapsed, finding))
         if len(found) == len(set(bugs)):
             campaign.stopped_by = signal.SIGTERM
 
-    side = bugs[0].side
+    side, findings = bugs[0].side, []
     budget = {"sides": [side], "seconds": 2 * arguments.seconds} if side else {"seconds": arguments.seconds}
     try:
         with fresh_campaign(
             examiner, catalog, [bugs[0].api], jobs=arguments.jobs, seed=arguments.seed, **budget
         ) as run:
             run_campaign(run, watch)
-        others = "; ".join(
-            f"{one.diagnosis.signal} {one.diagnosis.site or one.identity.category}" for one in run.findings()
-        )
+        findings = run.findings()
+        others = "; ".join(f"{one.diagnosis.signal} {one.diagnosis.site or one.identity.category}" for one in findings)
         others = f"{run.accepted} of {run.calls} calls accepted; found instead: {others or 'nothing'}"
     except FuzzcrashError as error:
         others = str(error)
     for bug in bugs:
-        verdict = f"found after {found[bug]:.0f} s" if bug in found else f"MISSED ({others})"
-        print(f"{bug.api} {bug.signal or bug.side} {bug.site}: {verdict}", flush=True)
+        verdict = f"found after {found[bug][0]:.0f} s" if bug in found else f"MISSED ({others})"
+        print(f"{bug.id} {bug.api} {bug.signal or bug.side} {bug.site}: {verdict}", flush=True)
+        for finding in ([found[bug][1]] if bug in found else findings) if arguments.show else ():
+            print(finding.diagnosis.title, render.body(finding.case), "", sep="\n", flush=True)
     return sum(bug in found for bug in bugs)
 
 
@@ -64,6 +71,8 @@ def main() -> None:
     parser.add_argument("--python")
     parser.add_argument("--seconds", type=float, default=30, help="for a crash; a wrong result gets twice that")
     parser.add_argument("--kind", choices=["crash", "wrong-result"], action="append", help="default: both")
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose id starts so")
+    parser.add_argument("--show", action="store_true", help="print the finding that counts, or all if none does")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
     add_weight_option(parser)
@@ -75,6 +84,7 @@ def main() -> None:
             bugs = (
                 known.crashes(arguments.file, version) if kind == "crash" else known.mismatches(arguments.file, version)
             )
+            bugs = [bug for bug in bugs if re.match(arguments.rows, bug.id)]
             runs = dict.fromkeys((bug.api, bug.side) for bug in bugs)
             found = sum(hunt([b for b in bugs if (b.api, b.side) == run], examiner, catalog, arguments) for run in runs)
             print(f"TensorFlow {version}, {kind}: {found} of {len(bugs)} found ({found / (len(bugs) or 1):.0%})")

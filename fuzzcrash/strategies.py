@@ -30,6 +30,7 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.generate import seeds
 from fuzzcrash.generate.strategies import whole_calls
 from fuzzcrash.generate.target_state import Packed, unpack
+from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.slice import ChildConfig, Slice
 from fuzzcrash.sandbox.child import Child, Options
@@ -72,7 +73,7 @@ class _Runner:
         self.examiner, self.catalog = stack.enter_context(opened)
         self.examiner.sandbox.servers[True].ready()
         self.corpus = seeds.load([arguments.corpus, seeds.shipped_folder()], self.catalog)
-        self._guard = "overflow" if self.examiner.guards else ""
+        self._guard = "exact" if self.examiner.guards else ""
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._child, self._calls = self._new_child(), 0
         stack.callback(lambda: self._child.close())
@@ -80,7 +81,7 @@ class _Runner:
     def _new_child(self) -> Child:
         """Its first op starts the runtime, which must not count against the deadline of an example."""
         sandbox = self.examiner.sandbox
-        child = sandbox.child(True, Options(sandbox.limits.memory, self._guard))
+        child = sandbox.child(True, Options(sandbox.limits.memory, self._guard, steps=WEIGHTS.exact_reads, reuse=True))
         child.run(["tf.constant(1) + 1"], sandbox.limits.timeout)
         return child
 

@@ -9,6 +9,7 @@ import os
 from typing import Any
 
 _process = ctypes.CDLL(None)
+_SITE_SIZE, _ENTRY_SIZE = 40, 24
 
 
 class Breakpoints:
@@ -16,6 +17,7 @@ class Breakpoints:
 
     def __init__(self) -> None:
         self._token, self._shared = "", mmap.mmap(-1, 1)
+        self._bases: list[int] = []
         self.unarmed: list[str] = []
         """The libraries that are not loaded, or whose code the system does not let us change."""
 
@@ -25,7 +27,7 @@ class Breakpoints:
             _process.fuzzcrash_catch_up()
             return
         self.drop()
-        self._token, self._shared, self.unarmed = layout["token"], mmap.mmap(file, 0), []
+        self._token, self._shared, self._bases, self.unarmed = layout["token"], mmap.mmap(file, 0), [], []
         offsets = ctypes.addressof(ctypes.c_char.from_buffer(self._shared))
         seen = offsets + 4 * sum(count for _, count in layout["libraries"])
         for path, count in layout["libraries"]:
@@ -34,8 +36,15 @@ class Breakpoints:
                 # A handle points to the library's link_map, which starts with its load address.
                 base = ctypes.c_size_t.from_address(ctypes.CDLL(path, os.RTLD_NOLOAD)._handle).value
                 failed = _process.fuzzcrash_cover(*map(ctypes.c_size_t, (base, offsets, count, seen)))
+            self._bases.append(0 if failed else base)
             self.unarmed += [path] if failed else []
             offsets, seen = offsets + 4 * count, seen + 2 * count
+
+    def watch(self, sites: str) -> str:
+        """In a child: log the operands of these comparisons from now on, and return the log so far. Both are in hex."""
+        data, bases = bytes.fromhex(sites), (ctypes.c_size_t * len(self._bases))(*self._bases)
+        count = _process.fuzzcrash_compare(data, ctypes.c_size_t(len(data) // _SITE_SIZE), bases)
+        return bytes((ctypes.c_char * (count * _ENTRY_SIZE)).in_dll(_process, "fuzzcrash_operands")).hex()
 
     def drop(self) -> None:
         """Bring back the code as it was built."""

@@ -1,6 +1,6 @@
 /* Report a fatal signal on standard error: its address, read or write, and the faulting thread's frames.
  * This is C because the GIL may be held and the heap may be corrupt. Frames are named later, outside. */
-#include "shim.h"
+#include "guard.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -104,17 +104,17 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     uintptr_t address = info->si_code > 0 ? (uintptr_t)info->si_addr : 0;
     const char *access = NULL;
     int code = info->si_code;
-    if (number == SIGSEGV && watch_fault(address, context)) return;
+    if (number == SIGSEGV && step_fault(address, context)) return;
     if (number == SIGTRAP && code == SI_KERNEL && cover_hit(context)) return;
     if (number == SIGTRAP) {
         uintptr_t damaged = 0;
-        if (watch_step(context, &damaged)) return;
+        if (step_done(context, &damaged)) return;
         if (damaged) number = SIGSEGV, code = SEGV_ACCERR, address = damaged, access = "write";
     }
     while (__atomic_exchange_n(&reporting, 1, __ATOMIC_SEQ_CST)) pause();
     report(number, code, address, context, access);
     /* Python's faulthandler is next in line. It adds the Python stack, and the signal then ends the process. */
-    for (size_t i = 0; i < sizeof FATAL / sizeof *FATAL; i++) sigaction(FATAL[i], &previous[FATAL[i]], NULL);
+    for (size_t i = 0; i < sizeof FATAL / sizeof *FATAL; i++) __sigaction(FATAL[i], &previous[FATAL[i]], NULL);
     raise(number);
 }
 
@@ -158,11 +158,21 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     return error;
 }
 
+/* A handler that a script or LLVM installs would take a step or a breakpoint for a crash, so it goes next in line. */
+int sigaction(int number, const struct sigaction *action, struct sigaction *old) {
+    const int is_ours = (number == SIGTRAP && cover_is_armed()) || (guard_mode == EXACT && (number == SIGSEGV || number == SIGTRAP));
+    if (!armed || reporting || !is_ours) return __sigaction(number, action, old);
+    const struct sigaction before = previous[number];
+    if (action) previous[number] = *action;
+    if (old) *old = before;
+    return 0;
+}
+
 void fuzzcrash_arm(void) {
     void *frame;
     backtrace(&frame, 1); /* The first call loads the unwinder, which a handler must not do. */
     use_signal_stack();
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-    for (size_t i = 0; i < sizeof FATAL / sizeof *FATAL; i++) sigaction(FATAL[i], &action, &previous[FATAL[i]]);
+    for (size_t i = 0; i < sizeof FATAL / sizeof *FATAL; i++) __sigaction(FATAL[i], &action, &previous[FATAL[i]]);
     armed = 1;
 }

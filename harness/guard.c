@@ -1,14 +1,17 @@
-/* A guard-page allocator behind posix_memalign, which is where TensorFlow gets the memory of every tensor.
+/* A guard-page allocator behind the two calls from which TensorFlow gets the memory of a tensor, and behind the
+ * calls to malloc that a kernel makes, where a std::vector gets its own.
  *
  * Each block has pages of its own, between pages that cannot be touched. Addresses are never used again, so a
- * freed block stays in quarantine for good. Tensors must be 64-byte aligned, which leaves slack after most of
- * them: it holds a canary. A damaged canary names the block but not the writer, so a second run can watch all
- * blocks of that size and single-step each write to their last page. */
-#include "shim.h"
+ * freed block stays in quarantine for good. Alignment leaves slack after most blocks. It holds a canary, which shows
+ * a write when the block is freed. step.c finds the writer, and sees reads of the slack.
+ *
+ * The search cannot afford two system calls for each malloc, so it reuses the pages of small heap blocks. A freed one
+ * is only poisoned there. A pointer read from it is wild, and confirmation then shows the use after free. */
+#include "guard.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
-#include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -16,64 +19,91 @@
 extern void *__libc_memalign(size_t, size_t), *__libc_realloc(void *, size_t), *__libc_malloc(size_t);
 extern void __libc_free(void *);
 
-enum { OFF, OVERFLOW, UNDERFLOW };
-enum { CANARY = 0xA5, TRAP_FLAG = 0x100 };
-/* Each live block costs two mappings, and Linux allows a process 65,530 by default. */
-enum { MOST_LIVE = 20000, CHUNKS = 1 << 20, PAGES_IN_CHUNK = 8 };
+enum { CANARY = 0xA5, MALLOC_ALIGNMENT = 16 };
+/* Each live block costs two mappings, and Linux allows a process 65,530 by default. Tensors keep half for themselves. */
+enum { MOST_LIVE = 20000, CHUNKS = 1 << 21, PAGES_IN_CHUNK = 8 };
+enum { FEWEST_SPARE = 64, MOST_SPARE = 1024 };
 
-struct block {
-    unsigned char *start;
-    size_t size;
-    int freed;
-};
+enum guard guard_mode;
+size_t page, arena_size;
+unsigned char *arena;
+PER_THREAD int heap_allowance;
 
-static int mode, live;
-static size_t page, chunk, used, watched_size, arena_size, largest = SIZE_MAX;
-static unsigned char *arena;
-static struct block *blocks; /* One for each chunk: a large block is recorded in all of its chunks. */
-static __thread struct block *stepping __attribute__((tls_model("initial-exec")));
+static int live;
+static size_t chunk, used, largest = SIZE_MAX;
+static struct block *blocks; /* One for each chunk. Those of a large block all have its start. */
+
+static int reuses_heap, spare_lock;
+static unsigned char *spare[MOST_SPARE]; /* A queue, so that a page stays poisoned for a while. */
+static unsigned spare_taken, spare_given;
+
+/* A thread that finds the queue in use does without it. */
+static unsigned char *take_spare(void) {
+    if (__atomic_exchange_n(&spare_lock, 1, __ATOMIC_ACQUIRE)) return NULL;
+    unsigned char *found = spare_given - spare_taken > FEWEST_SPARE ? spare[spare_taken++ % MOST_SPARE] : NULL;
+    __atomic_store_n(&spare_lock, 0, __ATOMIC_RELEASE);
+    return found;
+}
+
+static int give_spare(unsigned char *first) {
+    if (__atomic_exchange_n(&spare_lock, 1, __ATOMIC_ACQUIRE)) return 0;
+    const int has_room = spare_given - spare_taken < MOST_SPARE;
+    if (has_room) spare[spare_given++ % MOST_SPARE] = first;
+    __atomic_store_n(&spare_lock, 0, __ATOMIC_RELEASE);
+    return has_room;
+}
 
 static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 static unsigned char *page_of(unsigned char *byte) { return byte - (uintptr_t)byte % page; }
-static unsigned char *last_page(const struct block *block) { return page_of(block->start + block->size - 1); }
+unsigned char *last_page(const struct block *block) { return page_of(block->start + block->size - 1); }
 
-static struct block *block_at(uintptr_t address) {
+struct block *block_at(uintptr_t address) {
     size_t offset = address - (uintptr_t)arena;
-    return offset < arena_size && blocks[offset / chunk].start ? &blocks[offset / chunk] : NULL;
+    unsigned char *start = offset < arena_size ? blocks[offset / chunk].start : NULL;
+    return start ? &blocks[(start - arena) / chunk] : NULL;
 }
 
-static unsigned char *damaged_slack(const struct block *block) {
-    for (unsigned char *byte = block->start + block->size; byte < last_page(block) + page; byte++)
-        if (*byte != CANARY) return byte;
-    return NULL;
+unsigned char *damaged_slack(const struct block *block) {
+    unsigned char *byte = block->start + block->size;
+    size_t length = last_page(block) + page - byte;
+    if (!length || (*byte == CANARY && !memcmp(byte, byte + 1, length - 1))) return NULL;
+    while (*byte == CANARY) byte++;
+    return byte;
 }
 
 void describe_block(uintptr_t address) {
     const struct block *block = block_at(address);
     if (!block) return;
     say("block size %zu offset %ld %s", block->size, (long)(address - (uintptr_t)block->start),
-        block_at((uintptr_t)block->start)->freed ? "freed" : "live");
+        block->freed ? "freed" : "live");
 }
 
-static void *guarded(size_t alignment, size_t size) {
-    if (!mode || !size || size > arena_size / 16 || alignment > page || live > MOST_LIVE) return NULL;
-    /* The two modes space blocks differently, so a far jump does not land in the same freed block in both. */
-    size_t pages = round_up(size, page), span = round_up(pages, chunk) + chunk * (mode == OVERFLOW ? 1 : 2);
-    size_t offset = __atomic_fetch_add(&used, span, __ATOMIC_RELAXED);
-    if (offset + span > arena_size) return NULL;
-    unsigned char *first = arena + offset + chunk / 2;
-    if (mprotect(first, pages, PROT_READ | PROT_WRITE)) return NULL;
-    struct block block = {mode == OVERFLOW ? first + pages - round_up(size, alignment) : first, size, 0};
-    memset(block.start + size, CANARY, first + pages - block.start - size);
-    for (size_t i = 0; i < span / chunk; i++) blocks[offset / chunk + i] = block;
-    if (size == watched_size) mprotect(last_page(&block), page, PROT_READ);
+static void *guarded(size_t alignment, size_t size, int is_tensor) {
+    if (!guard_mode || !size || size > arena_size / 16 || alignment > page) return NULL;
+    if (live > (is_tensor ? MOST_LIVE : MOST_LIVE / 2)) return NULL;
+    /* The two layouts space blocks differently, so a far jump does not land in the same freed block in both. */
+    const int at_the_end = guard_mode != UNDERFLOW;
+    size_t pages = round_up(size, page), span = round_up(pages, chunk) + chunk * (at_the_end ? 1 : 2);
+    const int is_reusable = reuses_heap && !is_tensor && pages == page;
+    unsigned char *first = is_reusable ? take_spare() : NULL;
+    if (!first) {
+        size_t offset = __atomic_fetch_add(&used, span, __ATOMIC_RELAXED);
+        if (offset + span > arena_size) return NULL;
+        first = arena + offset + chunk / 2;
+        if (mprotect(first, pages, PROT_READ | PROT_WRITE)) return NULL;
+    }
+    unsigned char *start = at_the_end ? first + pages - round_up(size, alignment) : first;
+    memset(start + size, CANARY, first + pages - start - size);
+    for (size_t i = 0; i < span / chunk; i++)
+        blocks[(first - arena) / chunk + i] = (struct block){.start = start, .size = size, .reusable = is_reusable};
+    step_new_block(block_at((uintptr_t)start), is_tensor);
     __atomic_add_fetch(&live, 1, __ATOMIC_RELAXED);
-    return block.start;
+    return start;
 }
 
 int posix_memalign(void **memory, size_t alignment, size_t size) {
     if (alignment < sizeof(void *) || alignment & (alignment - 1)) return EINVAL;
-    void *found = size <= largest ? guarded(alignment, size) : NULL;
+    void *found = size <= largest ? guarded(alignment, size, 1) : NULL;
     if (!found && size <= largest) found = __libc_memalign(alignment, size);
     if (!found) {
         say("refused %zu", size); /* A crash that follows may be the doing of our own cap. */
@@ -83,9 +113,22 @@ int posix_memalign(void **memory, size_t alignment, size_t size) {
     return 0;
 }
 
-/* The bad_alloc that follows a refusal here can end as a null dereference in pybind11, which holds no GIL. */
+/* Aligned `operator new` that does not throw. With oneDNN off, newer releases take most tensors from it. The one of
+ * the C++ library would round the size up to the alignment. Its `delete` calls free. */
+void *aligned_new(size_t size, size_t alignment) __asm__("_ZnwmSt11align_val_tRKSt9nothrow_t");
+void *aligned_new(size_t size, size_t alignment) {
+    void *memory;
+    return posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, size) ? NULL : memory;
+}
+
 void *malloc(size_t size) {
-    void *memory = __libc_malloc(size);
+    void *memory = NULL;
+    if (heap_allowance > 0) {
+        heap_allowance--;
+        memory = guarded(MALLOC_ALIGNMENT, size, 0);
+    }
+    if (!memory) memory = __libc_malloc(size);
+    /* The bad_alloc that follows a refusal can end as a null dereference in pybind11, which holds no GIL. */
     if (!memory) say("out of memory for %zu", size);
     return memory;
 }
@@ -96,59 +139,48 @@ void free(void *memory) {
         __libc_free(memory);
         return;
     }
-    unsigned char *damage = block->freed || memory != block->start ? memory : damaged_slack(block);
+    const int is_bad = block->freed || memory != block->start;
+    if (!is_bad) step_no_more(block);
+    unsigned char *damage = is_bad ? memory : damaged_slack(block);
     if (damage) {
-        say(damage == memory ? "bad free" : "canary");
+        say(is_bad ? "bad free" : "canary");
         describe_block((uintptr_t)damage);
         raise(SIGSEGV);
     }
     block->freed = 1;
     unsigned char *first = page_of(block->start);
+    __atomic_sub_fetch(&live, 1, __ATOMIC_RELAXED);
+    if (block->reusable) {
+        memset(block->start, CANARY, block->size);
+        if (give_spare(first)) return;
+    }
     mmap(first, last_page(block) + page - first, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
          -1, 0);
-    __atomic_sub_fetch(&live, 1, __ATOMIC_RELAXED);
 }
 
 void *realloc(void *memory, size_t size) {
     const struct block *block = block_at((uintptr_t)memory);
     if (!block) return __libc_realloc(memory, size);
-    void *moved = __libc_malloc(size);
+    void *moved = malloc(size);
     if (!moved) return NULL;
     memcpy(moved, memory, size < block->size ? size : block->size);
     free(memory);
     return moved;
 }
 
-#if defined(__x86_64__)
-int watch_fault(uintptr_t address, ucontext_t *context) {
-    struct block *block = block_at(address);
-    if (!block || block->size != watched_size || block_at((uintptr_t)block->start)->freed) return 0;
-    if (page_of((unsigned char *)address) != last_page(block) || context->uc_mcontext.gregs[REG_ERR] & 16) return 0;
-    mprotect(last_page(block), page, PROT_READ | PROT_WRITE);
-    stepping = block;
-    context->uc_mcontext.gregs[REG_EFL] |= TRAP_FLAG;
-    return 1;
+size_t malloc_usable_size(void *memory) {
+    static size_t (*usable_size)(void *);
+    const struct block *block = block_at((uintptr_t)memory);
+    if (block) return block->size;
+    if (!usable_size) usable_size = dlsym(RTLD_NEXT, "malloc_usable_size");
+    return usable_size(memory);
 }
-
-int watch_step(ucontext_t *context, uintptr_t *damaged) {
-    struct block *block = stepping;
-    if (!block) return 0;
-    stepping = NULL;
-    context->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
-    *damaged = (uintptr_t)damaged_slack(block);
-    if (!*damaged) mprotect(last_page(block), page, PROT_READ);
-    return !*damaged;
-}
-#else
-int watch_fault(uintptr_t address, ucontext_t *context) { return 0; }
-int watch_step(ucontext_t *context, uintptr_t *damaged) { return 0; }
-#endif
 
 /* Refuse any one block above this size, at once and without touching a page. */
 void fuzzcrash_refuse_above(size_t size) { largest = size; }
 
-/* Guard all later blocks at their end (1) or their start (2), and watch those of one size. Returns 0 on success. */
-int fuzzcrash_guard(int wanted, size_t watch) {
+/* Guard all later blocks, and watch the writes to those of one size. Returns 0 on success. */
+int fuzzcrash_guard(enum guard wanted, size_t watched_size, int steps, int reuse) {
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     page = sysconf(_SC_PAGESIZE);
     chunk = page * PAGES_IN_CHUNK;
@@ -156,9 +188,8 @@ int fuzzcrash_guard(int wanted, size_t watch) {
     blocks = mmap(NULL, sizeof *blocks * CHUNKS, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (arena == MAP_FAILED || blocks == MAP_FAILED) return -1;
     arena_size = chunk * CHUNKS;
-#if defined(__x86_64__)
-    watched_size = watch;
-#endif
-    mode = wanted;
+    reuses_heap = reuse;
+    guard_mode = wanted;
+    step_start(watched_size, steps);
     return 0;
 }

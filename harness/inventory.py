@@ -18,26 +18,48 @@ from tensorflow.python.framework import kernels, op_def_registry
 _NAMESPACES = (
     "math nn image linalg sparse ragged strings signal io random data data.experimental experimental.numpy "
     "experimental.numpy.random audio bitwise sets quantization dtypes debugging math.special linalg.experimental "
-    "random.experimental"
+    "random.experimental nn.experimental summary summary.experimental experimental.dlpack mlir.experimental"
 ).split()
 _KERAS = "ops ops.image ops.linalg ops.nn ops.numpy random activations backend losses".split()
+# Each of these is a target, and so is each of its methods.
 _CLASSES = (
     "data.Dataset TensorArray Variable lookup.StaticHashTable lookup.StaticVocabularyTable "
-    "lookup.experimental.DenseHashTable lookup.experimental.MutableHashTable RaggedTensor"
+    "lookup.experimental.DenseHashTable lookup.experimental.MutableHashTable RaggedTensor queue.FIFOQueue "
+    "queue.PaddingFIFOQueue queue.PriorityQueue queue.RandomShuffleQueue random.Generator SparseTensor TensorShape "
+    "experimental.Optional experimental.RowPartition experimental.DynamicRaggedShape linalg.LinearOperator "
+    "io.TFRecordWriter summary.SummaryWriter compat.v1.ConditionalAccumulator compat.v1.SparseConditionalAccumulator"
 ).split()
-_DATASETS = (
-    "data.TFRecordDataset data.TextLineDataset data.FixedLengthRecordDataset data.experimental.CsvDataset".split()
-)
-# Not fuzzed, but a case may build its arguments with them.
+# Targets in modules where most others download, configure or rebuild objects from their names.
+_SINGLES = (
+    "data.TFRecordDataset data.TextLineDataset data.FixedLengthRecordDataset data.experimental.CsvDataset "
+    "data.experimental.RandomDataset data.experimental.SqlDataset TensorSpec RaggedTensorSpec SparseTensorSpec "
+    "IndexedSlices lookup.KeyValueTensorInitializer lookup.TextFileInitializer io.TFRecordOptions nest.flatten "
+    "nest.assert_same_structure experimental.StructuredTensor.from_fields experimental.StructuredTensor.from_pyval "
+    "train.list_variables train.load_variable train.load_checkpoint test.compute_gradient keras.remat "
+    "keras.utils.normalize keras.utils.to_categorical keras.utils.pad_sequences "
+    "keras.utils.timeseries_dataset_from_array compat.v1.train.sdca_fprint compat.v1.train.sdca_optimizer "
+    "compat.v1.train.sdca_shrink_l1 compat.v1.train.piecewise_constant"
+).split()
+# Not fuzzed, but a case may build its arguments with them. The first few only have methods that are.
 _CONSTRUCTORS = (
-    "SparseTensor TensorSpec TensorShape IndexedSlices lookup.KeyValueTensorInitializer io.FixedLenFeature "
-    "io.VarLenFeature io.FixedLenSequenceFeature keras.Input keras.Model keras.Sequential keras.Model.predict"
+    "data.Dataset RaggedTensor experimental.Optional experimental.RowPartition linalg.LinearOperator "
+    "summary.SummaryWriter io.FixedLenFeature io.VarLenFeature io.FixedLenSequenceFeature io.SparseFeature "
+    "io.RaggedFeature io.RaggedFeature.RowSplits io.RaggedFeature.RowLengths io.RaggedFeature.ValueRowIds "
+    "io.RaggedFeature.UniformRowLength keras.Input keras.Model keras.Sequential keras.Model.predict"
 ).split()
+# Modules whose classes are built and then called, with the method whose parameters that call takes.
+_CALLABLES = {
+    "keras.initializers": "__call__",
+    "keras.regularizers": "__call__",
+    "keras.constraints": "__call__",
+    "keras.losses": "__call__",
+    "keras.metrics": "update_state",
+}
 _SPACES = [
     *_NAMESPACES,
     "",
     *(f"keras.{name}" for name in _KERAS),
-    *(f"compat.v1.{name}".rstrip(".") for name in ["", *_NAMESPACES]),
+    *(f"compat.v1.{name}".rstrip(".") for name in ["", *_NAMESPACES, "losses"]),
 ]
 # A lazy module is imported by whatever first looks into it, so any look can raise what a broken import does.
 _BROKEN = (Exception, SystemExit)
@@ -91,6 +113,11 @@ def _is_function(value: Any) -> bool:
     return not inspect.ismodule(value) and (inspect.isroutine(value) or hasattr(value, "python_function"))
 
 
+def _is_base(value: Any, space: str) -> bool:
+    """Whether a class is the one that the others of its module derive from, as `Loss` is in `losses`."""
+    return space.rpartition(".")[2].startswith(value.__name__.lower())
+
+
 def _walk(name: str, module: types.ModuleType, depth: int = 3) -> Iterator[tuple[str, str, Any]]:
     root = name.partition(".")[0]
 
@@ -114,12 +141,16 @@ def python_api(modules: list[str]) -> Iterator[tuple[str, str, Any]]:
             yield f"tf.{space}.{member}".replace("..", "."), "function", value
     for member, value in _members(find("keras.layers"), _is_layer):
         yield f"tf.keras.layers.{member}", "layer", value
-    for name in _DATASETS:
+    for space in _CALLABLES:
+        for member, value in _members(find(space), inspect.isclass):
+            if not _is_base(value, space):
+                yield f"tf.{space}.{member}", "function", value
+    for member, value in _members(find("linalg"), inspect.isclass):
+        if member != "LinearOperator":
+            yield f"tf.linalg.{member}", "function", value
+    for name in dict.fromkeys(_SINGLES + _CLASSES + _CONSTRUCTORS):
         if find(name) is not None:
-            yield f"tf.{name}", "function", find(name)
-    for name in _CLASSES + _CONSTRUCTORS:
-        if find(name) is not None:
-            yield f"tf.{name}", "constructor", find(name)
+            yield f"tf.{name}", "constructor" if name in _CONSTRUCTORS else "function", find(name)
     for name in _CLASSES:
         for member, value in _members(find(name), inspect.isroutine):
             static = isinstance(inspect.getattr_static(find(name), member), (staticmethod, classmethod))
@@ -144,7 +175,9 @@ def _parameters(function: Any, doc: str) -> list[dict[str, Any]]:
         return []
     found = []
     for name, parameter in signature.parameters.items():
-        if name not in ("self", "name") and parameter.kind != parameter.VAR_KEYWORD:
+        # Most names only label an op. One without a default is data, such as the tag of a summary.
+        is_label = name == "name" and parameter.default is not parameter.empty
+        if name != "self" and not is_label and parameter.kind != parameter.VAR_KEYWORD:
             about = re.search(rf"^( +){name}: (.*(?:\n\1 +.*)*)", doc, re.MULTILINE)
             found.append(
                 {
@@ -160,13 +193,15 @@ def _parameters(function: Any, doc: str) -> list[dict[str, Any]]:
 
 def _python_target(name: str, kind: str, value: Any) -> dict[str, Any]:
     doc = inspect.getdoc(value) or ""
-    is_class = kind in ("layer", "constructor")
+    # A named tuple has no `__init__` of its own.
+    is_class = inspect.isclass(value) and value.__init__ is not object.__init__
+    called = "call" if kind == "layer" else _CALLABLES.get(name[3:].rpartition(".")[0], "")
     return {
         "name": name,
         "aliases": [],
         "kind": kind,
-        "parameters": _parameters(value.__init__ if is_class and inspect.isclass(value) else value, doc),
-        "inputs": _parameters(value.call, doc) if kind == "layer" else [],
+        "parameters": _parameters(value.__init__ if is_class else value, doc),
+        "inputs": _parameters(getattr(value, called), doc) if inspect.isclass(value) and hasattr(value, called) else [],
         "doc": doc,
     }
 

@@ -9,7 +9,7 @@ import os
 import re
 
 _process = ctypes.CDLL(None)
-_GUARDS = {"overflow": 1, "underflow": 2}
+_GUARDS = {"overflow": 1, "underflow": 2, "exact": 3}
 
 
 def has_shim() -> bool:
@@ -23,9 +23,9 @@ def report_faults() -> None:
         _process.fuzzcrash_arm()
 
 
-def guard_pages(side: str, watch: int) -> None:
-    """Put every later tensor against a guard page, and single-step writes to those of `watch` bytes."""
-    if side and _process.fuzzcrash_guard(_GUARDS[side], ctypes.c_size_t(watch)):
+def guard_pages(side: str, watch: int, steps: int, reuse: bool) -> None:
+    """Guard every later tensor, and single-step `steps` reads, or writes to those of `watch` bytes."""
+    if side and _process.fuzzcrash_guard(_GUARDS[side], ctypes.c_size_t(watch), steps, reuse):
         raise MemoryError("no address space for guard pages")
 
 

@@ -70,7 +70,7 @@ def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, paren
     if layers != config.get("files", layers):
         raise OSError("the file sandbox that held for the server failed for its child")
     tempfile.tempdir = folder
-    native.guard_pages(options["guard"], options["watch"])
+    native.guard_pages(options["guard"], options["watch"], options["steps"], options["reuse"])
     native.refuse_blocks_above(options["largest"])
     contain.limit_resources(options["memory"])
     contain.die_with_parent(parent)
@@ -134,7 +134,7 @@ def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
             folder = tempfile.mkdtemp(dir=config["scratch"])
             if options["cover"]:
                 breakpoints.arm(options["cover"], files[-1])
-                names["unarmed"] = breakpoints.unarmed
+                names["breakpoints"] = breakpoints
                 os.close(files.pop())
             pid = os.fork()
             if not pid:

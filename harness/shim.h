@@ -2,10 +2,14 @@
 #ifndef FUZZCRASH_SHIM_H
 #define FUZZCRASH_SHIM_H
 #define _GNU_SOURCE
+#include <signal.h>
 #include <stdint.h>
 #include <ucontext.h>
 
 #define INTERNAL __attribute__((visibility("hidden")))
+
+/* The C library's own, which faults.c stands in for. */
+extern int __sigaction(int, const struct sigaction *, struct sigaction *);
 
 /* Write one "fuzzcrash: ..." line to standard error. Safe in a signal handler. */
 INTERNAL void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -13,11 +17,12 @@ INTERNAL void say(const char *format, ...) __attribute__((format(printf, 1, 2)))
 /* Say which guarded block an address belongs to, if any. */
 INTERNAL void describe_block(uintptr_t address);
 
-/* Single-step a write to a watched block. Both return 1 when the program should simply go on. */
-INTERNAL int watch_fault(uintptr_t address, ucontext_t *context);
-INTERNAL int watch_step(ucontext_t *context, uintptr_t *damaged);
+/* Single-step an access to the last page of a block. Both return 1 when the program should simply go on. */
+INTERNAL int step_fault(uintptr_t address, ucontext_t *context);
+INTERNAL int step_done(ucontext_t *context, uintptr_t *damaged);
 
 /* Take a breakpoint of block coverage. Returns 1 if the trap was one, and the program should go on. */
 INTERNAL int cover_hit(ucontext_t *context);
+INTERNAL int cover_is_armed(void);
 
 #endif

@@ -3,12 +3,32 @@
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes
-from fuzzcrash.case.model import FORMS, FUNCTIONS, MODES, Call, Case, Const, DType, Function, Ref, Seq, lift, tensor
+from fuzzcrash.case.model import (
+    FORMS,
+    FUNCTIONS,
+    LONGEST_KEY,
+    MODES,
+    STEPS,
+    Call,
+    Case,
+    Const,
+    DeepList,
+    DType,
+    Function,
+    Ref,
+    Seq,
+    lift,
+    tensor,
+)
 from fuzzcrash.store import finding_file
 
 
 def call(api, **arguments):
     return Call(api, tuple((name, lift(value)) for name, value in arguments.items()))
+
+
+def step(name, result, **arguments):
+    return call(name, self=Ref(result), **arguments)
 
 
 def planted(op, index, size=4, **fields):
@@ -54,21 +74,33 @@ def tensors(forms=FORMS):
 @st.composite
 def cases(draw, nested=True):
     calls = []
-    for position in range(draw(st.integers(1, 3))):
+    for position in range(draw(st.integers(1, 4))):
         leaves = [
             tensors(),
             st.builds(Const, st.none() | scalars | st.text(max_size=6)),
             st.builds(DType, st.sampled_from(dtypes.ALL)),
             st.builds(Function, st.sampled_from(list(FUNCTIONS)), st.sampled_from([None, (), ("int64",)])),
+            st.builds(DeepList, st.integers(0, codec.DEEPEST_LIST)),
         ]
         if position:
             leaves.append(st.builds(Ref, st.integers(0, position - 1), st.sampled_from([None, 0, "handle"])))
         values = st.recursive(
             st.one_of(leaves),
-            lambda inner: st.builds(Seq, st.lists(inner, max_size=3).map(tuple), st.booleans()),
+            lambda inner: (
+                st.builds(Seq, st.lists(inner, max_size=3).map(tuple), st.booleans())
+                | st.dictionaries(st.text(max_size=LONGEST_KEY), inner, max_size=3).map(lift)
+            ),
             max_leaves=3,
         )
-        args = draw(st.dictionaries(st.sampled_from(["", "x", "y", "list", "tf", "run", "dtypes"]), values, max_size=3))
+        args = draw(
+            st.dictionaries(
+                st.sampled_from(["", "x", "y", "list", "tf", "run", "dtypes", "writer"]), values, max_size=3
+            )
+        )
+        if position and draw(st.booleans()):
+            owner = Ref(draw(st.integers(0, position - 1)))
+            calls.append(Call(draw(st.sampled_from(STEPS)), (("self", owner), *args.items())))
+            continue
         calls.append(
             Call(
                 draw(st.sampled_from(["tf.raw_ops.Add", "tf.Variable", "tf.raw_ops.If", "tf.nn.relu"])),

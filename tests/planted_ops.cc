@@ -1,9 +1,15 @@
-// An op library with one planted bug in each op, but for Correct. SharedLeft and SharedRight have the same one.
+// An op library with one planted bug in each op, but for Correct and WholePackets.
+// SharedLeft and SharedRight have the same one.
+#include <emmintrin.h>
+
 #include <cstdint>
+#include <cstring>
+#include <vector>
 
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/util/work_sharder.h"
 
 using namespace tensorflow;
 
@@ -42,6 +48,7 @@ int64_t Descend(int64_t depth) {
 
 PLANT(Correct) {
   if (index == 700000003) return;  // Only the constants of coverage lead here.
+  if (3 * int64_t{index} + 5 == size * 3000009 + 11) return;  // Only the operands of this comparison lead here.
   out[0] = index >= 0 && index < size ? in[index] : 0;
 }
 
@@ -49,6 +56,32 @@ PLANT(ReadPast) { out[0] = in[index]; }
 PLANT(WritePast) { out[index] = in[0]; }
 PLANT(SharedLeft) { out[0] = ReadShared(in, index); }
 PLANT(SharedRight) { out[size - 1] = ReadShared(in, index); }
+
+// These stay within a tensor's alignment, unless its size happens to fill that.
+PLANT(OffByOne) { out[0] = index >= 0 && index <= size && size % 16 ? in[index] : 0; }
+PLANT(CopyOneMore) {
+  float copied[16];
+  if (index < 0 && size < 16) memcpy(copied, in, (size + 1) * sizeof *in);
+}
+
+// It reads past the last element, but never past the aligned packet that holds it.
+PLANT(WholePackets) {
+  for (int64_t i = 0; i < size; i += 4) out[0] += _mm_cvtss_f32(_mm_load_ps(in + i));
+}
+
+PLANT(VectorPast) {
+  const std::vector<float> table(4, 1);
+  out[0] = index >= 0 && index < 64 ? table[index] : 0;
+}
+
+// Each shard adds its offset twice, which is harmless while there is only one.
+PLANT(Sharded) {
+  const auto* pool = context->device()->tensorflow_cpu_worker_threads();
+  Shard(pool->num_threads, pool->workers, size, 100, [&](int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++) out[first + i] = in[i];
+  });
+}
+
 PLANT(FailedCheck) { CHECK(index >= 0); }
 PLANT(DivideByZero) { out[0] = size / index; }
 PLANT(Recurse) { out[0] = Descend(index < 0 ? index : 0); }

@@ -52,7 +52,8 @@ def test_its_corpus_and_all_that_its_campaign_learnt_open_whole(folder, catalog)
     assert len(states) == 4
     for data in states:
         again = pack(unpack(Packed(data=data, origin=Origin.STOPPED_RUN), catalog.admits)).data
-        assert json.loads(zlib.decompress(again)) == json.loads(zlib.decompress(data))
+        now, then = (json.loads(zlib.decompress(one)) for one in (again, data))
+        assert {name: now[name] for name in then} == then
 
 
 def test_its_campaign_resumes_and_stores_no_bug_twice(folder, cli):

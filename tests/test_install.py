@@ -10,7 +10,7 @@ import pytest
 from conftest import ROOT
 
 
-@pytest.mark.parametrize(("source", "compiler"), [("wheel", True), ("git", False)])
+@pytest.mark.parametrize(("source", "compiler"), [("wheel", True), pytest.param("git", False, marks=pytest.mark.slow)])
 def test_an_install_runs_a_campaign(tmp_path, source, compiler):
     """The git install also goes without a C compiler. Both take their dependencies from the tests' environment."""
     clone, venv, work = tmp_path / "clone", tmp_path / "venv", tmp_path / "work"

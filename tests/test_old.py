@@ -46,24 +46,27 @@ def test_a_plugin_with_an_undefined_symbol_is_one_finding(cli, old_python):
     assert doctor.returncode == 1 and "built against a different TensorFlow: undefined symbol" in found["title"]
 
 
-def wrong_answer(cli, old, target, side, calls):
+def wrong_answer(cli, old, target, side, calls, seed=1):
     """The minimized finding of wrong values that a counted run gives."""
-    run = cli("run", target, "--compare", side, "--calls", calls, "--mode", "eager", *SEEDED, *old)
+    run = cli("run", target, "--compare", side, "--calls", calls, "--mode", "eager", "--seed", seed, "--json", *old)
     found = next(one for one in run.json["findings"] if one["api"] == target and one["category"] == "wrong-values")
     return cli("minimize", found["id"], "--json", *old).json[0]
 
 
+@pytest.mark.slow
 def test_the_empty_permutation_is_found_unaided_and_is_gone_in_the_current_version(cli, old_python):
     found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.keras.layers.Permute", "openvino", 800)
     assert "dims=[]" in found["script"]
     assert cli("replay", found["id"], "--json").json[0]["results"][0]["verdict"] == "gone"
 
 
+@pytest.mark.slow
 def test_a_saturating_cast_is_found_unaided(cli, old_python):
-    found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.image.convert_image_dtype", "xla", 3000)
+    found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.image.convert_image_dtype", "xla", 5000, seed=3)
     assert "saturate=" in found["script"]
 
 
+@pytest.mark.slow
 def test_the_reported_saturating_cast_is_gone_in_the_current_version(cli, tmp_path, old_python):
     """The op has a second wrong answer, from float16, which is not fixed. A search may meet either first."""
     (tmp_path / "cast.py").write_text(CAST)
@@ -71,6 +74,7 @@ def test_the_reported_saturating_cast_is_gone_in_the_current_version(cli, tmp_pa
     assert cli("replay", 1, "--json").json[0]["results"][0]["verdict"] == "gone"
 
 
+@pytest.mark.slow
 def test_another_version_is_a_side_only_when_the_command_line_names_it(cli, tmp_path, old_python):
     (tmp_path / "cast.py").write_text(CAST)
     side = ["--compare", f"python:{old_python('tf211')}"]

@@ -35,7 +35,7 @@ from fuzzcrash.triage.confirm import Examiner
 
 _KEPT = 3
 _BATCH = 150
-_CONFIGS = ((True, "overflow"), (False, "underflow"), (False, "overflow"), (True, "underflow"))
+_CONFIGS = ((True, "exact"), (False, "underflow"), (False, "exact"), (True, "underflow"))
 
 
 def _substance(case: Case) -> float:

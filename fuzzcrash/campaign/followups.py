@@ -8,9 +8,16 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Job, Shrink, Wait
 from fuzzcrash.triage.confirm import HANG_FACTOR
 from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Severity
 
 SHARES = {Shrink: 0.25, Wait: 0.05}
-_LONGEST_SHRINK = 15.0
+_LONGEST_SHRINK, _USUAL_SHRINK = 15.0, 2.0
+_EARLY_SHARE, _EARLY_SHARE_OF_LOW_FINDINGS, _LAST_PART = 0.08, 0.02, 0.05
+"""What minimizing may take until the last part of a run."""
+
+
+def _early_share(finding: Finding) -> float:
+    return _EARLY_SHARE_OF_LOW_FINDINGS if finding.identity.severity is Severity.LOW else _EARLY_SHARE
 
 
 class Followups:
@@ -49,6 +56,9 @@ class Followups:
 
         job: Shrink | Wait | None = self.slow.take(fits) if room[Wait] + extra > 0 else None
         shrinks = [one for one in self._shrinks.values() if gpu or not one.finding.needs_gpu]
+        if not (at_the_end or left < min(_LAST_PART * elapsed, len(shrinks) * _USUAL_SHRINK / self._lanes)):
+            share = self._spent[Shrink] / (elapsed * self._lanes)
+            shrinks = [one for one in shrinks if share < _early_share(one.finding)]
         if job is None and shrinks and room[Shrink] > 0 and left > 1:
             shrink = self._shrinks.pop(min(shrinks, key=lambda one: one.finding.rank()).finding.id)
             job = replace(shrink, seconds=min(shrink.seconds, left))

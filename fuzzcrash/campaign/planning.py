@@ -21,7 +21,7 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Category
 
-_COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.08, 6.0
+_COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.1, 6.0
 
 
 @contextlib.contextmanager
@@ -75,8 +75,8 @@ def make_plan(
     if settings.sides:
         plan = replace(plan, sides=tuple(settings.sides), comparing=_COMPARING_WHEN_ASKED)
     elif not settings.modes and Mode.XLA in modes:
-        sides = ("xla",) * ("cpu" in devices) + ("gpu",) * has_gpu
-        plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(sides))
+        sides = ("xla", "heap") * ("cpu" in devices) + ("gpu",) * has_gpu
+        plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(devices))
     runnable = _runnable(chosen, layers, plan)
     if settings.sides and not (runnable := [target for target in runnable if is_comparable(target)]):
         raise CannotRun("no matching target can be compared: each is random, or has state. Name others.")

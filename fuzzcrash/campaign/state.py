@@ -200,6 +200,7 @@ class Campaign:
         if over or moment - self._tidied > min(_TIDY_EVERY, self._tidied - self._began):
             self._tidied = moment
             if coverage := self.coverage:
+                self.schedule.unseen = coverage.unseen().tolist()
                 counted = coverage_summary.take(coverage, self.schedule)
                 self._database.save_coverage(
                     self._claim, coverage.build, self.schedule.numbers, coverage.dump(), counted

@@ -11,7 +11,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from fuzzcrash.case import dtypes
@@ -20,11 +20,14 @@ from fuzzcrash.case.model import (
     FORMS,
     FUNCTIONS,
     GUARDS,
+    LONGEST_KEY,
     PARTS,
     STEPS,
     Call,
     Case,
     Const,
+    DeepList,
+    Dict,
     DType,
     Function,
     Mode,
@@ -37,9 +40,13 @@ from fuzzcrash.case.model import (
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.enums import TextEnum
 
+FORMAT = 2
+"""Format 2 added dicts, deep lists, the pooling allocator, threads, exact bounds, and all steps but these."""
+_STEPS_OF_FORMAT_1 = ("call", "predict", "iterate")
 DEEPEST = 16
+DEEPEST_LIST = 100_000
 MOST_PARTS = 200_000
-"""Values, elements, dimensions and hundreds of characters in one case."""
+"""Values, elements, dimensions, and hundreds of characters or of levels of a deep list, in one case."""
 MOST_CALLS = 256
 HIGHEST_RANK = 512
 MOST_REPEATS = 100_000
@@ -120,6 +127,10 @@ def encode_value(value: Value) -> object:
         case Seq():
             items = [encode_value(item) for item in value.items]
             return {"tuple": items} if value.is_tuple else items
+        case Dict():
+            return {"dict": [[key, encode_value(item)] for key, item in zip(value.keys, value.items, strict=True)]}
+        case DeepList():
+            return {"deep": value.depth}
         case Tensor():
             return {value.form: [value.dtype, list(value.shape), [_encode_scalar(item) for item in value.values]]}
         case DType():
@@ -137,10 +148,20 @@ def encode(case: Case) -> dict[str, Any]:
         | ({"void": True} if call.void else {})
         for call in case.calls
     ]
-    plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device", "repeats")
+    plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device", "repeats", "pooled", "threaded")
     data = {name: getattr(case, name) for name in fields if getattr(case, name) != getattr(plain, name)}
     data |= {"mode": str(case.mode)} if "mode" in data else {}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
+
+
+def lowest_format(cases: Iterable[Case]) -> int:
+    """The number for a file that holds these cases. It keeps an earlier release out only if that could not read it."""
+    for case in (part for whole in cases for part in (*whole.before, whole)):
+        has_new_step = any(call.api in STEPS and call.api not in _STEPS_OF_FORMAT_1 for call in case.calls)
+        has_new_setting = case.pooled or case.threaded or case.guard == "exact"
+        if has_new_setting or has_new_step or any(isinstance(value, Dict | DeepList) for value in case.values()):
+            return FORMAT
+    return 1
 
 
 class _Decoder:
@@ -187,12 +208,30 @@ class _Decoder:
             raise Malformed("a tensor holds something other than numbers or bytes")
         return tensor(one_of(dtype, dtypes.DATA, "the dtype"), shape, numbers, form)
 
+    def dictionary(self, data: object, earlier: int, depth: int) -> Dict:
+        pairs = [self.items(pair, "an entry of a dict", 2, 2) for pair in self.items(data, "a dict")]
+        keys = tuple(expect(key, str, "a key") for key, _ in pairs)
+        if any(len(key) > LONGEST_KEY for key in keys) or len(set(keys)) < len(keys):
+            raise Malformed(f"a dict repeats a key, or has one of more than {LONGEST_KEY} characters")
+        return Dict(keys, tuple(self.value(item, earlier, depth + 1) for _, item in pairs))
+
+    def deep_list(self, data: object) -> DeepList:
+        depth = expect(data, int, "the depth of a list")
+        if not 0 <= depth <= DEEPEST_LIST:
+            raise Malformed(f"the depth of a list is not from 0 to {DEEPEST_LIST:,}")
+        self.spend(depth // 100)
+        return DeepList(depth)
+
     def value(self, data: object, earlier: int, depth: int = 0) -> Value:
         if depth > DEEPEST:
             raise Malformed(f"lists are nested more than {DEEPEST} deep")
         tag, body = next(iter(data.items())) if isinstance(data, dict) and len(data) == 1 else (None, data)
         if tag == "tuple" or (tag is None and isinstance(body, list)):
             return Seq(tuple(self.value(item, earlier, depth + 1) for item in self.items(body, "a list")), bool(tag))
+        if tag == "dict":
+            return self.dictionary(body, earlier, depth)
+        if tag == "deep":
+            return self.deep_list(body)
         if tag in FORMS:
             return self.tensor(str(tag), body)
         if tag == "dtype":
@@ -243,6 +282,8 @@ class _Decoder:
             one_of(fields.get("side", ""), ["", *SIDES], "the side"),
             one_of(fields.get("device", "cpu"), DEVICES, "the device"),
             repeats,
+            expect(fields.get("pooled", False), bool, "pooled"),
+            expect(fields.get("threaded", False), bool, "threaded"),
         )
 
 

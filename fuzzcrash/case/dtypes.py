@@ -1,6 +1,7 @@
 """TensorFlow's element types, as far as fuzzcrash needs to know them without importing it."""
 
 import math
+import string
 
 Scalar = bool | int | float | complex | bytes
 
@@ -20,6 +21,11 @@ DATA: tuple[str, ...] = ("float32", "int32", "int64", "float64", "bool", "string
 DATA += tuple(name for name in (*INTEGERS, *FLOATS, *COMPLEX, *QUANTIZED) if name not in DATA)
 """The types that a tensor recipe can have, simplest first."""
 ALL = DATA + HANDLES
+
+
+def width(dtype: str) -> int:
+    """The bytes of one element. A string's text is elsewhere."""
+    return {"bool": 1, "string": 24}.get(dtype) or int(dtype.lstrip(string.ascii_lowercase)) // 8
 
 
 def coerce(value: Scalar, dtype: str) -> Scalar:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from fuzzcrash.case.dtypes import Scalar, coerce
+from fuzzcrash.case.wrappers import WRAPPERS
 from fuzzcrash.enums import TextEnum
 
 
@@ -21,15 +22,21 @@ MODES = tuple(Mode)
 TRACED = (Mode.GRAPH, Mode.XLA)
 """The modes that run a case inside `tf.function`."""
 DEVICES = ("cpu", "gpu")
-GUARDS = ("", "overflow", "underflow")
+SEVERAL_THREADS = 4
+GUARDS = ("", "overflow", "underflow", "exact")
 FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sparse", "ragged")
 """How a tensor is passed, simplest first. A "handle" is that of a variable, and a "ref" needs a session.
 
 An "unshaped" tensor is one whose shape a traced function does not know.
 """
 PARTS = ("handle", "resource_handle")
-STEPS = ("call", "predict", "iterate")
-"""Calls that have no API name: call an object, predict with a layer, and take a few elements of a dataset."""
+STEPS = ("call", "predict", "iterate", "evaluate", *WRAPPERS)
+"""Calls that have no API name.
+
+They call an object, predict with a layer, take a few elements of a dataset, fetch a value, or wrap the earlier calls.
+"""
+LONGEST_KEY = 4
+"""Keras takes a dict with the keys "module" and "config" for the name of code to load, so no key is that long."""
 FUNCTIONS = {
     "first": "x[0]",
     "all": "x",
@@ -96,6 +103,23 @@ class Seq:
 
 
 @dataclass(frozen=True, slots=True)
+class Dict:
+    keys: tuple[str, ...]
+    items: tuple["Value", ...]
+
+    def without(self, position: int) -> "Dict":
+        after = position + 1
+        return Dict(self.keys[:position] + self.keys[after:], self.items[:position] + self.items[after:])
+
+
+@dataclass(frozen=True, slots=True)
+class DeepList:
+    """A number inside more lists than a literal can show."""
+
+    depth: int
+
+
+@dataclass(frozen=True, slots=True)
 class Ref:
     """What an earlier call returned, or one output or attribute of it."""
 
@@ -110,7 +134,8 @@ class Function:
     """The dtypes of its arguments, for an op that needs a traced function. None leaves it a Python one."""
 
 
-Value = Tensor | Const | DType | Seq | Ref | Function
+Value = Tensor | Const | DType | Seq | Dict | DeepList | Ref | Function
+Container = Seq | Dict
 Argument = tuple[str, Value]
 """A keyword and its value. The keyword is "" for a positional argument, and "self" for the object of a method."""
 
@@ -154,10 +179,18 @@ class Case:
     device: str = "cpu"
     repeats: int = 1
     """How often it runs in one process, for a crash that comes by chance or by count."""
+    pooled: bool = False
+    """Whether it needs oneDNN's pooling allocator, which plain TensorFlow has and other forks do without."""
+    threaded: bool = False
+    """Whether its kernels need several threads. Any other case runs on one, where a stack names the kernel."""
 
     @property
     def needs_gpu(self) -> bool:
         return "gpu" in (self.device, self.side)
+
+    @property
+    def threads(self) -> int:
+        return SEVERAL_THREADS if self.threaded else 1
 
     def on_the_cpu(self) -> "Case":
         return replace(self, device="cpu", side="" if self.side == "gpu" else self.side)
@@ -175,7 +208,8 @@ class Case:
         return self.with_calls((*self.calls[:index], call, *self.calls[index + 1 :]))
 
     def with_calls(self, calls: Iterable[Call]) -> "Case":
-        return Case(tuple(calls), self.mode, self.onednn, self.guard, self.before, self.side, self.device, self.repeats)
+        settings = self.mode, self.onednn, self.guard, self.before, self.side, self.device
+        return Case(tuple(calls), *settings, self.repeats, self.pooled, self.threaded)
 
     def apis(self) -> list[str]:
         return [call.api for case in (*self.before, self) for call in case.calls if call.api not in STEPS]
@@ -194,6 +228,8 @@ def lift(value: object) -> Value:
         return value
     if isinstance(value, list | tuple):
         return Seq(tuple(map(lift, value)))
+    if isinstance(value, dict):
+        return Dict(tuple(value), tuple(map(lift, value.values())))
     assert value is None or isinstance(value, Scalar | str)
     return Const(value)
 
@@ -201,7 +237,7 @@ def lift(value: object) -> Value:
 def walk(value: Value) -> Iterator[Value]:
     """Yield a value and all the values inside it."""
     yield value
-    if isinstance(value, Seq):
+    if isinstance(value, Container):
         for item in value.items:
             yield from walk(item)
 
@@ -209,6 +245,8 @@ def walk(value: Value) -> Iterator[Value]:
 def _map(value: Value, change: Callable[[Value], Value]) -> Value:
     if isinstance(value, Seq):
         value = Seq(tuple(_map(item, change) for item in value.items), value.is_tuple)
+    elif isinstance(value, Dict):
+        value = Dict(value.keys, tuple(_map(item, change) for item in value.items))
     return change(value)
 
 

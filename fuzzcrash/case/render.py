@@ -5,13 +5,15 @@ import keyword
 import re
 from collections.abc import Iterable
 
-from fuzzcrash.case import expressions, wire
+from fuzzcrash.case import dtypes, expressions, wire
 from fuzzcrash.case.model import (
     FUNCTIONS,
     TRACED,
     Call,
     Case,
     Const,
+    DeepList,
+    Dict,
     DType,
     Function,
     Mode,
@@ -23,13 +25,18 @@ from fuzzcrash.case.model import (
 )
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.gpu import on_the_gpu
+from fuzzcrash.case.wrappers import WRAPPERS, Wrapper
 from fuzzcrash.harness.protocol import STATEFUL
 
 _WIDTH = 120
 _INDENT = "    "
 _TAKEN = frozenset([*keyword.kwlist, "tf", "np", "os", "once", "run", "session", "list", "float", "complex", "bool"])
-_TAKEN |= {"object", "source", "Exception", "expected", "actual"}
-_NOUNS = ("dataset", "iterator", "table", "queue", "barrier", "variable", "layer")
+_TAKEN |= {"object", "source", "Exception", "expected", "actual", "range"}
+_DENSE = ("tensor", "unshaped")
+_NOUNS = ("dataset", "iterator", "table", "queue", "barrier", "variable", "layer", "writer")
+_STATEFUL_OBJECT = re.compile(
+    r"tf\.(Variable$|(lookup|queue|keras\.layers)(\.\w+)*\.[A-Z]\w*$|random\.Generator\.from_|summary\.create_)"
+)
 
 
 @functools.cache
@@ -41,6 +48,8 @@ def _noun(api: str) -> str:
         return "layer"
     if api.startswith("tf.data.Dataset."):
         return "dataset"
+    if api == "evaluate":
+        return "value"
     return next((noun for noun in _NOUNS if words.endswith(noun)), "result" if api == "call" else words)
 
 
@@ -49,10 +58,11 @@ def _setup(case: Case) -> set[int]:
     called = {call.get("self") for call in case.calls if call.api == "call"}
     found: set[int] = set()
     for index, call in enumerate(case.calls):
-        made = call.api.rpartition(".")[2][0].isupper() and re.match(
-            r"tf\.(Variable|lookup\.|keras\.layers\.)", call.api
-        )
-        if (made or Ref(index) in called) and call.needs() <= found:
+        if (
+            (_STATEFUL_OBJECT.match(call.api) or Ref(index) in called)
+            and call.api not in WRAPPERS
+            and call.needs() <= found
+        ):
             found.add(index)
     return found
 
@@ -68,21 +78,34 @@ class _Writer:
         self.fed: list[Tensor] = []
         self.names: dict[int, str] = {}
         self.used: set[str] = set()
+        self.numbers: dict[str, int] = {}
+        """The last one that each wanted name was given."""
         self.in_function = False
+        self.block: list[str] = []
+        """The statements that a later step will wrap."""
+        self.names_tensors = False
+        self.named: dict[str, Tensor] = {}
+        """The tensors of the block, which its wrapper may watch or map over."""
 
     def name(self, wanted: str) -> str:
-        name, number = wanted, 1
+        number = self.numbers.get(wanted, 1)
+        name = wanted if number == 1 else f"{wanted}_{number}"
         while name in self.used or name in _TAKEN or any(c.api.startswith(f"{name}.") for c in self.case.calls):
             number += 1
             name = f"{wanted}_{number}"
         self.used.add(name)
+        self.numbers[wanted] = number
         return name
 
     def hoist(self, wanted: str, expression: str) -> str:
         """Give an object a name of its own, which also keeps it alive."""
         name = self.name(wanted)
-        (self.inner if self.case.mode == Mode.SESSION else self.outer).append(f"{name} = {expression}")
+        self.hoisted.append(f"{name} = {expression}")
         return name
+
+    @property
+    def hoisted(self) -> list[str]:
+        return self.inner if self.case.mode == Mode.SESSION else self.outer
 
     def tensor(self, tensor: Tensor, keyword: str) -> str:
         key = wire.key(tensor) if self.fast and self.case.mode != Mode.SESSION else None
@@ -96,8 +119,18 @@ class _Writer:
             name = self.name(keyword or "x")
             self.feeds[name] = text
             self.fed.append(tensor)
-            return name
-        return text
+        elif self.names_tensors and tensor.form in _DENSE:
+            name = self.hoist(keyword or "x", text)
+        else:
+            return text
+        if self.names_tensors and tensor.form in _DENSE:
+            self.named[name] = tensor
+        return name
+
+    def deep_list(self, deep: DeepList) -> str:
+        name = self.hoist("nested", "1")
+        self.hoisted.append(f"for _ in range({deep.depth}):\n{_INDENT}{name} = [{name}]")
+        return name
 
     def function(self, function: Function) -> str:
         text = f"lambda *x: {FUNCTIONS[function.body]}"
@@ -118,6 +151,11 @@ class _Writer:
                 if value.is_tuple:
                     return f"({', '.join(items)}{',' * (len(items) == 1)})"
                 return expressions.listing(items)
+            case Dict():
+                pairs = zip(map(expressions.constant, value.keys), value.items, strict=True)
+                return "{" + ", ".join(f"{key}: {self.value(item, keyword)}" for key, item in pairs) + "}"
+            case DeepList():
+                return self.deep_list(value)
             case DType():
                 return f"tf.{value.name}"
             case Ref():
@@ -141,8 +179,30 @@ class _Writer:
         source = self.hoist("inputs", f'tf.keras.Input({list(data.shape[1:])}, dtype="{data.dtype}")')
         return f"tf.keras.Model({source}, {self.value(layer)}({source})).predict", [self.value(data), "verbose=0"]
 
+    def enclose(self, wrapper: Wrapper, call: Call) -> str:
+        """Put the block inside the wrapper, and return the expression that follows it."""
+        given = {key: self.value(value, key) for key, value in call.args if key}
+        if not self.named and _needs_tensors(wrapper):
+            self.named[self.hoist("x", "tf.constant(1.0)")] = Tensor("float32", (), (1.0,))
+        floats = [name for name, tensor in self.named.items() if tensor.dtype in dtypes.FLOATS + dtypes.COMPLEX]
+        fields = {
+            "name": wrapper.name and self.name(wrapper.name),
+            "result": given.pop("self"),
+            "writer": given.pop("writer", "None"),
+            "x": next(iter(self.named), ""),
+            "floats": floats[0] if len(floats) == 1 else expressions.listing(floats),
+            "keywords": "".join(f", {key}={text}" for key, text in given.items()),
+        }
+        lines = filter(None, [wrapper.first_line.format(**fields), *self.block, wrapper.last_line.format(**fields)])
+        self.block = [wrapper.opening.format(**fields), *_indent(list(lines) or ["pass"])]
+        return wrapper.expression.format(**fields)
+
     def expression(self, call: Call, room: int) -> str:
         owner = call.get("self") if call.args else None
+        if call.api in WRAPPERS:
+            return self.enclose(WRAPPERS[call.api], call)
+        if isinstance(owner, Ref) and call.api == "evaluate":
+            return ("session.run({})" if self.case.mode == Mode.SESSION else "{}.numpy()").format(self.value(owner))
         if isinstance(owner, Ref) and call.api == "iterate":
             return self.iterate(owner)
         if isinstance(owner, Ref) and call.api == "predict":
@@ -162,26 +222,36 @@ class _Writer:
         specs = [f"tf.TensorSpec({None if t.form == 'unshaped' else list(t.shape)}, tf.{t.dtype})" for t in self.fed]
         return f"input_signature={expressions.listing(specs)}, "
 
-    def write(self) -> list[str]:
-        calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.mode
-        if len(calls) == 1 and mode == Mode.EAGER:
-            line = self.expression(calls[0], _WIDTH)
-            return [*self.outer, line]
+    def write_calls(self, mode: Mode) -> None:
+        calls = self.case.calls
         needed = set().union(*(call.needs() for call in calls))
-        setup = _setup(self.case) if mode in TRACED else set()
+        wrappers = [index for index, call in enumerate(calls) if call.api in WRAPPERS]
+        setup = _setup(self.case) if mode in TRACED or wrappers else set()
         for index, call in enumerate(calls):
+            around = [WRAPPERS[calls[later].api] for later in wrappers if later > index and index not in setup]
             self.in_function = mode in TRACED and index not in setup
+            self.names_tensors = any(map(_needs_tensors, around))
             inside = self.in_function or mode == Mode.SESSION
             prefix = suffix = ""
             if index in needed:
                 self.names[index] = self.name(_noun(call.api))
                 prefix = f"{self.names[index]} = "
-            elif mode == Mode.SESSION:
+            elif mode == Mode.SESSION and not around and call.api != "evaluate":
                 prefix, suffix = "session.run(", ")"
             elif self.in_function and index == len(calls) - 1 and not call.void:
                 prefix = "return "
-            text = self.expression(call, _WIDTH - len(prefix + suffix + _INDENT * inside))
-            (self.inner if inside else self.outer).append(prefix + text + suffix)
+            text = self.expression(call, _WIDTH - len(prefix + suffix + _INDENT * (inside + len(around))))
+            lines = self.block if around else self.inner if inside else self.outer
+            if call.api in WRAPPERS and not around:
+                lines += self.block
+            lines.append(prefix + text + suffix)
+
+    def write(self) -> list[str]:
+        calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.mode
+        if len(calls) == 1 and mode == Mode.EAGER:
+            line = self.expression(calls[0], _WIDTH)
+            return [*self.outer, line]
+        self.write_calls(mode)
         if self.as_function:
             # A layer draws its weights, and they must be the same in every process.
             seed = ["tf.keras.utils.set_random_seed(0)"] * any(call.api == "call" for call in calls)
@@ -212,6 +282,10 @@ class _Writer:
             "",
             _wrap("run", list(self.feeds.values()), _WIDTH),
         ]
+
+
+def _needs_tensors(wrapper: Wrapper) -> bool:
+    return wrapper.mentions("x") or wrapper.mentions("floats")
 
 
 def _indent(lines: Iterable[str]) -> list[str]:

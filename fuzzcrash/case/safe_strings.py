@@ -2,7 +2,7 @@
 
 import re
 
-from fuzzcrash.case.model import Case, Const, Tensor
+from fuzzcrash.case.model import Case, Const, Dict, Tensor
 
 _HOST = re.compile(rb"localhost|\[?::|\d+\.\d+\.\d+\.\d+|[\w.-]+:\d+\Z|([a-z0-9-]+\.)+[a-z]{2,}(\Z|[:/])")
 
@@ -20,4 +20,5 @@ def defuse(data: bytes) -> bytes:
 def strings_are_harmless(case: Case) -> bool:
     scalars = [part.value for part in case.values() if isinstance(part, Const)]
     scalars += [item for part in case.values() if isinstance(part, Tensor) for item in part.values]
+    scalars += [key for part in case.values() if isinstance(part, Dict) for key in part.keys]
     return all(is_harmless(scalar) for scalar in scalars if isinstance(scalar, str | bytes))

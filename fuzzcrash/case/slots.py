@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fuzzcrash.case.model import Call, Case, Seq, Value
+from fuzzcrash.case.model import Call, Case, Container, Dict, Seq, Value
 
 
 class Slot(NamedTuple):
     call: int
     path: tuple[int, ...]
-    """The position of the argument, then of the item in each list."""
+    """The position of the argument, then of the item in each list or dict."""
     name: str
     value: Value
 
 
 def _inside(slot: Slot) -> Iterator[Slot]:
     yield slot
-    if isinstance(slot.value, Seq):
+    if isinstance(slot.value, Container):
         for index, item in enumerate(slot.value.items):
             yield from _inside(Slot(slot.call, (*slot.path, index), slot.name, item))
 
 
 def slots(case: Case) -> list[Slot]:
-    """Every argument and every item of a list, but not the object that a method is called on."""
+    """Every argument and every item of a list or a dict, but not the object that a method is called on."""
     return [
         inner
         for position, call in enumerate(case.calls)
@@ -35,10 +35,10 @@ def slots(case: Case) -> list[Slot]:
 def _replace(outer: Value, path: tuple[int, ...], value: Value) -> Value:
     if not path:
         return value
-    assert isinstance(outer, Seq)
+    assert isinstance(outer, Container)
     items = list(outer.items)
     items[path[0]] = _replace(items[path[0]], path[1:], value)
-    return Seq(tuple(items), outer.is_tuple)
+    return Seq(tuple(items), outer.is_tuple) if isinstance(outer, Seq) else Dict(outer.keys, tuple(items))
 
 
 def fill(case: Case, slot: Slot, value: Value) -> Case:
@@ -47,3 +47,13 @@ def fill(case: Case, slot: Slot, value: Value) -> Case:
     args = list(call.args)
     args[index] = slot.name, _replace(args[index][1], slot.path[1:], value)
     return case.with_call(slot.call, Call(call.api, tuple(args), call.void))
+
+
+def value_at(case: Case, slot: Slot) -> Value | None:
+    """What another case of the same calls has in a slot. None if its list is too short."""
+    value = case.calls[slot.call].args[slot.path[0]][1]
+    for index in slot.path[1:]:
+        if not isinstance(value, Container) or index >= len(value.items):
+            return None
+        value = value.items[index]
+    return value

@@ -7,7 +7,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Function, Mode, Seq, Tensor, Value, select_calls, walk
+from fuzzcrash.case.model import (
+    Call,
+    Case,
+    Const,
+    Container,
+    DeepList,
+    DType,
+    Function,
+    Mode,
+    Tensor,
+    Value,
+    select_calls,
+    walk,
+)
+from fuzzcrash.case.wrappers import WRAPPERS
 from fuzzcrash.enums import TextEnum
 
 _SMALL_NUMBER, _LARGE_NUMBER, _LARGE_SIZE, _HIGH_RANK = 16, 1 << 12, 32, 6
@@ -73,9 +87,11 @@ def _number_aspect(number: float) -> Aspect:
 
 
 def _value_traits(name: str, value: Value) -> list[Trait]:
-    if isinstance(value, Seq):
+    if isinstance(value, Container):
         inner = [trait for item in value.items[:5] for trait in _value_traits(name, item)]
         return [Trait(name, Aspect.LENGTH, str(len(value.items))), *inner]
+    if isinstance(value, DeepList):
+        return [Trait(name, Aspect.HIGH_RANK, "list")]
     if isinstance(value, DType):
         return [Trait(name, Aspect.VALUE, value.name)]
     numbers: Sequence[object] = ()
@@ -105,6 +121,7 @@ def _value_traits(name: str, value: Value) -> list[Trait]:
 def traits(case: Case) -> set[Trait]:
     args = [(f"{position}{name}", value) for position, call in enumerate(case.calls) for name, value in call.args]
     found = {trait for name, value in args for trait in _value_traits(name, value)}
+    found.update(Trait(str(at), Aspect.VALUE, call.api) for at, call in enumerate(case.calls) if call.api in WRAPPERS)
     # A crash on dtypes that disagree shows in no single argument.
     types = [getattr(part, "dtype", None) or getattr(part, "name", "") for _, value in args for part in walk(value)]
     return found | {Trait("", Aspect.DTYPES, " ".join(dict.fromkeys(types)))}
@@ -119,6 +136,7 @@ def asks_for_much(case: Case) -> bool:
     """Whether a case that is slow may simply have been told to do a lot. A few sizes multiply to any amount."""
     parts = list(case.values())
     numbers = [part.value for part in parts if isinstance(part, Const)]
+    numbers += [part.depth for part in parts if isinstance(part, DeepList)]
     numbers += [n for part in parts if isinstance(part, Tensor) for n in (*part.values, *part.shape, len(part.shape))]
     return any(isinstance(number, int | float) and abs(number) > _SMALL_NUMBER for number in numbers)
 
@@ -179,6 +197,11 @@ def waits_by_design(case: Case) -> bool:
     return any(map(_WAITS_BY_DESIGN.search, case.apis())) or any(isinstance(part, Function) for part in case.values())
 
 
+def traces_eagerly(case: Case) -> bool:
+    """Whether it ends in a step that builds a graph in any mode."""
+    return case.calls[-1].api in ("jacobian", "jvp")
+
+
 def could_be_a_hang(case: Case) -> bool:
     """Whether a slow case had no reason to be: it asks for little, and waits for nobody."""
-    return not (waits_by_design(case) or asks_for_much(case) or case.repeats > 1)
+    return not (waits_by_design(case) or asks_for_much(case) or traces_eagerly(case) or case.repeats > 1)

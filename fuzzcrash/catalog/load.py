@@ -14,6 +14,7 @@ from typing import Any
 from fuzzcrash import harness
 from fuzzcrash.case.model import MODES, Call, Case, Mode
 from fuzzcrash.case.safe_strings import strings_are_harmless
+from fuzzcrash.catalog.families import with_relatives
 from fuzzcrash.catalog.skips import unsafe_reason
 from fuzzcrash.catalog.targets import Target, from_inventory
 from fuzzcrash.errors import CannotRun, FuzzcrashError
@@ -28,7 +29,7 @@ _INVENTORY_TIMEOUT = 300.0
 class Catalog:
     def __init__(self, inventory: dict[str, Any]) -> None:
         self.versions: dict[str, str] = inventory["versions"]
-        self.targets = [from_inventory(entry) for entry in inventory["targets"]]
+        self.targets = with_relatives([from_inventory(entry) for entry in inventory["targets"]])
         self.docs: dict[str, str] = {entry["name"]: entry["doc"] for entry in inventory["targets"]}
         self.ops: dict[str, str] = {entry["function"]: entry["op"] for entry in inventory["targets"] if "op" in entry}
         """Each op, by the name of its generated Python function, which is what a traceback shows."""
@@ -69,15 +70,23 @@ class Catalog:
                 )
             if reason := unsafe_reason(target):
                 raise FuzzcrashError(f"the case calls {api}, which {reason}. It is not one that fuzzcrash made.")
+        if not self._calls_only_methods(case):
+            raise FuzzcrashError("the case calls a function as a method. It is not one that fuzzcrash made.")
         if any(part.mode not in self.modes for part in (case, *case.before)):
             raise CannotRun(f"{where} has no jit_compile, which this case needs. Give a newer --python.")
 
+    def _calls_only_methods(self, case: Case) -> bool:
+        """Only the last word of a method's name is rendered. That of a function could name a method of any object."""
+        on_objects = [call for part in (*case.before, case) for call in part.calls if call.get("self")]
+        return all((target := self.get(call.api)) is None or target.kind == "method" for call in on_objects)
+
     def allows(self, case: Case) -> bool:
-        return all((target := self.get(api)) and not unsafe_reason(target) for api in case.apis())
+        known = all((target := self.get(api)) and not unsafe_reason(target) for api in case.apis())
+        return known and self._calls_only_methods(case)
 
     def admits(self, case: Case) -> bool:
         """Whether a case from a file may be a start for fuzzing."""
-        plain = not (case.before or case.side or case.needs_gpu or case.repeats > 1)
+        plain = not (case.before or case.side or case.needs_gpu or case.repeats > 1 or case.pooled or case.threaded)
         return plain and self.allows(case) and strings_are_harmless(case)
 
     def renamed(self, call: Call) -> Call:

@@ -34,6 +34,7 @@ UNSAFE = (
         "changes a setting of the whole process",
         _python(r"^(experimental_)?(enable|disable)_|^set_(?!value)|^reset_default|^clear_session|^no_gradient$"),
     ),
+    SkipRule("changes a setting of the whole process", _python(r"^trace_(on|off|export)$|^as_default$")),
     SkipRule("changes a setting of the whole process", _op(r"^FileSystemSetConfiguration$")),
 )
 """A stored case may not call these either."""
@@ -47,7 +48,7 @@ RULES = (
 
 _FILES = re.compile(
     r"file|save|restore|checkpoint|reader|record|snapshot|cache|summary|writer|debug|print|load|csv_?dataset|lmdb"
-    r"|sql|text_?line|vocab|immutableconst|write_graph|features_dataset|lookup$|vectorization",
+    r"|sql|text_?line|vocab|immutableconst|write_graph|features_dataset|lookup$|vectorization|mlir",
     re.IGNORECASE,
 )
 _NETWORK = re.compile(r"remote|copy(host)?$", re.IGNORECASE)
@@ -76,9 +77,13 @@ def skip_reason(target: Target, layers: Layers, devices: Sequence[str] = ("cpu",
     return reason or uncontained_reason(target, layers)
 
 
+def opens_files(target: Target) -> bool:
+    return bool(_FILES.search(target.name)) or any(re.search("file|path|dir|url", one.name) for one in target.params)
+
+
 def uncontained_reason(target: Target, layers: Layers) -> str | None:
     # A file name can be a URL, so whatever opens files needs the network layer too.
-    opens = _FILES.search(target.name) or any(re.search("file|path|dir|url", param.name) for param in target.params)
+    opens = opens_files(target)
     if opens and not layers.files:
         return "touches files, and this kernel offers no file sandbox"
     if (opens or _NETWORK.search(target.name)) and not layers.network:

@@ -1,7 +1,7 @@
 """Target: something that can be called, with what the generator needs to know about its parameters."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzcrash.case import dtypes
@@ -38,7 +38,7 @@ class Target:
     aliases: tuple[str, ...] = ()
     op: str | None = None
     inputs: tuple[Param, ...] = ()
-    """What a layer is called with."""
+    """What a layer is called with, or the callable that a function makes."""
     outputs: tuple[str, ...] = ()
     """The dtype of each output of an op, or "" where it varies."""
     modes: tuple[Mode, ...] = (Mode.EAGER, Mode.GRAPH, Mode.XLA)
@@ -47,10 +47,18 @@ class Target:
     stateful: bool = False
     removed: bool = False
     makes: str = ""
-    """"dataset" or "transformation", for a function of `tf.data` whose result must be used before anything runs."""
+    """"dataset", "transformation" or "callable", for a function whose result must be used before anything runs."""
+    relatives: tuple["Target", ...] = field(default=(), compare=False, repr=False)
+    """The operations on the kind of handle or object that this one takes or makes."""
 
     def param(self, name: str) -> Param | None:
         return next((param for param in (*self.params, *self.inputs) if param.name == name), None)
+
+    @property
+    def handle(self) -> Param | None:
+        """The first input of an op that is one resource or variant, or the string ref that stood for it."""
+        held = (p for p in self.params if p.kind == "input" and not p.count)
+        return next((p for p in held if p.dtypes[0] in dtypes.HANDLES or (p.ref and p.dtypes == ("string",))), None)
 
     @property
     def has_cpu_kernel(self) -> bool:
@@ -98,10 +106,13 @@ def _op_params(entry: dict[str, Any]) -> tuple[Param, ...]:
 def _op_modes(entry: dict[str, Any]) -> tuple[Mode, ...]:
     compiles = (Mode.XLA,) if "XLA_CPU_JIT" in entry["devices"] else ()
     # Eager execution refuses refs, and has no step for a TensorArray or a stack to live in.
-    if any(arg["ref"] for arg in entry["inputs"] + entry["outputs"]) or "SessionTensor" in entry["op"]:
+    if any(arg["ref"] for arg in entry["inputs"] + entry["outputs"]):
         return (Mode.SESSION,)
-    if re.match(r"TensorArray|Stack(Push|Pop|Close)?V2|GetSessionHandle|Placeholder$", entry["op"]):
-        return (Mode.GRAPH, Mode.SESSION, *compiles) if "Session" not in entry["op"] else (Mode.SESSION,)
+    # Only a session stores tensors, but nothing stops eager code from asking for one.
+    if re.search(r"Session(Tensor|Handle)", entry["op"]):
+        return (Mode.SESSION, Mode.EAGER)
+    if re.match(r"TensorArray|Stack(Push|Pop|Close)?V2|Placeholder$", entry["op"]):
+        return (Mode.GRAPH, Mode.SESSION, *compiles)
     return (Mode.EAGER, Mode.GRAPH, *compiles) if {"CPU", "DEFAULT", "GPU"} & set(entry["devices"]) else compiles
 
 
@@ -117,6 +128,29 @@ def _python_param(data: dict[str, Any]) -> Param:
         positional=data["positional"],
         about=data["about"][:160],
     )
+
+
+_NEEDS_A_SESSION = re.compile(r"tf\.compat\.v1\.(\w+_session_(handle|tensor)$|summary\.|\w*Accumulator)")
+_NEVER_TRACED = re.compile(r"\.(mlir|dlpack|nest|train)\.(?!sdca)|Spec$|\.TensorShape|\.TFRecord(Writer|Options)")
+_NEVER_COMPILED = re.compile(r"\.(data|queue|summary)\.")
+_HAS_STATE = re.compile(r"tf\.(queue\.|keras\.(initializers|metrics)\.[A-Z])")
+_DECORATOR = re.compile(r"tf\.(keras\.remat|recompute_grad|grad_pass_through)$")
+
+
+def _python_modes(name: str) -> tuple[Mode, ...]:
+    if _NEEDS_A_SESSION.match(name):
+        return (Mode.SESSION,)
+    if name.startswith("tf.") and _NEVER_TRACED.search(name):
+        return (Mode.EAGER,)
+    modes = (Mode.EAGER, Mode.GRAPH) if _NEVER_COMPILED.search(name) else (Mode.EAGER, Mode.GRAPH, Mode.XLA)
+    return (*modes, Mode.SESSION) if name.startswith("tf.compat.v1.") else modes
+
+
+def _makes(entry: dict[str, Any]) -> str:
+    if (entry["inputs"] and entry["kind"] != "layer") or _DECORATOR.match(entry["name"]):
+        return "callable"
+    returns = entry["doc"].partition("Returns:")[2][:120] if ".data.experimental." in entry["name"] else ""
+    return "transformation" if "transformation" in returns else "dataset" if "dataset" in returns.lower() else ""
 
 
 def from_inventory(entry: dict[str, Any]) -> Target:
@@ -137,8 +171,13 @@ def from_inventory(entry: dict[str, Any]) -> Target:
     # Keras's own documentation says `keras.ops.abs` for `tf.keras.ops.abs`.
     aliases = [*entry["aliases"], *(alias[3:] for alias in [name, *entry["aliases"]] if alias.startswith("tf.keras."))]
     params, inputs = (tuple(map(_python_param, entry[key])) for key in ("parameters", "inputs"))
-    modes = (Mode.EAGER, Mode.GRAPH) if ".data." in name else (Mode.EAGER, Mode.GRAPH, Mode.XLA)
-    session = (Mode.SESSION,) if name.startswith("tf.compat.v1.") else ()
-    returns = entry["doc"].partition("Returns:")[2][:120] if ".data.experimental." in name else ""
-    makes = "transformation" if "transformation" in returns else "dataset" if "dataset" in returns.lower() else ""
-    return Target(name, kind, params, tuple(aliases), inputs=inputs, modes=modes + session, makes=makes)
+    return Target(
+        name,
+        kind,
+        params,
+        tuple(aliases),
+        inputs=inputs,
+        modes=_python_modes(name),
+        stateful=bool(_HAS_STATE.match(name)),
+        makes=_makes(entry),
+    )

@@ -31,7 +31,7 @@ _A_CHOICE = re.compile(r"(mode|method|interpolation)$")
 def is_comparable(target: Target) -> bool:
     has_handle = any(param.dtypes == ("resource",) or param.ref for param in target.params)
     pure = not (target.stateful or has_handle or _NOT_A_FUNCTION_OF_ITS_INPUTS.search(target.name))
-    return pure and Mode.EAGER in target.modes and not (target.op and not target.outputs)
+    return pure and {Mode.EAGER, Mode.GRAPH} <= set(target.modes) and not (target.op and not target.outputs)
 
 
 def leeway(api: str, doc: str) -> str:

@@ -5,7 +5,21 @@ from collections.abc import Sequence
 from random import Random
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Function, Mode, Ref, Seq, Tensor, Value, insert_calls, tensor
+from fuzzcrash.case.model import (
+    STEPS,
+    Call,
+    Case,
+    Const,
+    DType,
+    Function,
+    Mode,
+    Ref,
+    Seq,
+    Tensor,
+    Value,
+    insert_calls,
+    tensor,
+)
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
@@ -116,7 +130,7 @@ def can_be_compared(case: Case) -> bool:
     values = [slot.value for slot in slots(case)]
     tensors = [value for value in values if isinstance(value, Tensor)]
     plain = all(t.size <= _MOST_ELEMENTS and t.form not in ("variable", "handle", "ref") for t in tensors)
-    steps = any(call.api in ("iterate", "predict") for call in case.calls)
+    steps = any(call.api in STEPS and call.api != "call" for call in case.calls)
     return plain and not steps and case.mode == Mode.EAGER and not any(isinstance(value, Function) for value in values)
 
 

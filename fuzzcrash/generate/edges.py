@@ -151,6 +151,12 @@ def high_rank(shape: Shape, rank: int) -> Shape:
     return (1,) * rank
 
 
+@edge_case(rank=st.sampled_from([MOST_DIMENSIONS, MOST_DIMENSIONS - 1]), first=st.booleans())
+def empty_at_highest_rank(shape: Shape, rank: int, first: bool) -> Shape:
+    """A shortcut for empty tensors may come before the check on the rank of the result."""
+    return _with_size((1,) * rank, 0 if first else -1, lambda _: 0)
+
+
 SHAPES = Weighted(
     zero_dimension,
     smaller_dimension,
@@ -162,8 +168,11 @@ SHAPES = Weighted(
     other_shape,
     empty_but_huge_shape,
     high_rank,
+    empty_at_highest_rank,
 )
 HUGE_SHAPES = Weighted(huge_beside_zero)
+ZERO_SHAPES = Weighted(zero_dimension)
+EMPTY_SHAPES = Weighted(zero_dimension, huge_beside_zero, empty_at_highest_rank)
 WHOLE_SHAPES = Weighted(other_shape, empty_but_huge_shape, high_rank)
 """Those that do not depend on the shape that they replace."""
 
@@ -196,6 +205,15 @@ def large_integer(old: int, bound: int, number: int) -> int:
 
 
 INTEGERS = Weighted(small_integer, near_bound, neighbour, widest_limit, large_integer)
+
+
+@edge_case(step=st.sampled_from([-1, -1, 0, 1]))
+def wrapping_size(unit: int, step: int) -> int:
+    """A count of units whose bytes just pass 2**64, or will once an allocator has rounded them up."""
+    return min(-(-(2**64) // unit) + step, 2**63 - 1)
+
+
+WRAPPING_SIZES = Weighted(wrapping_size)
 
 
 # Not finite, signed zeros, the ends of float32, a square that underflows, beyond int32, and beyond float32.
@@ -297,14 +315,7 @@ def longer_list(items: tuple[Value, ...], extra: Value, more: int) -> tuple[Valu
 LENGTHS = Weighted(empty_list, shorter_list, longer_list)
 
 
-# Beside the smallest sizes, these fill a vector register of 4, 8 or 16 elements, or leave one over.
-@edge_case(
-    120,
-    new=st.sampled_from([0, 0, 1, 2, 3, 4, 5, 8, 9, 17]),
-    axis=st.sampled_from([None, None, 0, -1, 1, 2]),
-    in_values=st.booleans(),
-)
-def same_size(value: Value, old: int, new: int, axis: int | None, in_values: bool) -> Value:
+def resized(value: Value, old: int, new: int, axis: int | None, in_values: bool) -> Value:
     """One size changes wherever it stands, or at one axis, so that the arguments that must agree still do."""
 
     def sized(sizes: Sequence[Any]) -> list[int]:
@@ -316,6 +327,17 @@ def same_size(value: Value, old: int, new: int, axis: int | None, in_values: boo
             return value.change(values=sized(value.listed()))
         return value.change(shape=sized(value.shape))
     return Const(new) if in_values and axis is None and value == Const(old) and old > 1 else value
+
+
+# Beside the smallest sizes, these fill a vector register of 4, 8 or 16 elements, or leave one over.
+@edge_case(
+    120,
+    new=st.sampled_from([0, 0, 1, 2, 3, 4, 5, 8, 9, 17]),
+    axis=st.sampled_from([None, None, 0, -1, 1, 2]),
+    in_values=st.booleans(),
+)
+def same_size(value: Value, old: int, new: int, axis: int | None, in_values: bool) -> Value:
+    return resized(value, old, new, axis, in_values)
 
 
 AGREEING_SIZES = Weighted(same_size)

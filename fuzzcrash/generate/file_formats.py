@@ -82,8 +82,11 @@ def _feature(field: Field) -> bytes:
 
 
 def example(field: Field) -> bytes:
-    """An Example with one float feature, "a"."""
-    return _proto((1, _proto((1, _proto((1, b"a"), (2, _feature(field)))))))
+    """An Example with the float feature "a", the integer feature "i" and the string feature "s"."""
+    integers = _proto((field(3), _proto((1, _varint(field(1)) * (field(1) % 5)))))
+    strings = _proto((field(1), _proto(*[(1, b"a")] * (field(1) % 5))))
+    features = (b"a", _feature(field)), (b"i", integers), (b"s", strings)
+    return _proto((1, _proto(*((1, _proto((1, key), (2, feature))) for key, feature in features))))
 
 
 def sequence_example(field: Field) -> bytes:

@@ -20,6 +20,8 @@ def function(b: CallBuilder, name: str) -> Function:
         body = "one"
     elif re.search(r"flat_?map|interleave|window\w*:reduce_func", key) and b.rng.random() < WEIGHTS.function_from_name:
         body = "dataset"
+    elif b.target.makes == "callable" and b.rng.random() < WEIGHTS.function_from_name:
+        body = pick(["first", "sum"])
     if b.target.kind != "op":
         return Function(body)
     traced = [[b.dtype]] * 4 + [[b.dtype] * 2, [], ["int64"], ["int64", "variant"], ["int32", b.dtype]]

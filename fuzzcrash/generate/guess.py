@@ -24,9 +24,10 @@ from fuzzcrash.case.traits import returns_dataset, scalars
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.generate import functions, handles, objects
 from fuzzcrash.generate.builder import CallBuilder, producer
-from fuzzcrash.generate.priors import prior
+from fuzzcrash.generate.priors import is_needed, prior
 from fuzzcrash.generate.weights import WEIGHTS, chance
 
+_NEEDS_A_WRITER = re.compile(r"tf\.summary\.(audio|graph|histogram|image|scalar|text|write|experimental\.write)")
 _PLAIN_DTYPES = {bool: "bool", int: "int32", float: "float32", str: "string", bytes: "string"}
 
 
@@ -135,7 +136,8 @@ def guess_value(param: Param, b: CallBuilder, hint: Value | None = None) -> Valu
     return Seq(tuple(_input(param, b, hint) for _ in range(0 if captured else b.count(param.count, param.minimum))))
 
 
-def _arguments(params: Sequence[Param], b: CallBuilder, donor: Call | None) -> list[Argument]:
+def arguments(params: Sequence[Param], b: CallBuilder, donor: Call | None = None) -> list[Argument]:
+    """Likely values for the required parameters, and now and then for others."""
     args: list[Argument] = []
     for param in params:
         hint = donor.get(param.name) if donor and b.rng.random() < WEIGHTS.donor_argument else None
@@ -146,6 +148,7 @@ def _arguments(params: Sequence[Param], b: CallBuilder, donor: Call | None) -> l
         elif (
             param.required
             or hint
+            or is_needed(b.target.name, param.name)
             or chance(b.rng, WEIGHTS.optional_dtype if "type" in param.kind else WEIGHTS.optional_parameter)
         ):
             value = guess_value(param, b, hint)
@@ -158,7 +161,8 @@ def _layer_use(b: CallBuilder, layer: Ref) -> Call:
     first, *others = b.target.inputs or [Param("inputs", "any")]
     b.dtype = "int32" if re.search("Embedding|Encoding|Integer|Hash", b.target.name) else b.dtype
     data = b.rng.choice([b.data()] * 4 + [guess_value(first, b), b.data([*b.shape[1:], 3])])
-    args = _arguments([param for param in others if param.required and not param.positional], b, None)
+    data = guess_value(first, b) if first.name == "shape" else data
+    args = arguments([param for param in others if param.required and not param.positional], b)
     return Call("call", (("self", layer), ("", data), *args))
 
 
@@ -166,15 +170,18 @@ def guess(target: Target, rng: Random, donors: Sequence[Call] = ()) -> Case:
     """A call that may well be valid, with the calls that make its handles and the step that makes it run."""
     b = CallBuilder(target, rng)
     donor = rng.choice(donors) if donors and rng.random() < WEIGHTS.use_donor else None
+    writer = objects.summary_writer(b) if _NEEDS_A_WRITER.match(target.name) else None
     args = [("self", producer(objects.OWNERS, target.name)(b))] if target.kind == "method" else []
     source = objects.python_dataset(b) if target.makes == "transformation" else None
-    args += _arguments(target.params, b, donor)
+    args += arguments(target.params, b, donor)
     b.calls.append(Call(target.name, tuple(args), void=target.kind == "op" and not target.outputs))
     made = Ref(len(b.calls) - 1)
-    if target.kind == "layer":
+    if target.kind == "layer" or target.makes == "callable":
         b.calls.append(_layer_use(b, made))
     elif target.makes == "transformation":
         b.call("iterate", self=b.call("call", source, self=made))
     elif target.makes or (returns_dataset(b.calls[-1]) and target.outputs in (("variant",), ())):
         b.calls.append(Call("iterate", (("self", made),)))
+    elif writer:
+        b.calls.append(Call("as_default", (("self", made), ("writer", writer)), void=True))
     return Case(tuple(b.calls), target.modes[0])

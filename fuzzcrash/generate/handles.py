@@ -207,6 +207,11 @@ def serialized_sparse(b: CallBuilder) -> Value:
     return b.op("SerializeManySparse", **parts)
 
 
+def session_handle(b: CallBuilder) -> Value:
+    """A session stores the tensor when the run that makes its handle ends."""
+    return output(b.call("evaluate", self=b.call("tf.compat.v1.get_session_handle", b.data())), "handle")
+
+
 def string_handle(b: CallBuilder) -> Value:
     if "MultiDevice" in b.target.name:
         return b.op("MultiDeviceIteratorToStringHandle", multi_device_iterator=output(_multi_device_iterator(b), 0))

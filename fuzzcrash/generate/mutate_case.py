@@ -1,5 +1,7 @@
 """Mutations of a whole case: break one value, or change several together so that they still agree."""
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,6 +13,7 @@ from fuzzcrash.case.model import (
     Const,
     DType,
     Ref,
+    Seq,
     Tensor,
     Value,
     insert_calls,
@@ -18,15 +21,19 @@ from fuzzcrash.case.model import (
     select_calls,
 )
 from fuzzcrash.case.slots import Slot, fill, slots
+from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate import edges, handles
+from fuzzcrash.generate import edges, handles, invariants, objects, splice
 from fuzzcrash.generate.builder import CallBuilder
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.guess import guess_value
-from fuzzcrash.generate.mutate_value import any_break, every_element, other_constant, several_elements
+from fuzzcrash.generate.mutate_value import any_break, every_element, other_constant, python_value, several_elements
 from fuzzcrash.generate.weights import WEIGHTS, Weighted
 
 _MOST_CALLS = 12
+# Eigen's pool adds a thread for each 100,000 cycles of work, and an element costs from a few cycles to hundreds.
+_ELEMENTS_OF_SHARDS = (4_000, 16_000, 64_000)
+_AXIS = re.compile(r"(\w+_)?(axis|axes|dim|dimension)|reduction_indices")
 
 
 class Seed:
@@ -73,18 +80,35 @@ def break_one(seed: Seed, ctx: MutationContext) -> Case:
     return fill(seed.case, slot, any_break(slot.value, ctx))
 
 
-def break_alike(seed: Seed, ctx: MutationContext) -> Case:
+def reshape_alike(seed: Seed, ctx: MutationContext, kinds: Weighted[edges.EdgeCase[edges.Shape]]) -> Case:
     """Break one tensor's shape, and give the same shape to those that had its old one."""
     if not seed.tensors:
         return break_one(seed, ctx)
     old = _tensor(ctx.rng.choice(seed.tensors)).shape
-    new = ctx.edge(edges.HUGE_SHAPES if ctx.chance(WEIGHTS.share_huge_shape) else edges.SHAPES)(old)
+    new = ctx.edge(kinds)(old)
     return _everywhere(seed.case, lambda v: v.change(shape=new) if isinstance(v, Tensor) and v.shape == old else v)
+
+
+def break_alike(seed: Seed, ctx: MutationContext) -> Case:
+    return reshape_alike(seed, ctx, edges.HUGE_SHAPES if ctx.chance(WEIGHTS.share_huge_shape) else edges.SHAPES)
 
 
 def resize(seed: Seed, ctx: MutationContext) -> Case:
     """Change one size in all the arguments that have it. The call often stays valid."""
     return _everywhere(seed.case, partial(ctx.edge(edges.AGREEING_SIZES), old=ctx.rng.choice(seed.sizes)))
+
+
+def grown_to_shard(seed: Seed, ctx: MutationContext) -> Case:
+    """Grow one size in all the arguments that have it, until a thread pool would split the largest of them."""
+    old = ctx.rng.choice(seed.sizes)
+    axis = ctx.rng.choice([None, 0, -1])
+    holders = [_tensor(slot) for slot in seed.tensors if old in _tensor(slot).shape and _tensor(slot).size]
+    if not holders:
+        return seed.case
+    largest = max(holders, key=lambda one: (one.shape.count(old), one.size))
+    axes = largest.shape.count(old) if axis is None else 1
+    new = round(old * (ctx.rng.choice(_ELEMENTS_OF_SHARDS) / largest.size) ** (1 / axes))
+    return _everywhere(seed.case, partial(edges.resized, old=old, new=new, axis=axis, in_values=True))
 
 
 def retype(seed: Seed, ctx: MutationContext) -> Case:
@@ -208,12 +232,109 @@ def through_a_model(seed: Seed, ctx: MutationContext) -> Case:
     last = seed.case.calls[-1]
     if (
         last.api != "call"
+        or ctx.target.kind != "layer"
         or len(last.args) != 2
         or not isinstance(last.args[1][1], Tensor)
         or not ctx.chance(WEIGHTS.predict)
     ):
         return break_one(seed, ctx)
     return break_one(Seed(seed.case.with_call(len(seed.case.calls) - 1, Call("predict", last.args))), ctx)
+
+
+def splice_operation(seed: Seed, ctx: MutationContext) -> Case:
+    """Put another operation on the target's handle before it."""
+    fits = ctx.target.relatives and len(seed.case.calls) < _MOST_CALLS
+    return (splice.before(seed.case, ctx) if fits else None) or break_one(seed, ctx)
+
+
+def _as_composite(seed: Seed, ctx: MutationContext) -> Case | None:
+    """Give a Python function a sparse or ragged tensor that is built from its parts, in place of a dense one."""
+    own = [slot for slot in seed.tensors if slot.call >= seed.main]
+    if ctx.target.op or not own or len(seed.case.calls) >= _MOST_CALLS or not ctx.chance(WEIGHTS.as_composite):
+        return None
+    slot, builder = ctx.rng.choice(own), _builder(seed, ctx)
+    by_form = {"sparse": objects.sparse_tensor, "ragged": objects.ragged_tensor}
+    value = (by_form.get(_tensor(slot).form) or ctx.rng.choice(list(by_form.values())))(builder)
+    case = insert_calls(seed.case, seed.main, builder.calls)
+    return fill(case, slot._replace(call=slot.call + len(builder.calls)), value)
+
+
+def break_invariant(seed: Seed, ctx: MutationContext) -> Case:
+    """Put the indices of a sparse tensor, or the partition of a ragged one, out of order or out of step."""
+    held = [slot for slot in seed.tensors if invariants.holds_indices(slot.name, slot.value)]
+    if not held:
+        case = _as_composite(seed, ctx)
+        return break_invariant(Seed(case), ctx) if case else break_one(seed, ctx)
+    slot = ctx.rng.choice(held)
+    return fill(seed.case, slot, invariants.broken(_tensor(slot), ctx))
+
+
+def aim_axis(seed: Seed, ctx: MutationContext) -> Case:
+    """Make a tensor empty, and name its empty axis. A result without that axis is not empty, and may be too large."""
+    names = [param.name for param in ctx.target.params if _AXIS.fullmatch(param.name)]
+    data = next((slot for slot in seed.tensors if slot.call >= seed.main and slot.name not in names), None)
+    if not (names and data) or seed.case.calls[seed.main].api != ctx.target.name:
+        return break_one(seed, ctx)
+    shape = ctx.edge(edges.EMPTY_SHAPES)(_tensor(data).shape)
+    case, name = fill(seed.case, data, _tensor(data).change(shape=shape)), ctx.rng.choice(names)
+    old, axis = case.calls[seed.main].get(name), Const(shape.index(0))
+    value = (
+        old.change(values=[shape.index(0)])
+        if isinstance(old, Tensor)
+        else Seq((axis,))
+        if isinstance(old, Seq)
+        else axis
+    )
+    return case.with_call(seed.main, case.calls[seed.main].put(name, value))
+
+
+def _with_dtype(case: Case, ctx: MutationContext, choices: tuple[str, ...]) -> Case:
+    """The case with one of these as its target's `dtype`, if it has that parameter and chance wills."""
+    call = case.calls[case.main]
+    if call.api != ctx.target.name or not ctx.target.param("dtype") or not ctx.chance(WEIGHTS.ask_for_a_dtype):
+        return case
+    return case.with_call(case.main, call.put("dtype", DType(ctx.rng.choice(choices))))
+
+
+def _may_be_a_size(value: Value) -> bool:
+    if isinstance(value, Tensor):
+        return value.dtype in ("int32", "int64") and len(value.shape) <= 1 and 0 < value.size <= 6
+    items = value.items if isinstance(value, Seq) else [value]
+    return 0 < len(items) <= 6 and all(isinstance(item, Const) and type(item.value) is int for item in items)
+
+
+def wrap_byte_count(seed: Seed, ctx: MutationContext) -> Case:
+    """Make one size so large that the count of elements still fits 64 bits, and that of their bytes does not."""
+    sizes = [
+        slot for slot in seed.slots if slot.call >= seed.main and slot.name != "dtype" and _may_be_a_size(slot.value)
+    ]
+    if not sizes:
+        return break_one(seed, ctx)
+    slot, case = ctx.rng.choice(sizes), _with_dtype(seed.case, ctx, dtypes.DATA)
+    numbers = [number for number in scalars(slot.value) if isinstance(number, int)]
+    at, asked = ctx.rng.randrange(len(numbers)), case.calls[seed.main].get("dtype")
+    others = [_tensor(one) for one in seed.tensors if one != slot]
+    data = ctx.rng.choice(others) if others else Tensor("float32", (), (1.0,))
+    dtype = asked.name if isinstance(asked, DType) and asked.name in dtypes.DATA else data.dtype
+    # The size may stand alone, or multiply all of the data, or one row of it.
+    rows = ctx.rng.choice([1, data.size, data.size, math.prod(data.shape[1:])])
+    unit = dtypes.width(dtype) * rows * math.prod(numbers[:at] + numbers[at + 1 :])
+    numbers[at] = ctx.edge(edges.WRAPPING_SIZES)(max(abs(unit), 1))
+    if isinstance(slot.value, Tensor):
+        return fill(case, slot, slot.value.change(dtype="int64", values=numbers))
+    return fill(case, slot, Seq(tuple(map(Const, numbers))) if isinstance(slot.value, Seq) else Const(numbers[0]))
+
+
+def plain_value(seed: Seed, ctx: MutationContext) -> Case:
+    """Pass a Python value that the binding must convert, to the dtype that the call asks for if it names one."""
+    own = [slot for slot in seed.slots if slot.call >= seed.main and (slot.name != "dtype" or len(slot.path) == 1)]
+    # The binding is TensorFlow's, so its faults must not fail the run of somebody else's op.
+    if not own or not ctx.target.name.startswith("tf.") or (ctx.target.op and not ctx.chance(WEIGHTS.plain_for_an_op)):
+        return break_one(seed, ctx)
+    slot, case = ctx.rng.choice(own), _with_dtype(seed.case, ctx, dtypes.INTEGERS)
+    asked = case.calls[seed.main].get("dtype")
+    like = Tensor(asked.name, (), (0,)) if isinstance(asked, DType) else slot.value
+    return fill(case, slot, python_value(like, ctx))
 
 
 MUTATIONS = Weighted(
@@ -227,6 +348,11 @@ MUTATIONS = Weighted(
     wrong_handle,
     resequence,
     through_a_model,
+    splice_operation,
+    break_invariant,
+    wrap_byte_count,
+    plain_value,
+    aim_axis,
 )
 
 

@@ -4,11 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import FUNCTIONS, Const, DType, Function, Ref, Seq, Tensor, Value, lift, tensor
+from fuzzcrash.case.model import (
+    FUNCTIONS,
+    Const,
+    DeepList,
+    Dict,
+    DType,
+    Function,
+    Ref,
+    Seq,
+    Tensor,
+    Value,
+    lift,
+    tensor,
+)
 from fuzzcrash.case.traits import scalars
 from fuzzcrash.generate import edges
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.guess import as_tensor
+from fuzzcrash.generate.python_values import PYTHON_VALUES
 from fuzzcrash.generate.weights import WEIGHTS, Weighted
 
 Break = Callable[[Any, MutationContext], Value]
@@ -78,6 +92,7 @@ _PYTHON_VALUES: tuple[Callable[[Value, MutationContext], object], ...] = (
     lambda old, ctx: [],
     lambda old, ctx: [old],
     lambda old, ctx: [old] * 2,
+    lambda old, ctx: {"a": old},
     lambda old, ctx: [ctx.integer()] * 2,
     lambda old, ctx: tensor(ctx.dtype(), ctx.shape(), [ctx.integer()]),
 )
@@ -111,6 +126,19 @@ def every_item(s: Seq, ctx: MutationContext) -> Value:
     return Seq(items, s.is_tuple)
 
 
+def other_keys(d: Dict, ctx: MutationContext) -> Value:
+    """One entry goes, or takes another key or the key of another."""
+    if not d.keys:
+        return lift({"a": 1})
+    at, key = ctx.rng.randrange(len(d.keys)), ctx.rng.choice([*d.keys, "", "z", "a\0", None])
+    rest = d.without(at)
+    return rest if key is None else lift(dict(zip(rest.keys, rest.items, strict=True)) | {key: d.items[at]})
+
+
+def python_value(value: Value, ctx: MutationContext) -> Value:
+    return ctx.edge(PYTHON_VALUES)(value.dtype if isinstance(value, Tensor) else "int64")
+
+
 def other_function(f: Function, ctx: MutationContext) -> Value:
     if f.traced is None or not ctx.chance(WEIGHTS.other_signature):
         return Function(ctx.rng.choice(list(FUNCTIONS)), f.traced)
@@ -121,6 +149,7 @@ def other_function(f: Function, ctx: MutationContext) -> Value:
 TENSOR_BREAKS = Weighted[Break](reshape, change_values, other_dtype, other_form)
 CONSTANT_BREAKS = Weighted[Break](other_constant, other_type)
 LIST_BREAKS = Weighted[Break](change_length, every_item, other_type)
+DICT_BREAKS = Weighted[Break](other_keys, other_type)
 
 
 def any_break(value: Value, ctx: MutationContext) -> Value:
@@ -137,6 +166,12 @@ def any_break(value: Value, ctx: MutationContext) -> Value:
             return CONSTANT_BREAKS.choose(ctx.rng)(value, ctx)
         case Seq():
             return LIST_BREAKS.choose(ctx.rng)(value, ctx)
+        case Dict():
+            return other_keys(value, ctx) if ctx.target.op else DICT_BREAKS.choose(ctx.rng)(value, ctx)
+        case DeepList():
+            return python_value(value, ctx)
+        case DType() if not ctx.target.op and ctx.chance(WEIGHTS.python_dtype):
+            return python_value(value, ctx)
         case DType():
             return DType(ctx.rng.choice(dtypes.HANDLES) if ctx.chance(WEIGHTS.handle_dtype) else ctx.dtype())
         case Function():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from fuzzcrash.case.model import DType, tensor
-from fuzzcrash.generate import data_files, functions, handles, objects
+from fuzzcrash.generate import data_files, functions, handles, objects, structures
 from fuzzcrash.generate.builder import CallBuilder
 from fuzzcrash.generate.file_formats import content
 
@@ -59,7 +59,56 @@ def _keras(name: str, *arguments: object) -> Prior:
     return lambda b: b.call(f"tf.keras.layers.{name}", *arguments)
 
 
+def _enqueued(b: CallBuilder) -> object:
+    many = b.target.name.endswith("many")
+    return objects.components(b, b.rows(2) if many else b.data(), [2] if many else [])
+
+
 PYTHON: tuple[tuple[str, Prior], ...] = (
+    (r"example\w*:sequence_features$", structures.sequence_features),
+    (r"(example|features_dataset)\w*:(context_)?features$", structures.features),
+    (r"single_\w*example:serialized$", lambda b: tensor("string", [], [content(b.target.name, b.rng)])),
+    (r"from_tensor(s|_slices):tensors$|optional\.from_value:value$", objects.elements),
+    (r"nest\.\w+:(structure|nest\d)$", lambda b: structures.nested(b, b.data())),
+    (r"structuredtensor\.\w+:fields$", lambda b: {"a": b.data(), "b": b.data()}),
+    (r"structuredtensor\.\w+:pyval$", _any({"a": 1}, [{"a": [1, 2]}, {"a": [3]}])),
+    (r"\.sparsetensor:indices$", lambda b: tensor("int64", [b.size, 1], range(b.size))),
+    (r"\.sparsetensor:dense_shape$", lambda b: [b.size]),
+    (r"\.sparsetensor:values$", _rank(1)),
+    (r"queue\.\w+:vals$", _enqueued),
+    (r"queue:capacity$", _any(16)),
+    (r"queue:min_after_dequeue$", _any(0)),
+    (r"queue:shapes$", lambda b: [b.shape]),
+    (r"generator[.\w]*:(state|counter)$", _any([1, 2, 3], [1, 2])),
+    (r"generator[.\w]*:(seed|key)$", _any(1)),
+    (r"generator\.\w+:(counts|probs)$", _any([1.0], [0.5])),
+    (r"summary\.\w*(histogram|scalar|text|image|audio|write|tensor_summary):(name|tag)$", _any("a")),
+    (r"summary\.\w*scalar:(data|tensor)$", _rank(0)),
+    (r"summary\.\w*(image):(data|tensor)$", lambda b: b.data([1, 2, 2, 3])),
+    (r"summary\.\w*(audio):(data|tensor)$", lambda b: b.data([1, 4, 1])),
+    (r"summary\.\w+:sample_rate$", _any(8000)),
+    (r"summary\.\w+:writer$", objects.summary_writer),
+    (r"writer\.write:record$", _any(b"a")),
+    (r"writer:options$|options:compression_type$", _any("", "GZIP", "ZLIB")),
+    (r":dlcapsule$", lambda b: b.call("tf.experimental.dlpack.to_dlpack", b.data())),
+    (r":ckpt_dir_or_file$", lambda b: data_files.checkpoint(b) and data_files.FILE),
+    (r"load_variable:name$", _any("a")),
+    (r"mlir[.\w]+:(graph_def|mlir_txt)$", _any("", "module {}", 'node { name: "a" op: "NoOp" }')),
+    (r"mlir[.\w]+:pass_pipeline$", _any("canonicalize", "tf-standard-pipeline")),
+    (r"linearoperator[.\w]*:(base_)?operator$", objects.linear_operator),
+    (r"blocklowertriangular:operators$", lambda b: [[objects.linear_operator(b)]]),
+    (r"linearoperator\w+:operators$", lambda b: [objects.linear_operator(b)] * 2),
+    (r"linearoperator\w+:(diag|col|row|reflection_axis)$", _rank(1)),
+    (r"linearoperatortridiag:diagonals$", lambda b: b.data([3, b.size])),
+    (r"raggedshape[.\w]*:row_partitions$", lambda b: [objects.row_partition(b)]),
+    (r"raggedshape:inner_shape$", _any([3])),
+    (r"table:initializer$", lambda b: b.call("tf.lookup.KeyValueTensorInitializer", *[b.data([1], "int64")] * 2)),
+    (r"(table|initializer):(key|value)_dtype$", _any(DType("int64"), DType("string"))),
+    (r"table:(default_value|empty_key)$", _any(-1)),
+    (r"table:deleted_key$|textfileinitializer:key_index$", _any(-2)),
+    (r"textfileinitializer:value_index$", _any(-1)),
+    (r"tensorinitializer:(keys|values)$", lambda b: tensor("int64", [2], [1, 2])),
+    (r"compute_gradient:x$", lambda b: [b.data()]),
     (r":(input_|choice_|other_)?dataset$", objects.python_dataset),
     (r":datasets$|zip:args", lambda b: [objects.python_dataset(b)] * 2),
     (r":(sp_inputs|sp_list)$", lambda b: [objects.sparse_tensor(b)] * 2),
@@ -98,7 +147,9 @@ COMMON: tuple[tuple[str, Prior], ...] = (
     (r"restore\w*:file_pattern$", data_files.old_checkpoint),
     (r":serialized_sparse$", handles.serialized_sparse),
     (r":string_handle$", handles.string_handle),
+    (r"session_?tensor:handle$", handles.session_handle),
     (r"fromgraph:graph_def$", lambda b: b.op("DatasetToGraphV2", input_dataset=handles.dataset(b))),
+    (r"accumulator[.\w]*:num_required$", _any(1)),
     (r"map(peek|unstage)\w*:(key|indices)$", _any(0, [0])),
     (r"(window|sparsebatch|sparsetensorslice)dataset:output_types$", _any([DType("variant")])),
     (r":transformations$", _any([])),
@@ -191,6 +242,17 @@ COMMON: tuple[tuple[str, Prior], ...] = (
     ),
     (r":(condition|mask|cond|pred)$", lambda b: b.data(b.rng.choice([b.shape, []]), "bool")),
 )
+
+
+_NEEDED = re.compile(
+    r"tf\.summary\..*:step$|sequence_example:sequence_features$|Variable:initial_value$|Queue:shapes$|TensorArray:size$|Generator:(state|alg)$"
+)
+
+
+@functools.cache
+def is_needed(target: str, parameter: str) -> bool:
+    """Whether a call does little or nothing without a parameter that its signature makes optional."""
+    return bool(_NEEDED.search(f"{target}:{parameter}"))
 
 
 @functools.cache

@@ -6,12 +6,14 @@ from enum import Enum, auto
 
 from fuzzcrash.case.model import TRACED, Call, Case, Mode
 from fuzzcrash.case.traits import EXTREME, Trait, in_form, in_mode, is_affordable, is_ordinary, traits
-from fuzzcrash.generate import pool
+from fuzzcrash.generate import extensions, pool
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.guess import guess
-from fuzzcrash.generate.mutate_case import Seed, break_many, in_other_dtypes, mutate
+from fuzzcrash.generate.havoc import havoc, is_parser
+from fuzzcrash.generate.mutate_case import Seed, break_many, grown_to_shard, in_other_dtypes, mutate
 from fuzzcrash.generate.repair import repair, template
 from fuzzcrash.generate.strategies import whole_calls
+from fuzzcrash.generate.sweep import Step, Sweep
 from fuzzcrash.generate.target_state import MOST_COVERAGE_SEEDS, ErrorSeed, TargetState
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -20,6 +22,7 @@ MOST_VALID, MOST_ERRORS = 24, 48
 _WORTH_OF_A_BLOCK = 0.05
 """In new error messages."""
 _TRIES_FOR_A_CASE = 16
+_FIRST_BASES = 3
 
 
 class Source(Enum):
@@ -30,6 +33,11 @@ class Source(Enum):
     MUTATION = auto()
     REPAIR = auto()
     DTYPE_VARIANT = auto()
+    SWEEP = auto()
+    OPERANDS = auto()
+    HAVOC = auto()
+    EXTENSION = auto()
+    SHARDED = auto()
 
 
 @dataclass(slots=True)
@@ -42,6 +50,7 @@ class Proposal:
     """How many drawn edge cases went into it since then."""
     error_seed: ErrorSeed | None = None
     """The error that it is to get past."""
+    step: Step | None = None
     _traits: set[Trait] | None = None
 
     @property
@@ -66,11 +75,19 @@ class Explorer:
         mode: Mode = Mode.EAGER,
         learning: bool = True,
         covering: bool = False,
+        sweep: Sweep | None = None,
+        threaded: bool = False,
     ) -> None:
-        """Without `learning`, no case becomes a seed. With `covering`, new blocks count as progress."""
+        """Without `learning`, no case becomes a seed. With `covering`, new blocks count as progress.
+
+        Where kernels are `threaded`, some cases are large enough to be split into shards.
+        """
         self.known, self.progress = known, 0.0
+        self.suggested: list[Case] = []
+        """Cases that may turn a comparison, which run next."""
+        self._parses = covering and is_parser(ctx.target)
         self._ctx, self._rng, self._donors, self._mode = ctx, ctx.rng, donors, mode
-        self._learning, self._covering = learning, covering
+        self._learning, self._covering, self._sweep, self._threaded = learning, covering, sweep, threaded
         self._seeds: dict[int, Seed] = {}
         """By the id of the case, which the seed keeps alive."""
         self._seen: set[Trait] | None = None
@@ -127,6 +144,15 @@ class Explorer:
     def _propose(self) -> Proposal:
         known, ctx = self.known, self._ctx
         ctx.edges = 0
+        if self.suggested:
+            return Proposal(self.suggested.pop(), Source.OPERANDS)
+        if self._parses and ctx.chance(WEIGHTS.havoc) and (case := havoc(known, ctx.target, self._rng)):
+            return Proposal(case, Source.HAVOC)
+        if extended := extensions.extended(known, ctx, self._mode):
+            return Proposal(extended, Source.EXTENSION)
+        if self._threaded and known.valid and ctx.chance(WEIGHTS.large_enough_to_shard):
+            case = self._rng.choice(known.valid)
+            return Proposal(mutate(Seed(grown_to_shard(self._seed(case), ctx)), ctx), Source.SHARDED, case)
         if self._dtype_variants and ctx.chance(WEIGHTS.dtype_variant):
             return self._dtype_variants.pop()
         if not self._drawn and ctx.chance(WEIGHTS.draw_calls):
@@ -143,9 +169,22 @@ class Explorer:
             return Proposal(break_many(case, ctx), Source.MUTATION, case)
         return Proposal(guess(ctx.target, self._rng, self._donors), Source.GUESS)
 
+    def _swept(self, sweep: Sweep, size: int) -> list[Proposal]:
+        known = self.known
+        sweep.offer([*known.valid[:_FIRST_BASES], *known.coverage_seeds, *known.valid[_FIRST_BASES:]])
+        steps = sweep.take(size, [trait for trait, risk in self._deadly.items() if risk > 0.5])
+        return [Proposal(in_mode(step.case, self._mode), Source.SWEEP, step.base.case, step=step) for step in steps]
+
+    def finish(self, unrun: Sequence[Proposal]) -> None:
+        if self._sweep:
+            self._sweep.finish(proposal.step for proposal in unrun if proposal.step)
+
     def batch(self, size: int) -> list[Proposal]:
         """The next cases. Most of those that look like ones that have cost a child before are passed over."""
         proposals: list[Proposal] = []
+        is_due = self.known.proven and self._ctx.chance(WEIGHTS.sweep)
+        if self._sweep and is_due and (proposals := self._swept(self._sweep, size)):
+            return proposals
         for _ in range(size * _TRIES_FOR_A_CASE):
             proposal = self._propose()
             proposal.edges = self._ctx.edges
@@ -169,12 +208,16 @@ class Explorer:
 
     def learn(self, proposal: Proposal, outcome: Outcome) -> None:
         known, ctx = self.known, self._ctx
+        if self._sweep and proposal.step:
+            self._sweep.learn(proposal.step, outcome)
         if known.deaths or outcome.failed:
             known.runs.update(proposal.traits)
             if outcome.failed:
                 known.deaths.update(proposal.traits)
                 self._rate_traits()
                 return
+        if proposal.source in (Source.EXTENSION, Source.SHARDED):  # They would make slow seeds.
+            return
         if proposal.source is not Source.DTYPE_VARIANT:
             self._note_blocks(proposal.case, outcome)
         if not self._learning:
@@ -203,11 +246,12 @@ class Explorer:
         if self._ctx.target.op:
             variants = in_other_dtypes(Seed(case), self._ctx.target)
             self._dtype_variants += [Proposal(variant, Source.DTYPE_VARIANT, case) for variant in variants]
-        if outcome.ending is Ending.RAISED:
+        if outcome.ending is Ending.RAISED and (seed := known.error_seeds.get(template(outcome.text))):
             # It got further than the others that end in this error.
-            if seed := known.error_seeds.get(template(outcome.text)):
-                seed.case, seed.error, seed.hits = case, outcome.text, (seed.hits + 1) // 2
-        elif case.calls[case.main].api == self._ctx.target.name:
+            seed.case, seed.error, seed.hits = case, outcome.text, (seed.hits + 1) // 2
+        # A decoder gives one message for all that it refuses, so only blocks tell such cases apart.
+        kept = outcome.ending is Ending.RETURNED or (self._parses and WEIGHTS.havoc)
+        if kept and case.calls[case.main].api == self._ctx.target.name:
             if len(known.coverage_seeds) >= MOST_COVERAGE_SEEDS:
                 del known.coverage_seeds[self._rng.randrange(MOST_COVERAGE_SEEDS // 2)]
             known.coverage_seeds.append(case)

@@ -14,7 +14,6 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, write_atomically
 
-FORMAT = 1
 MOST_FOR_A_TARGET = 4
 _LONGEST_LINE = 64 << 10
 _MOST_DONORS = 4
@@ -33,7 +32,10 @@ def _read(path: Path) -> Iterator[Case]:
                 data = json.loads(line) if line.strip() else None
                 if number > 1:
                     yield from [] if data is None else [codec.decode(data)]
-                elif codec.expect(codec.expect(data, dict, "the first line").get("format"), int, "the format") > FORMAT:
+                elif (
+                    codec.expect(codec.expect(data, dict, "the first line").get("format"), int, "the format")
+                    > codec.FORMAT
+                ):
                     raise FuzzcrashError(f"{path} is in a newer format than this release reads. Upgrade fuzzcrash.")
             except (ValueError, RecursionError) as error:
                 raise FuzzcrashError(f"line {number} of {path} is not a call ({error}). {advice}") from None
@@ -57,10 +59,10 @@ def load(folders: Iterable[Path], catalog: Catalog) -> Corpus:
 
 
 def dump(cases: Iterable[Case]) -> bytes:
-    lines = [json.dumps(codec.encode(case), separators=(",", ":")) for case in cases]
-    return "".join(
-        f"{line}\n" for line in [json.dumps({"format": FORMAT}), *lines] if len(line) < _LONGEST_LINE
-    ).encode()
+    listed = list(cases)
+    header = json.dumps({"format": codec.lowest_format(listed)})
+    lines = [json.dumps(codec.encode(case), separators=(",", ":")) for case in listed]
+    return "".join(f"{line}\n" for line in [header, *lines] if len(line) < _LONGEST_LINE).encode()
 
 
 def add(folder: Path, learned: Mapping[str, list[Case]]) -> None:

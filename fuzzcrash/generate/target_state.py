@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import Trait
+from fuzzcrash.generate.sweep import Base, SweepState
 
 MOST_COVERAGE_SEEDS = 40
 _MOST_TRAITS = 600
@@ -36,7 +37,7 @@ class TargetState:
     accepted_broken: list[Case] = field(default_factory=list)
     """Accepted calls with something already broken. They are the way to bugs that need two things wrong."""
     coverage_seeds: list[Case] = field(default_factory=list)
-    """Accepted calls that were the first to reach a block."""
+    """Calls that were the first to reach a block. Only a parser keeps those that raised."""
     error_seeds: dict[str, ErrorSeed] = field(default_factory=dict)
     compared: set[int] = field(default_factory=set)
     """A checksum of each kind of case whose answers have been compared."""
@@ -45,6 +46,7 @@ class TargetState:
     """How often a case with some trait cost a child, out of `runs`."""
     new_seeds: list[Case] = field(default_factory=list)
     """The coverage seeds that this slice has found."""
+    sweep: SweepState = field(default_factory=SweepState)
 
 
 class Origin(Enum):
@@ -83,6 +85,9 @@ class _Stored:
     compared: list[int]
     deaths: dict[str, tuple[int, int]]
     novel: list[object] = field(default_factory=list)
+    bases: list[tuple[object, bool, int, list[int], list[int], int, int]] = field(default_factory=list)
+    outlines: list[int] = field(default_factory=list)
+    deadly_moves: dict[str, int] = field(default_factory=dict)
 
 
 def pack(known: TargetState) -> Packed:
@@ -93,6 +98,12 @@ def pack(known: TargetState) -> Packed:
         sorted(known.compared),
         {str(trait): (count, known.runs[trait]) for trait, count in sorted(known.deaths.most_common(_MOST_TRAITS))},
         [codec.encode(case) for case in known.coverage_seeds],
+        [
+            (codec.encode(base.case), base.onednn, base.may_grow, base.tried, base.leads, base.total, base.dtypes)
+            for base in known.sweep.bases
+        ],
+        known.sweep.outlines,
+        known.sweep.deaths,
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
     commonest = max(known.error_seeds.values(), key=lambda seed: seed.hits, default=None)
@@ -125,16 +136,21 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
             },
             set(stored.compared),
         )
+        bases = [Base(codec.decode(case), *rest) for case, *rest in stored.bases]  # type: ignore[arg-type]
+        known.sweep = SweepState(bases, stored.outlines, stored.deadly_moves)
     except (ValueError, RecursionError, zlib.error):
         return TargetState(list(packed.valid))
     if packed.origin is not Origin.THIS_RUN:
         for cases in known.valid, known.accepted_broken, known.coverage_seeds:
             cases[:] = filter(admits, cases)
         known.error_seeds = {key: seed for key, seed in known.error_seeds.items() if admits(seed.case)}
+        known.sweep.bases = [base for base in bases if base.is_sound() and admits(base.case)]
         known.proven &= bool(known.valid)
     if packed.origin is Origin.FINISHED_RUN:
         # A new campaign must hit the known crashes again, so it does not yet steer clear of them.
         known.valid = [*packed.valid, *(case for case in known.valid if case not in packed.valid)]
+        # The sweep goes on where it stopped. Only that of a target which has crashed starts again.
+        known.sweep = SweepState() if stored.deadly_moves else known.sweep
     else:
         for text, (deaths, runs) in stored.deaths.items():
             if trait := Trait.parse(text):

@@ -27,6 +27,8 @@ class Weights:
     draw_calls: float = 1 / 800
     """Hypothesis draws a batch of whole calls. One draw costs as much as five eager calls."""
     drawn_call: float = 0.5
+    large_enough_to_shard: float = 0.15
+    """Only where kernels have several threads."""
     accepted_seed: float = 0.86
     error_seed: float = 0.55
     broken_guess: float = 0.7
@@ -41,6 +43,29 @@ class Weights:
     """An error seed is chosen in proportion to its hits to the power of minus this."""
     deadly_share: float = 0.12
     """The share of a trait's cases that must have died before the search steers clear of it."""
+
+    # The sweep of ties. Only the first is a probability.
+    sweep: float = 0.7
+    """A batch under exact bounds comes from the sweep, while that has cases left."""
+    moves_alone: int = 12
+    leads_retyped: int = 1
+    leads_paired: int = 3
+    stages_of_a_sweep: int = 3
+    deaths_of_a_move: int = 2
+    """After this many crashes, moves of one kind are passed over."""
+    deaths_in_steering: int = 4
+    exact_reads: int = 24
+    """How many reads of each kernel the search checks. Confirmation checks many more."""
+    exact_bounds: int = 1
+    """With 0, the slices that would have exact bounds have plain guard pages."""
+
+    # The schedule. None is a probability.
+    worth_of_the_python_api: float = 0.25
+    """Beside an op with three arguments."""
+    most_shift: float = 2.5
+    """The factor by which a mode's yield may change its share of the time."""
+    most_for_untried_ties: float = 3.0
+    most_for_unseen_code: float = 1.5
 
     # Which accepted seed is mutated.
     coverage_seed: float = 0.5
@@ -76,6 +101,19 @@ class Weights:
     wrong_handle: int = 1
     resequence: int = 1
     through_a_model: int = 1
+    splice_operation: int = 2
+    break_invariant: int = 2
+    wrap_byte_count: int = 2
+    plain_value: int = 2
+    aim_axis: int = 2
+    splice_any_operation: float = 0.05
+    break_spliced_call: float = 0.3
+    as_composite: float = 0.3
+    plain_for_an_op: float = 0.1
+    """All ops share one binding, so its faults need few tries in each."""
+    ask_for_a_dtype: float = 0.5
+    pooled_tries: int = 3
+    """Not a weight: how many refused sizes of one target a lane tries again under oneDNN's pooling allocator."""
     mutate_again: float = 0.2
     retype_handles_too: float = 0.6
     parameter_like_the_case: float = 0.8
@@ -94,6 +132,30 @@ class Weights:
     own_values: float = 0.6
     own_number: float = 0.4
 
+    # Extensions of an accepted call. The first five are shares of all cases, and are small where a call is cheap.
+    extend_an_op: float = 0.004
+    extend_python: float = 0.02
+    extend_in_a_graph: float = 0.2
+    operate_after: float = 0.04
+    use_object: float = 0.15
+    trace_an_op: float = 0.025
+    trace_python: float = 0.15
+    """Of the extensions in eager mode. One costs as much as hundreds of calls."""
+    extend_emptied_call: float = 0.35
+    """Most kernels accept an empty tensor by returning early, and so leave it to whatever comes next."""
+    extend_broken_seed: float = 0.7
+    extend_extreme: float = 0.1
+    take_gradient: int = 4
+    pass_on: int = 2
+    take_jacobian: int = 3
+    take_forward_gradient: int = 1
+    in_a_branch: int = 1
+    in_a_loop: int = 1
+    in_a_map: int = 2
+    pass_to_a_layer: int = 4
+    and_its_gradient: float = 0.2
+    incoming_gradient: float = 0.2
+
     # Mutations of a tensor. Integers and strings steer a kernel, so their values matter as much as their shape.
     reshape: int = 23
     change_values: int = 4
@@ -111,6 +173,8 @@ class Weights:
     other_type: int = 1
     change_length: int = 6
     every_item: int = 4
+    other_keys: int = 4
+    python_dtype: float = 0.15
     listed_choice: float = 0.85
     integer_for_boolean: float = 0.2
     as_tensor: float = 0.2
@@ -134,6 +198,7 @@ class Weights:
     other_shape: int = 18
     empty_but_huge_shape: int = 2
     high_rank: int = 3
+    empty_at_highest_rank: int = 2
     # Of an integer.
     small_integer: int = 30
     near_bound: int = 20
@@ -155,9 +220,45 @@ class Weights:
     empty_list: int = 1
     shorter_list: int = 1
     longer_list: int = 1
+    # Of the indices of a sparse or ragged tensor.
+    out_of_order: int = 2
+    repeated_entry: int = 1
+    shifted_entries: int = 3
+    overshoot: int = 2
+    # Of a plain Python value.
+    beyond_the_dtype: int = 6
+    beyond_any_dtype: int = 8
+    no_elements: int = 6
+    uneven_list: int = 3
+    other_python_type: int = 3
+    deep_list: int = 1
+    # Of a size whose count of bytes wraps.
+    wrapping_size: int = 1
     # Of several arguments that must agree.
     same_size: int = 1
     degenerate: int = 1
+
+    # Probing the comparisons that have gone only one way. The integers are counts.
+    probe_comparisons: float = 0.5
+    """The share of eager slices that open with a probe."""
+    operands_in_bytes: float = 1.0
+    """A parser's probe also looks for the operands in its strings."""
+    numbers_of_a_probe: int = 10
+    cases_of_a_probe: int = 48
+
+    # The bytes that a parser reads, under coverage.
+    havoc: float = 0.6
+    havoc_from_scratch: float = 0.1
+    inside_png_chunk: float = 0.9
+    new_png_chunk: float = 0.25
+    png_pixels: float = 0.7
+    flip_bit: int = 3
+    add_to_byte: int = 3
+    random_byte: int = 3
+    limit_in_bytes: int = 4
+    delete_bytes: int = 1
+    insert_bytes: int = 2
+    copy_bytes: int = 1
 
     # Repairs.
     repair_named_parameter: float = 0.1
@@ -183,6 +284,7 @@ class Weights:
     nothing_captured: float = 0.9
     rank_from_name: float = 0.8
     strings_from_name: float = 0.7
+    structured_elements: float = 0.3
     filled_handle: float = 0.7
     function_from_name: float = 0.9
     usual_shape: float = 0.85

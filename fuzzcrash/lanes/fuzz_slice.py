@@ -1,23 +1,29 @@
 """Run a slice that looks for crashes: generate cases, run them in a child, and examine each death."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode, waits_by_design
 from fuzzcrash.generate import doc_examples
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.sweep import Sweep
 from fuzzcrash.generate.target_state import pack, unpack
+from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.lanes.probe import Prober
 from fuzzcrash.lanes.search_child import SearchChild
-from fuzzcrash.lanes.slice import ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult, SlowCase
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
+from fuzzcrash.triage.pooled import would_wrap
 from fuzzcrash.triage.reproduce import reproduce
+from fuzzcrash.triage.steer import steer
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
 
@@ -26,16 +32,20 @@ class Lane:
     def __init__(self, examiner: Examiner, coverage: Coverage | None = None) -> None:
         self._examiner, self._coverage = examiner, coverage
         self._child = SearchChild(examiner.sandbox, coverage)
+        self._prober = Prober(self._child, coverage) if coverage else None
         self._confirmed: set[tuple[str, CrashKey]] = set()
         """Crashes in a call that only makes an argument. Every target that needs such a one meets them again."""
+        self._pooled_tries: Counter[str] = Counter()
 
     def close(self) -> None:
         self._child.close()
 
     def _follow_up(self, work: Slice, outcome: Outcome, result: SliceResult, report: ReportFindings) -> None:
-        (onednn, guard, _, gpu), examiner = work.config, self._examiner
-        device = "gpu" if gpu else "cpu"
-        *recent, case = (replace(case, onednn=onednn, guard=guard, device=device) for case in self._child.recent)
+        (onednn, guard, _, gpu, threaded), examiner = work.config, self._examiner
+        *recent, case = (
+            replace(case, onednn=onednn, guard=guard, device="gpu" if gpu else "cpu", threaded=threaded)
+            for case in self._child.recent
+        )
         if outcome.ending is Ending.HUNG:
             if not (outcome.blocked and waits_by_design(case)):
                 result.slow.append(SlowCase(case, outcome.blocked))
@@ -45,15 +55,29 @@ class Lane:
         if not result.count_hit(key, work) or (api, key) in self._confirmed:
             return
         if outcome.ending is Ending.CRASHED:
+            before = len(result.findings)
             result.confirm_crash(
                 key, examiner.unconfirmed(seen, case), lambda: reproduce(examiner, case, recent), report
             )
+            for _, found in result.findings[before:]:
+                for beside in steer(examiner, found) if found.repro.confirmed else ():
+                    is_same = beside.identity.is_same(found.identity)
+                    result.add(key if is_same else beside.identity.crash_key(), [beside], report)
         else:
             # The search has less memory than the user allows, so only a second death is a finding.
             result.settled.add(key)
             result.add(key, examiner.examine(case), report)
         if key in result.settled and api != work.target.name:
             self._confirmed.add((api, key))
+
+    def _try_pooled(self, work: Slice, case: Case, result: SliceResult, report: ReportFindings) -> None:
+        if self._pooled_tries[work.target.name] < WEIGHTS.pooled_tries and not work.config.gpu:
+            self._pooled_tries[work.target.name] += 1
+            for found in self._examiner.examine(replace(case, onednn=True, pooled=True)):
+                self._pooled_tries[work.target.name] = WEIGHTS.pooled_tries
+                if result.count_hit(key := found.identity.crash_key(), work):
+                    result.settled.add(key)
+                    result.add(key, [found], report)
 
     def fuzz(self, work: Slice, report: ReportFindings = lambda _: None) -> SliceResult:
         result = SliceResult(work.known)
@@ -64,18 +88,35 @@ class Lane:
         learning, covering = work.learning and work.feedback != "none", work.feedback == "coverage"
         constants = self._coverage.constants(work.owner) if self._coverage and covering else ()
         ctx = MutationContext.on_pool(work.target, Random(work.seed), work.pool, constants)
-        explorer = Explorer(ctx, known, work.donors, work.mode, learning, covering)
+        sweep = Sweep(work.target, known.sweep, work.config.onednn, ctx.rng) if learning and work.sweeps else None
+        explorer = Explorer(ctx, known, work.donors, work.mode, learning, covering, sweep, work.config.threaded)
         self._child.start_slice(work)
+        if self._prober and (failure := self._prober.probe(work, explorer, result)):
+            self._follow_up(work, failure, result, report)
         # A call from the corpus may be another version's. It must be accepted here before it is trusted.
         unproven = [] if known.proven or not work.learning else list(known.valid)
         waiting = [Proposal(in_mode(case, work.mode), Source.GUESS) for case in unproven]
-        while result.calls < work.calls and result.cost < work.cost:
-            if result.calls and work.seconds is not None and time.monotonic() - started > work.seconds:
-                break
-            waiting = waiting or explorer.batch(_BATCHES[work.mode] // (1 if work.target.kind == "op" else 2))
-            outcomes = self._child.run(work, [one.case for one in waiting[: work.calls - result.calls]], result)
+        size = _BATCHES[work.mode] // (1 if work.target.kind == "op" else 2)
+
+        def has_room(ahead: int = 0) -> bool:
+            """Whether the budget allows another batch, after `ahead` more calls."""
+            calls, spent = result.calls + ahead, time.monotonic() - started
+            is_late = work.seconds is not None and calls and spent * calls / max(result.calls, 1) > work.seconds
+            return calls < work.calls and result.cost + ahead * COSTS[work.mode] < work.cost and not is_late
+
+        def generate_ahead() -> None:
+            # Until a call has been accepted, each batch must build on the errors of the one before.
+            if known.proven and len(waiting) <= size and has_room(len(waiting)):
+                waiting.extend(explorer.batch(size))
+
+        while has_room():
+            waiting += [] if waiting else explorer.batch(size)
+            cases = [one.case for one in waiting[: min(max(size, len(unproven)), work.calls - result.calls)]]
+            outcomes = self._child.run(work, cases, result, generate_ahead)
             for proposal, outcome in zip(waiting, outcomes, strict=False):
                 result.accepted += outcome.ending is Ending.RETURNED
+                if would_wrap(outcome.text) and not work.learn_only:
+                    self._try_pooled(work, proposal.case, result, report)
                 if unproven:
                     explorer.prove(unproven.pop(0), outcome)
                 else:
@@ -85,6 +126,7 @@ class Lane:
                 break
             if outcomes[-1].failed and not work.learn_only:
                 self._follow_up(work, outcomes[-1], result, report)
-        result.known, result.progress = pack(known), explorer.progress
+        explorer.finish(waiting)
+        result.known, result.progress, result.untried = pack(known), explorer.progress, known.sweep.untried()
         result.seconds = time.monotonic() - started
         return result

@@ -1,10 +1,13 @@
-"""The long-lived child in which a lane runs its cases. It is replaced when it dies, or has grown old."""
+"""The long-lived children in which a lane runs its cases. One is replaced when it dies, or has grown old."""
 
 from collections import deque
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from fuzzcrash.case import render, wire
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.model import SEVERAL_THREADS, Case, Mode
+from fuzzcrash.case.traits import traces_eagerly
+from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.slice import COSTS, ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.child import Child, Options
@@ -16,55 +19,78 @@ _COST_OF_A_CHILD = 250
 _TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SEARCH_MEMORY, _SEARCH_TENSOR = 768 << 20, 8 << 20
 _RECENT = 96
+# Each setting needs a child of its own. A few are kept, so that a change of setting seldom costs a fork.
+_MOST_KEPT = 3
 _CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 20_000, 256 << 20
 # cuDNN tunes itself for each new shape, and the time is the clock's.
 _GPU_TIMEOUT = 3.0
 
 
+@dataclass
+class _Life:
+    child: Child
+    age: int = 0
+    recent: deque[Case] = field(default_factory=lambda: deque(maxlen=_RECENT))
+
+
 class SearchChild:
     def __init__(self, sandbox: Sandbox, coverage: Coverage | None) -> None:
         self._sandbox, self._coverage = sandbox, coverage
-        self._child: Child | None = None
-        self._config = ChildConfig()
-        self._age = 0
-        self.recent: deque[Case] = deque(maxlen=_RECENT)
+        self._lives: dict[ChildConfig, _Life] = {}
+        """The one that was used last comes last."""
+        self.recent: deque[Case] = deque()
         """The last cases of the latest child. Any of them may have caused its death."""
 
     def close(self) -> None:
-        if self._child:
-            self._child.close()
+        while self._lives:
+            self._lives.popitem()[1].child.close()
 
     def start_slice(self, work: Slice) -> None:
-        """End the child unless the slice can use it. A counted slice must not depend on what ran before it."""
-        worn = self._age > _CALLS_IN_A_LIFE or (self._child and self._child.is_bloated(_LEAK_OF_A_LIFE))
-        if work.seconds is None or self._config != work.config or worn:
-            self.close()
+        """End the children that are of no more use. A counted slice must not depend on what ran before it."""
+        life = self._lives.pop(work.config, None)
+        # An idle child of a GPU would hold its share of the memory there.
+        for config in list(self._lives):
+            if work.seconds is None or config.gpu or len(self._lives) >= _MOST_KEPT:
+                self._lives.pop(config).child.close()
+        if life:
+            self._lives[work.config] = life
+            if work.seconds is None or life.age > _CALLS_IN_A_LIFE or life.child.is_bloated(_LEAK_OF_A_LIFE):
+                life.child.close()
 
-    def _live_child(self, work: Slice) -> Child:
-        if not (self._child and self._child.alive):
-            sandbox = self._sandbox
-            onednn, guard, direct, gpu = self._config = work.config
+    def _live(self, work: Slice) -> _Life:
+        life = self._lives.get(work.config)
+        if not (life and life.child.alive):
+            sandbox, (onednn, guard, direct, gpu, threaded) = self._sandbox, work.config
             options = Options(min(sandbox.limits.memory, _SEARCH_MEMORY), guard, largest=_SEARCH_TENSOR, direct=direct)
-            options = replace(options, cover=self._coverage.cover) if self._coverage and not gpu else options
-            self._child, self._age = sandbox.child(onednn, options, gpu), 0
-            self.recent.clear()
-        self._child.owner = work.owner
-        return self._child
+            cover = self._coverage.cover if self._coverage and not gpu else None
+            threads = SEVERAL_THREADS if threaded else 1
+            options = replace(options, cover=cover, steps=WEIGHTS.exact_reads, reuse=True, threads=threads)
+            life = self._lives[work.config] = _Life(sandbox.child(onednn, options, gpu))
+        life.child.owner, self.recent = work.owner, life.recent
+        return life
 
-    def run(self, work: Slice, cases: list[Case], result: SliceResult) -> list[Outcome]:
-        """Run cases up to the first that fails."""
+    def ask(self, work: Slice, source: str) -> Outcome:
+        """Run a source of our own, which is not a case."""
+        return self._live(work).child.run([source], self._sandbox.limits.timeout)[0]
+
+    def run(
+        self, work: Slice, cases: list[Case], result: SliceResult, meanwhile: Callable[[], None] = lambda: None
+    ) -> list[Outcome]:
+        """Run cases up to the first that fails. `meanwhile` is called while the child is at work."""
         if work.isolate:
             self.close()
             cases = cases[:1]
-        child = self._live_child(work)
+        life, gpu = self._live(work), work.config.gpu
         # A new child starts the runtime in its first call, and Keras does much work in Python.
-        timeout = _TIMEOUT[work.mode] * (2 if work.target.kind == "layer" else 1) + (0 if self._age else 0.5)
-        timeout = min(timeout + _GPU_TIMEOUT * work.config.gpu, self._sandbox.limits.timeout)
-        gpu = work.config.gpu
+        timeout = _TIMEOUT[work.mode] * (2 if work.target.kind == "layer" else 1) + (0 if life.age else 0.5)
+        timeout += _TIMEOUT[Mode.GRAPH] * any(map(traces_eagerly, cases))
+        timeout = min(timeout + _GPU_TIMEOUT * gpu, self._sandbox.limits.timeout)
         sources = [(None if gpu else wire.plain_call(case)) or render.fast_body(case, gpu) for case in cases]
-        outcomes = child.run(sources, timeout, cpu_clock=True, forget=not result.calls)
-        self._age += len(outcomes) * COSTS[work.mode]
-        self.recent.extend(cases[: len(outcomes)])
+        life.child.send(sources, forget=not result.calls)
+        meanwhile()
+        outcomes = life.child.collect(timeout, cpu_clock=True)
+        life.age += len(outcomes) * COSTS[work.mode]
+        life.recent.extend(cases[: len(outcomes)])
         result.calls += len(outcomes)
-        result.cost += len(outcomes) * COSTS[work.mode] + _COST_OF_A_CHILD * (work.isolate or not child.alive)
+        result.cost += len(outcomes) * COSTS[work.mode] + _COST_OF_A_CHILD * (work.isolate or not life.child.alive)
         return outcomes

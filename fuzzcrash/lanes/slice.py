@@ -35,6 +35,7 @@ class ChildConfig(NamedTuple):
     guard: str = ""
     direct: bool = True
     gpu: bool = False
+    threaded: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class Slice:
     """Whether this is the simplest mode of the run. Tracing accepts calls that eager code refuses."""
     side: str = ""
     """A side to compare answers with, in place of looking for crashes."""
+    is_charged: bool = True
+    """Its time counts towards the share of its mode."""
+    sweeps: bool = False
+    """It spends part of its time on the sweep of ties."""
     learn_only: bool = False
     """Stop at a few valid calls, and pass over crashes."""
     feedback: str = "errors"
@@ -76,6 +81,8 @@ class SliceResult:
     cost: int = 0
     seconds: float = 0.0
     progress: float = 0.0
+    untried: int | None = None
+    """The cases that the target's sweep has left, if the slice looked."""
     findings: list[tuple[CrashKey, Finding]] = field(default_factory=list)
     """Each with the crash key that led to it."""
     hits: Counter[CrashKey] = field(default_factory=Counter)

@@ -6,7 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 from fuzzcrash.case import dtypes, expressions
-from fuzzcrash.case.model import FORMS, MODES, Case, Const, DType, Ref, Seq, Tensor, Value, renumber, select_calls
+from fuzzcrash.case.model import (
+    FORMS,
+    MODES,
+    Case,
+    Const,
+    DeepList,
+    Dict,
+    DType,
+    Ref,
+    Seq,
+    Tensor,
+    Value,
+    renumber,
+    select_calls,
+)
 from fuzzcrash.case.slots import fill, slots
 
 Size = tuple[int, ...]
@@ -32,11 +46,12 @@ def size(case: Case) -> Size:
     values = [part for one in cases for part in one.values()]
     tensors = [value for value in values if isinstance(value, Tensor)]
     scalars = [value.value for value in values if isinstance(value, Const)] + [v for t in tensors for v in t.values]
+    scalars += [value.depth for value in values if isinstance(value, DeepList)]
     types = [t.dtype for t in tensors] + [value.name for value in values if isinstance(value, DType)]
     return (
         sum(len(one.calls) + sum(call.api == "predict" for call in one.calls) for one in cases),
         sum(MODES.index(one.mode) + len(MODES) * bool(one.side) for one in cases),
-        len(values),
+        len(values) + sum(isinstance(value, DeepList) for value in values),
         sum(len(t.shape) for t in tensors),
         sum(_weight(extent) if extent else 6 for t in tensors for extent in t.shape),
         sum(map(dtypes.ALL.index, types)),
@@ -117,6 +132,11 @@ def _smaller_values(value: Value) -> Iterator[Value]:
         items = value.items
         fewer = [(), items[: len(items) // 2], *(items[:at] + items[at + 1 :] for at in range(min(len(items), 8)))]
         yield from (Seq(kept, value.is_tuple) for kept in fewer)
+    elif isinstance(value, Dict):
+        yield from map(value.without, range(min(len(value.items), 8)))
+    elif isinstance(value, DeepList):
+        yield Const(1)
+        yield from map(DeepList, _simpler_scalars(value.depth))
 
 
 def drop_earlier_cases(case: Case) -> Iterator[Case]:
@@ -154,8 +174,15 @@ def simplify_mode(case: Case) -> Iterator[Case]:
 def drop_arguments(case: Case) -> Iterator[Case]:
     for position, call in enumerate(case.calls):
         for index, (name, _) in enumerate(call.args):
-            if name != "self":
+            if name != "self" and (call.api, name) != ("loop", "maximum_iterations"):  # Without it, any loop hangs.
                 yield case.with_call(position, replace(call, args=call.args[:index] + call.args[index + 1 :]))
+
+
+def unwrap(case: Case) -> Iterator[Case]:
+    """Put an item of a dict or a tuple in the place of the whole."""
+    for slot in slots(case):
+        if isinstance(slot.value, Dict) or (isinstance(slot.value, Seq) and slot.value.is_tuple):
+            yield from (fill(case, slot, item) for item in slot.value.items[:4] if not isinstance(item, Const))
 
 
 def _changed(case: Case, change: Callable[[Tensor], Tensor], dtype: tuple[str, str] = ("", "")) -> Case:
@@ -199,7 +226,7 @@ def shrink_each(case: Case) -> Iterator[Case]:
             yield from (fill(case, slot, value) for value in _smaller_values(slot.value))
 
 
-PASSES = (drop_earlier_cases, drop_calls, simplify_mode, drop_arguments, shrink_together, shrink_each)
+PASSES = (drop_earlier_cases, drop_calls, simplify_mode, drop_arguments, unwrap, shrink_together, shrink_each)
 
 
 def candidates(case: Case) -> list[Case]:

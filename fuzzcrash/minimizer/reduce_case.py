@@ -55,10 +55,10 @@ class _Search:
 
     def _observe(self, case: Case) -> Observation | None:
         sandbox = self.examiner.sandbox
-        if self.fresh or case.before or self.finding.identity.category is Category.HEAP_CORRUPTION:
+        if self.fresh or case.before or case.pooled or self.finding.identity.category is Category.HEAP_CORRUPTION:
             return self.examiner.observe(case)
         if not (self._child and self._child.alive):
-            options = Options(sandbox.limits.memory, case.guard)
+            options = Options(sandbox.limits.memory, case.guard, threads=case.threads)
             self._child = sandbox.child(case.onednn is not False, options, case.needs_gpu)
         timeout = min(
             sandbox.limits.timeout,

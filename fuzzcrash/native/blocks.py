@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from fuzzcrash.files import cache_folder, write_atomically
 from fuzzcrash.native.symbols import function_table
 
-_FORMAT = 2
+_FORMAT = 3
 # These patterns read mangled names: demangling a million would take longer than all the rest.
 _ROOT = re.compile(rb"OpKernelContext|OpKernelConstruction|InferenceContext|IteratorContext")
 _KERNEL = re.compile(rb"(7Compute|12ComputeAsync|11MakeDataset)E(P\w+OpKernelContext|S\w?_)\w*$")
@@ -27,10 +27,19 @@ _GENERAL = re.compile(
     rb"_ZZ*N?K?(S[tsaiod]|9__gnu_cxx|4absl|5Eigen|6google|4llvm|4mlir|3xla|4dnnl|\d+grpc|15stream_executor|3cub|8gemmlowp)"
 )
 _LAMBDA = re.compile(rb"_ZNSt17_Function_handlerI[^Z]*Z(?!Z*N?K?(5Eigen|St)).*9_M_invoke")
+# The decoders behind the parsers that TensorFlow promises are safe. Tables of pointers hide many of their calls.
+_DECODER = re.compile(
+    rb"png_(read|handle|do)_|DGif|inflate(_fast|_table)?$|_ZN10tensorflow3(png|gif|wav)"
+    rb"|_ZNK?6google8protobuf(2io16CodedInputStream|8internal(8TcParser|18EpsCopyInputStream|12ParseContext))"
+    rb"|_ZN6google8protobuf8internal(21ReadPackedVarintArray|1[04]WireFormat(Lite)?\d+(Read|Skip|Parse|_InternalParse))"
+    rb"|_ZN10tensorflow\d+(Tensor(Shape)?Proto|(Sequence)?Example|Feature|(Bytes|Float|Int64)List)\w{0,5}14_InternalParse"
+    rb"|_ZN4absl\w{0,40}(10from_chars|10ParseFloat|\d\dsafe_strto|10SimpleAto)"
+)
 _RELOCATION = np.dtype([("slot", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _COMPARES = {
     getattr(Code, f"CMP_{form}") for form in "RM32_IMM8 RM32_IMM32 EAX_IMM32 RM64_IMM8 RM64_IMM32 RAX_IMM32".split()
 }
+_ALL_COMPARES = {code for name, code in vars(Code).items() if name.startswith("CMP_")}
 _PADDING = (Mnemonic.NOP, Mnemonic.INT3)
 
 
@@ -45,6 +54,10 @@ class Blocks(NamedTuple):
     """For each function that is a kernel's entry, its first block and the one after its last."""
     forks: NDArray[np.int64]
     """For each comparison with a constant, the two blocks that can follow, and the constant."""
+    functions: NDArray[np.int64]
+    """The same as `kernels`, for every function."""
+    comparisons: NDArray[np.int64]
+    """For each comparison of integers that decides a branch, the two blocks that can follow, and where it is."""
     imports: NDArray[np.uint8]
     """The names that it calls in other libraries, on lines."""
 
@@ -83,13 +96,15 @@ class _Library:
 
 def _is_wanted(name: bytes) -> bool:
     """General libraries have many blocks that say nothing of a kernel. Code for a GPU runs without coverage."""
-    return bool(name and (not _GENERAL.match(name) or _LAMBDA.match(name))) and b"GpuDevice" not in name
+    is_general = _GENERAL.match(name) and not (_LAMBDA.match(name) or _DECODER.match(name))
+    return bool(name) and not is_general and b"GpuDevice" not in name
 
 
-def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], list[tuple[int, int, int]]]:
-    """One function's blocks, the addresses outside it that it uses, and its comparisons."""
-    one, after_branch, compared = Instruction(), True, (0, 0)
-    blocks, targets, used, forks, begun = set[int](), set[int](), set[int](), [], set[int]()
+def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], list[int], list[int]]:
+    """One function's blocks, the addresses outside it that it uses, and its rows of `forks` and of `comparisons`."""
+    one, after_branch, compared, flags_from = Instruction(), True, (0, 0), 0
+    blocks, targets, used, begun = set[int](), set[int](), set[int](), set[int]()
+    forks, comparisons = list[int](), list[int]()
     while decoder.can_decode:
         decoder.decode_out(one)
         flow = one.flow_control
@@ -99,8 +114,12 @@ def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], l
             after_branch = False
         if flow == FlowControl.NEXT:
             code = one.code
-            if code in _COMPARES:
-                compared = one.next_ip, one.immediate(1)
+            if flags_from and one.rflags_modified:
+                flags_from = 0
+            if code in _ALL_COMPARES:
+                flags_from = one.ip
+                if code in _COMPARES:
+                    compared = one.next_ip, one.immediate(1)
             elif code in (Code.LEA_R64_M, Code.MOV_R64_RM64) and one.is_ip_rel_memory_operand:
                 used.add(one.ip_rel_memory_address)
         elif flow == FlowControl.CALL:
@@ -108,41 +127,61 @@ def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], l
         elif flow == FlowControl.INDIRECT_CALL:
             used.update([one.ip_rel_memory_address] * one.is_ip_rel_memory_operand)
         elif one.is_invalid:
-            return set(), set(), []  # It holds data, which a breakpoint would damage.
+            return set(), set(), [], []  # It holds data, which a breakpoint would damage.
         else:
             after_branch, target = True, one.near_branch_target
             (targets if start <= target < end else used).add(target)
             if flow == FlowControl.CONDITIONAL_BRANCH and compared[0] == one.ip:
-                forks.append((one.next_ip, target, (compared[1] + 2**31) % 2**32 - 2**31))
-    return blocks | targets & begun, used, forks
+                forks += one.next_ip, target, (compared[1] + 2**31) % 2**32 - 2**31
+            if flow == FlowControl.CONDITIONAL_BRANCH and flags_from:
+                comparisons += one.next_ip, target, flags_from
+        if flow != FlowControl.NEXT:
+            flags_from = 0
+    return blocks | targets & begun, used, forks, comparisons
+
+
+def _branches(numbers: "array[int]", blocks: NDArray[np.uint32]) -> NDArray[np.int64]:
+    """Rows of three, whose first two are turned from addresses into the numbers of blocks."""
+    rows = np.asarray(numbers, np.int64).reshape(-1, 3)
+    rows = rows[np.isin(rows[:, :2], blocks).all(1)]
+    rows[:, :2] = np.searchsorted(blocks, rows[:, :2])
+    return rows
+
+
+def _spans(library: _Library, starts: Collection[int], blocks: NDArray[np.uint32]) -> NDArray[np.int64]:
+    """The first block of each function that has any, and the one after its last."""
+    spans = np.searchsorted(blocks, [(start, library.ends[start]) for start in sorted(starts)]).reshape(-1, 2)
+    return spans[spans[:, 0] < spans[:, 1]]
 
 
 def _index(library: _Library, called: Collection[bytes]) -> Blocks:
-    queued = {name for name in library.starts if (name in called or _ROOT.search(name)) and _is_wanted(name)}
+    roots = (name for name in library.starts if name in called or _ROOT.search(name) or _DECODER.match(name))
+    queued, comparisons = set(filter(_is_wanted, roots)), array("q")
     waiting, looked, offsets, forks = [library.starts[name] for name in queued], set[int](), array("I"), array("q")
     done: set[int] = set()
     while waiting:
         if (start := waiting.pop()) in done:
             continue
         done.add(start)
-        blocks, used, own = _scan(library.decoder(start, library.ends[start]), start, library.ends[start])
+        blocks, used, own_forks, own_comparisons = _scan(
+            library.decoder(start, library.ends[start]), start, library.ends[start]
+        )
         offsets.extend(blocks)
-        forks.extend(number for fork in own for number in fork)
+        forks.extend(own_forks)
+        comparisons.extend(own_comparisons)
         for name in map(library.name_at, used - looked):
             if name not in queued and _is_wanted(name):
                 queued.add(name)
                 waiting += [library.starts[name]] if name in library.starts else []
         looked |= used
         waiting += filter(None, [library.starts.get(library.names[start] + b".cold")])
-    ordered, rows = np.unique(np.asarray(offsets, np.uint32)), np.asarray(forks, np.int64).reshape(-1, 3)
-    rows = rows[np.isin(rows[:, :2], ordered).all(1)]
-    rows[:, :2] = np.searchsorted(ordered, rows[:, :2])
+    ordered = np.unique(np.asarray(offsets, np.uint32))
     entries = {
         library.starts[name] for name in queued & library.starts.keys() if _KERNEL.search(name) and _ROOT.search(name)
     }
-    kernels = np.searchsorted(ordered, [(start, library.ends[start]) for start in sorted(entries)]).reshape(-1, 2)
+    kernels, functions = _spans(library, entries, ordered), _spans(library, done, ordered)
     imports = np.frombuffer(b"\n".join(sorted(queued - library.starts.keys())), np.uint8)
-    return Blocks(ordered, kernels[kernels[:, 0] < kernels[:, 1]], rows, imports)
+    return Blocks(ordered, kernels, _branches(forks, ordered), functions, _branches(comparisons, ordered), imports)
 
 
 def _build_id(path: str, elf: Any) -> str:

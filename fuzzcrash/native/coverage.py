@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fuzzcrash.native import blocks
 from fuzzcrash.native.blocks import Blocks, Unindexable
+from fuzzcrash.native.comparisons import Site
 from fuzzcrash.sandbox.child import Cover, Options, memory_file
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
@@ -43,6 +44,11 @@ class Coverage:
         placed = list(zip(libraries.values(), firsts, strict=False))
         self._kernels = np.concatenate([one.kernels + first for one, first in placed])
         self._forks = np.concatenate([one.forks + np.array([first, first, 0]) for one, first in placed]).T.copy()
+        self._functions = np.concatenate([one.functions + first for one, first in placed])
+        self._comparisons = [
+            (path, one.comparisons[:, 0] + first, one.comparisons[:, 1] + first, one.comparisons[:, 2])
+            for path, (one, first) in zip(libraries, placed, strict=True)
+        ]
 
     def close(self) -> None:
         os.close(self.cover.file)
@@ -67,6 +73,24 @@ class Coverage:
             seen, total = found.get(owner := int(owners[first]), (0, 0))
             found[owner] = seen + count, total + end - first
         return found
+
+    def unseen(self) -> NDArray[np.int64]:
+        """By owner, the blocks that no call has reached in the functions that it was the first to enter."""
+        owners = self._snapshot()
+        entered = self._functions[owners[self._functions[:, 0]] > 0]
+        reached = np.diff(np.searchsorted(np.flatnonzero(owners > 0), entered))
+        left = (np.diff(entered) - reached)[:, 0]
+        return np.bincount(owners[entered[:, 0]], left, minlength=NO_TARGET + 1).astype(np.int64)
+
+    def one_way(self, owner: int) -> list[Site]:
+        """The comparisons that a target was the first to reach, and that have gone only one way."""
+        sites = []
+        for number, (path, following, targets, offsets) in enumerate(self._comparisons):
+            # A comparison ends the block before the one that follows it.
+            own = np.flatnonzero(self.owners[following - 1] == owner)
+            own = own[(self.owners[following[own]] == 0) | (self.owners[targets[own]] == 0)]
+            sites += [Site(number, path, offset) for offset in offsets[own].tolist()]
+        return sites
 
     def constants(self, owner: int) -> list[int]:
         """What a target's code compares with, where the comparison has gone only one way."""
@@ -118,7 +142,7 @@ def _index_all(environment: Environment, tell: Callable[[str], None]) -> tuple[d
 
 def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
     """Whether a child lives through its breakpoints, and what does not work."""
-    source = "tf.raw_ops.Neg(x=tf.constant(1.0))\n__answer__ = '\\0'.join(unarmed)"
+    source = "tf.raw_ops.Neg(x=tf.constant(1.0))\n__answer__ = '\\0'.join(breakpoints.unarmed)"
     with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
         child.owner = NO_TARGET
         outcome = child.run([source], 60)[0]

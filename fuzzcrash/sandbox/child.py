@@ -57,7 +57,7 @@ class Options:
 
     memory: int
     guard: str = ""
-    """Which end of each tensor meets a guard page: "overflow", "underflow" or none."""
+    """Which end of each block meets a guard page: "overflow", "underflow" or none. "exact" adds exact bounds."""
     watch: int = 0
     """The size of the blocks whose canary is checked after every write."""
     threads: int = 1
@@ -68,9 +68,16 @@ class Options:
     """Run an eager op without the function around it, which takes 1 ms to build for each new set of attributes."""
     gpu: Pin | None = None
     cover: Cover | None = None
+    steps: int = 400
+    """How many reads of each kernel exact bounds check. One costs as much as a whole small call."""
+    reuse: bool = False
+    """Use the guarded pages of small heap blocks again. That is quick, and sees fewer uses after free."""
+    pooled: bool = False
+    """Keep oneDNN's pooling allocator."""
 
     def message(self) -> dict[str, Any]:
         environment = {"TF_NUM_INTRAOP_THREADS": str(self.threads), "TF_NUM_INTEROP_THREADS": "2"}
+        environment |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "0"} if self.pooled else {}
         return asdict(self) | {"environment": environment}
 
 
@@ -146,7 +153,7 @@ class Child:
         """What the last sources wrote with `note`, which survives a crash."""
         self.owner = 1
         """The number under which it notes the blocks that it is the first to reach."""
-        self._lean = 0
+        self._lean = self._sent = 0
         self._open = contextlib.ExitStack()
         try:
             self._fork(address)
@@ -199,12 +206,19 @@ class Child:
         self, sources: Sequence[str | PlainCall], timeout: float, cpu_clock: bool = False, forget: bool = False
     ) -> list[Outcome]:
         """Run the sources in order. If one fails, its outcome is the last, and the child is gone."""
+        self.send(sources, forget)
+        return self.collect(timeout, cpu_clock)
+
+    def send(self, sources: Sequence[str | PlainCall], forget: bool = False) -> None:
+        """Start on some sources. The caller may do other work until it calls `collect`."""
         self._board.clear()
+        self._sent = len(sources)
         with contextlib.suppress(ConnectionError):
             protocol.send(self._channel, {"sources": sources, "forget": forget, "owner": self.owner})
-        cpu_clock = (
-            cpu_clock and not self.options.gpu
-        )  # A process that waits for a GPU sleeps, and uses no processor time.
+
+    def collect(self, timeout: float, cpu_clock: bool = False) -> list[Outcome]:
+        # A process that waits for a GPU sleeps, and uses no processor time.
+        cpu_clock = cpu_clock and not self.options.gpu
         failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, cpu_clock)
         outcomes = self._read_board()
         if failure:
@@ -218,7 +232,7 @@ class Child:
         if failure:
             self.close()
             # A thread that a case left running can kill the child after the last case has returned.
-            return [*outcomes[: len(sources) - 1], failure]
+            return [*outcomes[: self._sent - 1], failure]
         return outcomes
 
     def _read_board(self) -> list[Outcome]:

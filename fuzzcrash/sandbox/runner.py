@@ -81,9 +81,11 @@ class Sandbox:
         watch: int = 0,
         threads: int = 1,
         gpu: bool = False,
+        pooled: bool = False,
     ) -> list[Outcome]:
         """Run sources in one fresh fork, up to the first that fails."""
-        with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard, watch, threads), gpu)) as child:
+        options = Options(self.limits.memory, guard, watch, threads, pooled=pooled)
+        with contextlib.closing(self.child(onednn, options, gpu)) as child:
             return child.run(sources, self.limits.timeout + _GPU_ALLOWANCE * gpu)
 
     def interpreter(self, script: str | Script, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:

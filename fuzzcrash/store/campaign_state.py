@@ -19,6 +19,10 @@ class Progress:
     slices: int = 0
     rate: float = 0.0
     """Recent progress for each second."""
+    turns: int = 0
+    """Its slices in its simplest mode, each of which has the next setting."""
+    untried: int = 0
+    """The cases that its sweep of ties has left."""
     clocks: dict[str, float] = field(default_factory=dict)
     sightings: dict[str, int] = field(default_factory=dict)
     """The text of each crash key that needs no more examining, with the number SETTLED."""
@@ -51,6 +55,8 @@ class Standing:
     slices: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     """The lanes' time on each device, in each mode and on each side."""
+    yields: dict[str, int] = field(default_factory=dict)
+    """The new findings of each of those."""
     compared: dict[str, int] = field(default_factory=dict)
     refused: dict[str, int] = field(default_factory=dict)
     unanswered: dict[str, int] = field(default_factory=dict)

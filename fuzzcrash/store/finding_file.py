@@ -20,7 +20,7 @@ from fuzzcrash.enums import TextEnum
 from fuzzcrash.triage.finding import Comparison, Diagnosis, Differs, Finding, History, Reach, Reproduction, Setup
 from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
 
-FORMAT = 1
+FORMAT = 2
 LARGEST_FILE = 8 << 20
 # No tuples or sets: hashing a deeply nested one overflows the C stack, and a widely shared one takes for ever.
 _PLAIN_OPCODES = frozenset(
@@ -74,7 +74,9 @@ def flatten(finding: Finding) -> dict[str, Any]:
 
 
 def dumps(finding: Finding) -> bytes:
-    return pickle.dumps({"format": FORMAT, **flatten(finding)}, protocol=4)
+    needed = codec.lowest_format(filter(None, [finding.case, finding.repro.original]))
+    needed = codec.FORMAT if finding.repro.guard == "exact" else needed
+    return pickle.dumps({"format": needed, **flatten(finding)}, protocol=4)
 
 
 class _Unpickler(pickle.Unpickler):

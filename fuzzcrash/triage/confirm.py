@@ -15,10 +15,8 @@ from fuzzcrash.triage import repro
 from fuzzcrash.triage.crash_log import FoundLate
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import UNCONFIRMED, Diagnosis, Finding, Reproduction, Setup
-from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind, Severity, Signature
 
-# A user's TensorFlow has many threads, and the search has one.
-_THREADS_OF_EACH_TRY = (4, 1)
 HANG_FACTOR = 2
 
 
@@ -60,13 +58,13 @@ class Examiner:
 
     @property
     def guards(self) -> tuple[str, ...]:
-        return ("overflow", "underflow") if self.sandbox.environment.shim() else ()
+        return ("exact", "underflow") if self.sandbox.environment.shim() else ()
 
-    def run(self, case: Case, source: str, watch: int = 0, threads: int = 1) -> Outcome:
+    def run(self, case: Case, source: str, watch: int = 0) -> Outcome:
         """Run a source in a fresh fork that is set up for a case."""
         for _ in range(2):
             (outcome,) = self.sandbox.fork(
-                [source], case.onednn is not False, case.guard, watch, threads, case.needs_gpu
+                [source], case.onednn is not False, case.guard, watch, case.threads, case.needs_gpu, case.pooled
             )
             if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
                 break
@@ -81,7 +79,7 @@ class Examiner:
             return diagnose(watched, case, self.ops) if watched.failed else seen
         if block and seen.identity.category is Category.USE_AFTER_FREE:
             # A wild index can land in a freed block by chance, but not in the same place under both layouts.
-            other = replace(case, guard=next(guard for guard in self.guards if guard != case.guard))
+            other = replace(case, guard="exact" if case.guard == "underflow" else "underflow")
             again = diagnose(self.run(other, render.body(other)), case, self.ops).fault.block
             return seen if again == block else diagnose(outcome, case, self.ops, trust_block=False)
         return seen
@@ -126,7 +124,10 @@ class Examiner:
         if finding.repro.hits and finding.identity.kind is Kind.CRASH:
             script = repro.script(finding, self.sandbox.environment)
             plain = replace(finding.case or Case(()), guard="")
-            outcomes = [self.run(plain, script, threads=threads) for threads in _THREADS_OF_EACH_TRY]
+            # A user's TensorFlow has many threads. A finding of low severity gets one more try only if in doubt.
+            outcomes = [self.run(replace(plain, threaded=True), script)]
+            if finding.identity.severity is not Severity.LOW or outcomes[0].signal != finding.diagnosis.signal:
+                outcomes.append(self.run(plain, script))
             finding.repro.hits += sum(
                 outcome.ending is Ending.CRASHED and outcome.signal == finding.diagnosis.signal for outcome in outcomes
             )
@@ -143,6 +144,8 @@ class Examiner:
 
     def examine(self, case: Case) -> list[Finding]:
         """The bugs that a case shows alone, with and without guard pages. An overrun can come before a CHECK."""
+        if case.threaded and (on_one_thread := self.examine(replace(case, threaded=False))):
+            return on_one_thread
         if case.main and case.mode != Mode.EAGER and not case.before:
             # In a graph nothing shows which call was running. It may be one that only makes a handle.
             prefix = select_calls(case, range(case.main))
@@ -159,24 +162,36 @@ class Examiner:
             return [self.measure(self.finding(plain, bare, plain)), *found] if plain and own else found
         if plain and plain.identity.kind is not Kind.CRASH:
             return [self.measure(self.finding(plain, bare, plain))]
-        guarded: list[tuple[Observation, Case]] = []
-        for guard in sorted(self.guards, key=lambda guard: guard != case.guard):
-            seen = self.observe(replace(case, guard=guard))
-            if seen and seen.identity.kind is Kind.CRASH and _is_access(seen):
-                guarded.append((seen, replace(case, guard=guard)))
-            if seen and (
-                seen.fault.block or not _is_access(seen) or seen.identity.category is Category.NULL_DEREFERENCE
-            ):
-                break
-        found = []
+        found, guarded = [], self._bad_accesses(case)
         # Guard pages stop at the first bad access, and a later one may be worse.
         if plain and not any(_is_access(plain) and not plain.identity.is_worse_than(s.identity) for s, _ in guarded):
             found.append(self.finding(plain, bare, plain))
-        if guarded:
-            seen, case = min(guarded, key=lambda pair: pair[0].identity.rank)
+        for seen, case in guarded:
             alike = plain and plain.identity.crash_key() == seen.identity.crash_key()
             found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
         return [self.measure(finding) for finding in found]
+
+    def _bad_accesses(self, case: Case) -> list[tuple[Observation, Case]]:
+        """The worst bad access that guard pages show, and an earlier one in another function."""
+        guards = list(dict.fromkeys([*sorted(self.guards, key=lambda guard: guard != case.guard), case.guard]))
+        worst: dict[Signature, tuple[Observation, Case]] = {}
+        while guards and guards[0]:
+            guarded = replace(case, guard=guards.pop(0))
+            if not (seen := self.observe(guarded)):
+                continue
+            identity = seen.identity
+            if identity.kind is Kind.CRASH and _is_access(seen):
+                if not seen.fault.block and any(other.fault.block for other, _ in worst.values()):
+                    break
+                if seen.fault.block:
+                    worst = {signature: pair for signature, pair in worst.items() if pair[0].fault.block}
+                if identity.signature not in worst or identity.rank < worst[identity.signature][0].identity.rank:
+                    worst[identity.signature] = seen, guarded
+            if guarded.guard == "exact" and identity.category is Category.OUT_OF_BOUNDS_READ:
+                guards = ["overflow"]  # A read of the slack is harmless there, and a write may follow it.
+            elif seen.fault.block or not _is_access(seen) or identity.category is Category.NULL_DEREFERENCE:
+                break
+        return sorted(worst.values(), key=lambda pair: pair[0].identity.rank)
 
 
 @contextlib.contextmanager

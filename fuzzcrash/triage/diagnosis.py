@@ -8,7 +8,7 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.native.symbols import name_frames
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.crash_log import Fault, parse
-from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Identity, Kind, Signature
 from fuzzcrash.triage.severity import Failure, classify
 
 _SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so")
@@ -31,6 +31,7 @@ _RUNTIME = re.compile(
 )
 # Iterating a dataset runs these, whichever dataset op is at fault.
 _PLUMBING = ("IteratorGetNext", "IteratorGetNextSync", "MakeIterator", "DeleteIterator", "TakeDataset")
+_POOL = "the pooling allocator"
 
 
 def title(identity: Identity, signal: str | None, evidence: str) -> str:
@@ -95,6 +96,8 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
         where = max(names, key=names.count, default=where)
     if rule.category is Category.GPU_FAULT:
         where = op or api
+    if case and case.pooled and rule.category in MEMORY_ERRORS:
+        where = _POOL  # Each kernel that fills the tiny block faults in its own code, and one fix mends them all.
     kind = {Ending.HUNG: Kind.HANG, Ending.OUT_OF_MEMORY: Kind.OOM}.get(outcome.ending, Kind.CRASH)
     signature = Signature.of_death(rule.category, where, fault.site, fault.words)
     condition = fault.words if rule.category is Category.FAILED_CHECK else ""

@@ -51,15 +51,25 @@ def script(finding: Finding, environment: Environment) -> str:
     return standalone(case, environment, header(finding), "\n".join(statements))
 
 
+def _variables(case: Case) -> dict[str, str]:
+    """The environment that a case depends on, with the source of each value."""
+    variables = {"TF_NUM_INTRAOP_THREADS": f'"{case.threads}"'} if case.threaded else {}
+    if case.pooled:
+        variables["TF_ONEDNN_USE_SYSTEM_ALLOCATOR"] = '"0"'
+    if case.side == "onednn":
+        variables["TF_ENABLE_ONEDNN_OPTS"] = '"0" if "OTHER_SIDE" in os.environ else "1"'
+    elif case.onednn is not None:
+        variables["TF_ENABLE_ONEDNN_OPTS"] = f'"{int(case.onednn)}"'
+    return variables
+
+
 def standalone(case: Case, environment: Environment, header: Iterable[str] = (), statements: str = "") -> str:
     """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
     statements = statements or render.body(case)
     roots = {api.partition(".")[0] for api in case.apis()}
     lines = [render.comment(line) for line in header]
-    if case.side == "onednn":
-        lines += ["import os", "", 'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0" if "OTHER_SIDE" in os.environ else "1"']
-    elif case.onednn is not None:
-        lines += ["import os", "", f'os.environ["TF_ENABLE_ONEDNN_OPTS"] = "{int(case.onednn)}"']
+    if variables := _variables(case):
+        lines += ["import os", "", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
     lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", statements) else []
     lines += ["import tensorflow as tf"]
     lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.traits import in_form
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
@@ -32,7 +33,7 @@ def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
 
 def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: str) -> int | None:
     sources, last = [render.body(case) for case in cases], cases[-1]
-    outcomes = examiner.sandbox.fork(sources, last.onednn is not False, guard, gpu=last.needs_gpu)
+    outcomes = examiner.sandbox.fork(sources, last.onednn is not False, guard, threads=last.threads, gpu=last.needs_gpu)
     return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
 
 
@@ -62,13 +63,19 @@ def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Ite
                 yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
 
 
+def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
+    """The search builds tensors from arrays. A scalar from a Python number has no block of its own to guard."""
+    from_arrays = in_form(case, "numpy")
+    return examiner.examine(from_arrays) if case.guard and from_arrays != case else []
+
+
 def _comes_by_chance(found: Finding) -> bool:
     return found.repro.hits < found.repro.tries and found.identity.category not in LAYOUT_DEPENDENT
 
 
 def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
     """The findings behind a case that crashed a child. `recent` is what that child ran before it."""
-    alone = examiner.examine(case)
+    alone = examiner.examine(case) or _from_arrays(examiner, case)
     if not alone or any(map(_comes_by_chance, alone)):
         # The store keeps the surer of two findings of one bug.
         alone += _repeated(examiner, case)

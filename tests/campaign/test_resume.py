@@ -150,7 +150,7 @@ def test_a_finding_that_is_damaged_during_a_run_is_stored_anew(tmp_path):
     assert (folder.add(finding(), "")[0].id, folder.path("crash_0001").read_bytes()) == ("crash_0002", b"cut")
 
 
-@pytest.mark.parametrize("nohup", [False, True])
+@pytest.mark.parametrize("nohup", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_hangup_stops_cleanly_unless_it_was_ignored(cli, tmp_path, planted_library, nohup):
     command = [sys.executable, "-m", "fuzzcrash", "run", TARGETS[0], "--feedback", "errors", "--jobs", "1", "--json"]
     options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -169,12 +169,14 @@ def test_a_hangup_stops_cleanly_unless_it_was_ignored(cli, tmp_path, planted_lib
     assert "The same command goes on from here" in cli("status").stdout
 
 
+@pytest.mark.slow
 def test_kill_9_loses_and_doubles_no_finding(tmp_path, planted_library):
     ops = [f"planted.{op}" for op in ("NullRead", "DivideByZero", "FailedCheck", "WritePast", "Recurse")]
     tally = chaos.rampage(tmp_path, [*ops, "--op-library", str(planted_library), "--feedback", "errors"], 6, seed=1)
     assert set(tally.kills) == set(chaos.VICTIMS) and tally.announced and tally.problems == []
 
 
+@pytest.mark.slow
 def test_a_full_disk_pauses_the_run_and_damages_nothing(tmp_path, planted_library):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("this kernel gives no mount namespace")

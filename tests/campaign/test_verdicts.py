@@ -87,6 +87,7 @@ def test_a_long_history_is_kept_as_a_script(lab):
     assert (len(found.case.before), found.repro.hits) == (39, 3)
 
 
+@pytest.mark.slow
 def test_what_does_not_repeat_is_kept_and_counted_and_only_a_memory_error_fails_the_run(run, builds):
     aborts = run("AbortsOnce", calls=100)
     assert [one.repro.confirmed for one in aborts.findings()] == [False] and not failing(aborts, "any")
@@ -238,7 +239,7 @@ def test_only_the_cause_of_death_makes_it_a_want_of_memory(number, log, ending):
     assert of_death(-number, log).ending is ending
 
 
-@pytest.mark.parametrize(("fail_on", "status"), [("any", 1), ("high", 0)])
+@pytest.mark.parametrize(("fail_on", "status"), [("any", 1), pytest.param("high", 0, marks=pytest.mark.slow)])
 def test_a_closed_pipe_changes_no_status(tmp_path, planted_library, fail_on, status):
     words = ["run", "planted.DivideByZero", "--op-library", planted_library, "--calls", "100", "--seed", "1"]
     command = [sys.executable, "-m", "fuzzcrash", *words, "--mode", "eager", "--fail-on", fail_on]

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from builders import call, finding, planted
+from builders import call, finding, planted, step
 
 from fuzzcrash import __version__
 from fuzzcrash.case.model import Case
@@ -81,6 +81,7 @@ def test_the_whole_loop(cli, tmp_path, planted_library, sandbox):
     assert (unnamed.returncode, "cannot run" in unnamed.stdout, "--op-library" in unnamed.stdout) == (3, True, True)
 
 
+@pytest.mark.slow
 def test_minimize_prints_the_script_keeps_the_original_and_is_idempotent(cli, tmp_path, examiner, planted_library):
     (found,) = examiner.examine(planted("NullRead", -12345, size=20))
     folder = put(tmp_path, found)
@@ -118,8 +119,9 @@ def test_minimize_imports_a_pasted_script(cli, tmp_path):
         (finding(case=Case((call("evil.run"),)), modules=["evil"]), 3, "--module evil"),
         (finding(original=Case((call("os.mkdir", path="made"),))), 3, "no target os.mkdir"),
         (finding(case=None, statements="open('made', 'w')"), 2, "--run-script"),
+        (finding(case=Case((call("tf.abs"), step("tf.keras.backend.update", 0)))), 2, "as a method"),
     ],
-    ids=["foreign", "unsafe", "module", "original", "script"],
+    ids=["foreign", "unsafe", "module", "original", "script", "method"],
 )
 def test_a_strangers_finding_runs_nothing_of_its_own_choice(cli, tmp_path, stored, status, words):
     put(tmp_path, stored)
@@ -203,6 +205,7 @@ def test_a_file_op_is_not_replayed_where_nothing_holds_it_in(sandbox, catalog):
         check_runnable(finding(case=Case((call("tf.raw_ops.WriteFile"),))), bare, catalog, scripts=False)
 
 
+@pytest.mark.slow
 def test_a_module_adds_targets_and_its_script_imports_it(cli, tmp_path):
     source = "import tensorflow as tf\ndef spectrum(x, length):\n    return tf.signal.rfft(x, [length])\n"
     (tmp_path / "mine.py").write_text(source)
@@ -245,7 +248,7 @@ def test_marks_hide_findings_from_the_list_but_not_from_json(cli, tmp_path):
 def test_doctor_reports_the_sandbox_and_a_working_library(cli, tmp_path, planted_library):
     done = cli("doctor", "--op-library", planted_library, "--json")
     assert (done.returncode, done.json["problems"], done.json["sandbox"]["shim"]) == (0, [], True)
-    assert "of its 13 ops accepted" in done.json["libraries"][str(planted_library)]
+    assert "of its 18 ops accepted" in done.json["libraries"][str(planted_library)]
     assert done.json["devices"] == ["/device:CPU:0"] and os.listdir(tmp_path) == []
 
 

@@ -88,6 +88,7 @@ def test_any_value_is_taken_or_refused_in_one_line(tmp_path_factory, values):
         assert isinstance(got.out, Path) and all(isinstance(one, str) for one in [*got.patterns, *got.mode])
 
 
+@pytest.mark.slow
 def test_the_author_of_an_op_fuzzes_it_from_pytest(tmp_path, planted_library, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("fuzzcrash.toml").write_text('mode = "eager"\njobs = 1\n')

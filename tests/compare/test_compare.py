@@ -152,6 +152,7 @@ def test_a_rule_on_axes_or_a_lookalike_name_excuses_nothing(catalog):
     )
 
 
+@pytest.mark.slow
 def test_a_script_with_a_second_process_passes_when_the_answers_agree(examiner):
     case = Case((call("tf.raw_ops.Identity", input=floats(1.5, dtype="bfloat16")),), side="onednn")
     found = finding_of(

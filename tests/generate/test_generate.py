@@ -108,14 +108,14 @@ def test_the_same_seed_gives_the_same_cases_on_any_number_of_lanes(fuzz, ran):
 
 
 def test_isolate_call_forks_for_every_call(fuzz, monkeypatch, tmp_path):
-    run = Child.run
+    send = Child.send
 
     def spy(self, sources, *more, **keywords):
         with (tmp_path / "pids").open("a") as file:
             file.write(f"{self.pid}\n" * len(sources) * ("tf.raw_ops.Neg" in str(sources[0])))
-        return run(self, sources, *more, **keywords)
+        return send(self, sources, *more, **keywords)
 
-    monkeypatch.setattr(Child, "run", spy)
+    monkeypatch.setattr(Child, "send", spy)
     fuzz("tf.raw_ops.Neg", calls=8, isolate=True)
     pids = (tmp_path / "pids").read_text().split()
     assert len(pids) == len(set(pids)) == 8
@@ -145,6 +145,7 @@ def test_permute_gets_no_dims_on_a_rank_1_input(fuzz, ran):
     )
 
 
+@pytest.mark.slow
 def test_valid_calls_are_learnt_without_any_corpus(fuzz, catalog, tmp_path):
     names = "Conv2DBackpropInput ResourceApplyAdam TensorListGetItem QueueDequeueV2 LookupTableFindV2 ApplyAdagrad"
     names += " MapDataset SparseMatrixMatMul BarrierTakeMany"
@@ -183,11 +184,13 @@ def test_errors_that_differ_only_in_values_have_one_template():
     assert template(one) == template(other) != template(one.replace("x must", "y must"))
 
 
+@pytest.mark.slow
 def test_an_overread_in_avg_pool_grad_is_found_unaided(fuzz):
     found = fuzz("tf.raw_ops.AvgPoolGrad", calls=1500).findings()
     assert "out-of-bounds-read" in [one.identity.category for one in found]
 
 
+@pytest.mark.slow
 def test_the_shipped_corpus_is_wide_and_raises_no_alarm_under_guard_pages(sandbox, catalog, shipped):
     ops = [
         target for target in catalog.targets if target.name.startswith("tf.") and target.op and target.has_cpu_kernel
@@ -197,7 +200,7 @@ def test_the_shipped_corpus_is_wide_and_raises_no_alarm_under_guard_pages(sandbo
     assert not any(skip_reason(catalog.get(name), sandbox.layers) for name in shipped)
     # Building the corpus checks every call, so a sample must do here.
     cases = [case for cases in shipped.values() for case in cases][::5]
-    assert len(returning(sandbox, cases, True, "overflow", may_raise=True)) == len(cases)
+    assert len(returning(sandbox, cases, True, "exact", may_raise=True)) == len(cases)
 
 
 def test_a_transformation_is_applied_and_iterated(catalog):

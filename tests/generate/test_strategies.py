@@ -15,7 +15,7 @@ from fuzzcrash.case import codec, render
 from fuzzcrash.case.model import Case, Tensor, tensor
 from fuzzcrash.case.safe_strings import is_harmless, strings_are_harmless
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.generate import edges, mutate_case, mutate_value, pool
+from fuzzcrash.generate import edges, pool
 from fuzzcrash.generate.strategies import whole_calls
 from fuzzcrash.generate.weights import WEIGHTS, Weighted
 from fuzzcrash.strategies import calls
@@ -47,12 +47,8 @@ def test_a_broken_string_is_no_path_or_host(edge, text, at):
 
 
 def test_every_choice_has_a_weight_and_every_weight_is_used():
-    tables = [
-        one
-        for module in (edges, mutate_case, mutate_value)
-        for one in vars(module).values()
-        if isinstance(one, Weighted)
-    ]
+    modules = [module for name, module in sys.modules.items() if name.startswith("fuzzcrash.generate.")]
+    tables = [one for module in modules for one in vars(module).values() if isinstance(one, Weighted)]
     chosen = {option.__name__ for table in tables for option in table.options}
     source = "".join(path.read_text() for path in (ROOT / "fuzzcrash").rglob("*.py"))
     assert chosen | set(re.findall(r"WEIGHTS\.(\w+)", source)) == set(vars(WEIGHTS))
@@ -66,7 +62,10 @@ def test_every_choice_has_a_weight_and_every_weight_is_used():
         lambda x, perm: perm.size == 0,
         lambda x, perm: perm.size == 2 and len(perm.values) == 1,
         lambda x, perm: len(x.shape) != 2,
-        lambda x, perm: perm.dtype == "int32" and bool({2**31 - 1, -(2**31)} & set(perm.values)),
+        pytest.param(
+            lambda x, perm: perm.dtype == "int32" and bool({2**31 - 1, -(2**31)} & set(perm.values)),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["zero dimension", "dtype", "empty permutation", "repeated axis", "rank", "limit"],
 )
@@ -91,6 +90,7 @@ def test_an_unknown_option_is_named():
         calls("my_ops.Foo", library="my_ops.so")
 
 
+@pytest.mark.slow
 def test_the_documented_example_passes_on_a_sound_op_and_shrinks_the_bug_of_another(tmp_path, planted_library):
     (example,) = re.findall(r"```python\n(from hypothesis.*?)```", (ROOT / "docs/settings.md").read_text(), re.DOTALL)
     (tmp_path / "build").mkdir()

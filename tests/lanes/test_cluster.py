@@ -21,6 +21,7 @@ def _namespace():
         pytest.skip("this kernel gives no network and process namespaces")
 
 
+@pytest.mark.slow
 def test_two_nodes_share_a_campaign_a_lost_one_ends_nothing_and_another_version_is_refused(tmp_path, planted_library):
     # The path of a socket has 107 bytes, and Ray's own part of it is long.
     with tempfile.TemporaryDirectory() as short:

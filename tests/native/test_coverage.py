@@ -65,6 +65,10 @@ def test_a_block_counts_once_for_all_children(sandbox, planted_library):
         assert [one.text for one in covered(sandbox, coverage, *armed)] == ["{False}", "{True}"]
         reached, whole = coverage.kernels()[1]
         assert 0 < reached < whole and coverage.by_owner()[1] == coverage.reached() == first.fresh + other_branch.fresh
+        unseen = coverage.unseen()
+        assert whole - reached < unseen[1] == unseen.sum() < coverage.total - coverage.reached()
+        (last,) = covered(sandbox, coverage, correct(700000003))
+        assert 0 < last.fresh == unseen[1] - coverage.unseen()[1]
 
 
 def test_threads_that_trap_at_once_compute_the_right_answer(sandbox, coverage):
@@ -121,7 +125,8 @@ def test_the_index_is_cached_by_build_and_a_damaged_one_is_made_again(planted_li
 @contextlib.contextmanager
 def holding(owners):
     offsets = np.arange(len(owners), dtype=np.uint32)
-    library = blocks.Blocks(offsets, np.zeros((0, 2), np.int64), np.zeros((0, 3), np.int64), np.zeros(0, np.uint8))
+    spans, branches = np.zeros((0, 2), np.int64), np.zeros((0, 3), np.int64)
+    library = blocks.Blocks(offsets, spans, branches, spans, branches, np.zeros(0, np.uint8))
     with contextlib.closing(Coverage({"library": library})) as made:
         made.owners[:] = owners
         yield made
@@ -193,3 +198,9 @@ def test_two_lanes_on_one_target_lose_no_coverage_seed(catalog):
     for work, case in zip(works, cases, strict=True):
         schedule.record(work, SliceResult(pack(TargetState([case], True, coverage_seeds=[case], new_seeds=[case]))), 0)
     assert set(unpack(schedule.next().known, catalog.admits).coverage_seeds) == set(cases)
+
+
+def test_a_handler_that_a_case_installs_does_not_hear_the_breakpoints(sandbox, coverage):
+    source = "import signal; signal.signal(signal.SIGTRAP, signal.SIG_DFL); tf.raw_ops.Cross(a=[1.0] * 3, b=[2.0] * 3)"
+    (outcome,) = covered(sandbox, coverage, source)
+    assert outcome.ending is Ending.RETURNED and outcome.fresh

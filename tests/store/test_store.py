@@ -133,7 +133,7 @@ def changed(**fields):
         (lambda place: pickle.dumps(Hostile(place)), "code"),
         (lambda place: pickle.dumps(Hostile(place), 0), "code"),
         (lambda _: GOOD + bytes(9 << 20), "larger than 8 MB"),
-        (lambda _: changed(format=2), "Upgrade"),
+        (lambda _: changed(format=finding_file.FORMAT + 1), "Upgrade"),
         (lambda _: pickle.dumps([1]), "no format version"),
         (lambda _: changed(count="many"), "count"),
         (lambda _: changed(also=[[]]), "also"),

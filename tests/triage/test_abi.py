@@ -41,7 +41,12 @@ def shared_servers(monkeypatch, examiner, catalog, quick_start, try_all=abi.try_
 
 
 @pytest.mark.parametrize(
-    ("stage", "verdict"), [(0, "does not load: SIGABRT"), (1, "loads, and 0 of its 1"), (2, "loads, and 0 of its 1")]
+    ("stage", "verdict"),
+    [
+        (0, "does not load: SIGABRT"),
+        (1, "loads, and 0 of its 1"),
+        pytest.param(2, "loads, and 0 of its 1", marks=pytest.mark.slow),
+    ],
 )
 def test_a_library_that_always_crashes_has_bugs_and_no_mismatch(examiner, home, tmp_path, stage, verdict):
     path, source = str(tmp_path / "doomed.so"), Path(__file__).with_name("doomed_op.c")

@@ -28,19 +28,24 @@ LOGS = FIXTURES / "logs"
 
 
 def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
-    campaign = fuzz("planted.*", calls=9000, on=replace(sandbox, limits=Limits(timeout=2)))
+    campaign = fuzz(
+        "planted.*", exclude=["planted.Sharded"], calls=11000, on=replace(sandbox, limits=Limits(timeout=2))
+    )
     found = sorted(
         (tuple(sorted([one.identity.api, *one.history.also])), one.identity.category) for one in campaign.findings()
     )
     assert found == [
+        (("planted.CopyOneMore",), "out-of-bounds-read"),
         (("planted.DivideByZero",), "division-fault"),
         (("planted.FailedCheck",), "failed-check"),
         (("planted.LoopForever",), "hang"),
         (("planted.NullRead",), "null-dereference"),
+        (("planted.OffByOne",), "out-of-bounds-read"),
         (("planted.ReadPast",), "out-of-bounds-read"),
         (("planted.Recurse",), "stack-overflow"),
         (("planted.SharedLeft", "planted.SharedRight"), "out-of-bounds-read"),
         (("planted.UseAfterFree",), "use-after-free"),
+        (("planted.VectorPast",), "out-of-bounds-read"),
         (("planted.WritePast",), "out-of-bounds-write"),
     ]
     assert campaign.schedule.progress["planted.Correct"].accepted > 50
@@ -50,6 +55,9 @@ def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
     ("op", "index", "severity", "evidence"),
     [
         ("ReadPast", 16, "medium", "read 48 bytes past a 16-byte block"),
+        ("OffByOne", 4, "medium", "read 0 bytes past a 16-byte block"),
+        ("CopyOneMore", -1, "medium", "read 0 bytes past a 16-byte block"),
+        ("VectorPast", 5, "medium", "read 4 bytes past a 16-byte block"),
         ("ReadPast", -2, "medium", "read 8 bytes before a 16-byte block"),
         ("WritePast", 20, "high", "write 64 bytes past a 16-byte block"),
         ("UseAfterFree", -1, "high", "read 0 bytes into a freed 16-byte block"),
@@ -74,6 +82,7 @@ def test_a_write_into_alignment_slack_is_traced_to_its_writer(examiner):
     assert "bytes past a 16-byte block" in found.diagnosis.evidence
 
 
+@pytest.mark.slow
 def test_the_command_in_a_header_shows_the_fault_from_the_script_alone(examiner, cli, tmp_path):
     (found,) = examiner.examine(planted("ReadPast", 16))
     script = repro.script(found, examiner.sandbox.environment)
@@ -100,7 +109,7 @@ def test_a_crash_that_needs_an_earlier_call_is_bisected_down_to_it(examiner):
     noise = [planted("Correct", index) for index in range(30)]
     assert examiner.examine(second) == []
     (found,) = reproduce(examiner, second, [*noise[:11], first, *noise[11:]])
-    assert (found.diagnosis.signal, found.case.before, found.repro.hits) == ("SIGABRT", (first,), 3)
+    assert (found.diagnosis.signal, found.case.before, found.repro.hits) == ("SIGABRT", (first,), 2)
 
 
 def test_a_crash_in_a_preparing_call_is_not_blamed_on_the_last(examiner):

@@ -1,0 +1,235 @@
+"""The ways to break the ties of one valid call, listed in full.
+
+A tie is a number that stands in several places: the rows of `indices` and of `values`, say, or an index and the size
+that bounds it. A move changes the number in some of those places and not in the others. Whether the kernel then refuses
+the call tells whether it enforces the tie.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Case, Const, Seq, Tensor, Value
+from fuzzcrash.case.slots import Slot, fill, slots, value_at
+from fuzzcrash.catalog.targets import Target
+
+_MOST_AXES, _MOST_SLOTS, _MOST_PAIRS, _MOST_LISTED = 6, 48, 28, 64
+# This many more elements of four bytes clear any vector register, whose first byte is all that exact bounds check.
+_PAST_A_PACKET = 17
+_FAR = 1000
+_LIMITS = (2**31 - 1, -(2**31), 2**32, 2**62)
+_FLOATS = (math.nan, math.inf, -1e9, 1e9, 0.0, -2.5, 2.5)
+
+
+class Part(Enum):
+    """What a change sets in an argument."""
+
+    SIZE = auto()
+    ELEMENT = auto()
+    EVERY_ELEMENT = auto()
+    CONSTANT = auto()
+    LENGTH = auto()
+    SHAPE = auto()
+
+
+class Way(Enum):
+    """Where a move takes its number. One check tends to stop all the moves of an argument that go the same way."""
+
+    ZERO = auto()
+    SMALLER = auto()
+    LARGER = auto()
+    NEGATIVE = auto()
+    LIMIT = auto()
+    LOWER_RANK = auto()
+    HIGHER_RANK = auto()
+    FLOAT = auto()
+    SETTING = auto()
+
+
+class Place(NamedTuple):
+    slot: Slot
+    part: Part
+    position: int = 0
+    """The axis or the element."""
+
+
+New = dtypes.Scalar | str | tuple[int, ...]
+
+
+class Move(NamedTuple):
+    places: tuple[Place, ...]
+    way: Way
+    new: New
+
+    @property
+    def kind(self) -> str:
+        """What it has in common with the moves that one check would stop, in any call of the target."""
+        places = (
+            f"{one.slot.name}.{one.part.name}{one.position if one.part is Part.SIZE else ''}" for one in self.places
+        )
+        return f"{self.way.name} {' '.join(dict.fromkeys(places))}"
+
+
+def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
+    shape = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+    if len(shape) == 1 and tensor.dtype in dtypes.INTEGERS and 1 < tensor.size <= _MOST_LISTED and size > 1:
+        *head, last = values = tensor.listed()
+        # Row splits and offsets stay valid in themselves if they stay sorted and keep their ends.
+        if values == sorted(values):  # type: ignore[type-var]
+            return tensor.change(shape=shape, values=[*head[: size - 1], *[last] * max(size - len(head), 1)])
+    return tensor.change(shape=shape)
+
+
+def _changed(value: Value | None, place: Place, new: New) -> Value | None:
+    match value, place.part, new:
+        case Tensor(), Part.SHAPE, tuple():
+            return value.change(shape=new)
+        case _, _, tuple():
+            return None
+        case Const(), Part.CONSTANT, _:
+            return Const(new)
+        case Tensor(), Part.SIZE, int() if place.position < len(value.shape):
+            return _resized(value, place.position, new)
+        case Tensor(), Part.EVERY_ELEMENT, int() | float():
+            return value.change(values=[new])
+        case Tensor(), Part.ELEMENT, int() | float() if (
+            max(place.position, -place.position - 1) < value.size <= _MOST_LISTED
+        ):
+            values = value.listed()
+            values[place.position] = new
+            return value.change(values=values)
+        case Seq(), Part.LENGTH, int() if value.items:
+            return Seq((value.items + value.items[-1:] * new)[:new], value.is_tuple)
+    return None
+
+
+def apply(case: Case, move: Move) -> Case:
+    """The case after a move. A place that an earlier move has taken away is left out."""
+    for place in move.places:
+        if (changed := _changed(value_at(case, place.slot), place, move.new)) is not None:
+            case = fill(case, place.slot, changed)
+    return case
+
+
+def _elements(tensor: Tensor) -> Sequence[int]:
+    """The ends of a long tensor are where splits, offsets and sorted indices have their bounds."""
+    return range(tensor.size) if tensor.size <= 6 else (0, 1, -2, -1) if tensor.size <= _MOST_LISTED else ()
+
+
+def numbers(case: Case) -> Iterator[tuple[Place, int]]:
+    """Each size, length and integer of a case, with its place."""
+    for slot in slots(case)[-_MOST_SLOTS:]:
+        match value := slot.value:
+            case Tensor():
+                yield from ((Place(slot, Part.SIZE, axis), size) for axis, size in enumerate(value.shape[:_MOST_AXES]))
+                for index in _elements(value) if value.dtype in dtypes.INTEGERS else ():
+                    if isinstance(number := value.values[index % value.size % len(value.values)], int):
+                        yield Place(slot, Part.ELEMENT, index), number
+            case Const() if type(value.value) is int:
+                yield Place(slot, Part.CONSTANT), value.value
+            case Seq() if value.items:
+                yield Place(slot, Part.LENGTH), len(value.items)
+
+
+def _way(old: int, new: int) -> Way:
+    if abs(new) > _FAR:
+        return Way.LIMIT
+    return Way.ZERO if not new else Way.NEGATIVE if new < 0 else Way.SMALLER if new < old else Way.LARGER
+
+
+def _to_each(places: Iterable[Place], old: int, news: Iterable[int]) -> list[Move]:
+    return [Move(tuple(places), _way(old, new), new) for new in dict.fromkeys(news) if new != old]
+
+
+def _parts_of_a_tie(tie: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
+    """The sets of places that a kernel may check against each other and not against the rest, largest first."""
+    sizes = [place for place in tie if place.part is Part.SIZE]
+
+    def from_the_end(place: Place) -> int:
+        assert isinstance(place.slot.value, Tensor)
+        return len(place.slot.value.shape) - place.position
+
+    wholes = [list(tie), sizes]
+    wholes += [[one for one in sizes if one.position == axis] for axis in range(_MOST_AXES)]
+    wholes += [[one for one in sizes if from_the_end(one) == axis] for axis in (1, 2)]
+    wholes = [whole for whole in wholes if len(whole) > 1]
+    yield from map(tuple, wholes)
+    for whole in wholes:
+        for left_out in dict.fromkeys(place.slot[:2] for place in whole):
+            yield tuple(place for place in whole if place.slot[:2] != left_out)
+    pairs = [pair for pair in itertools.combinations(tie, 2) if pair[0].slot[:2] != pair[1].slot[:2]]
+    yield from pairs[:: math.ceil(len(pairs) / _MOST_PAIRS) or 1]
+
+
+def _grown(size: int, places: Sequence[Place]) -> list[int]:
+    """Sixteen elements of four bytes fill a tensor's alignment, so that its guard page is exact and costs nothing."""
+    most_axes = max(Counter(place.slot[:2] for place in places if place.part is Part.SIZE).values(), default=1)
+    return [max(16 if most_axes == 1 else 4, size + 1), size + 1]
+
+
+def _of_ties(found: Sequence[tuple[Place, int]]) -> Iterator[Move]:
+    for size in dict.fromkeys(number for place, number in found if place.part is Part.SIZE):
+        tie = [place for place, number in found if number == size and place.part is not Part.LENGTH]
+        # A stride or an index of 1 is rarely a size.
+        tie = tie if size > 1 else [place for place in tie if place.part is Part.SIZE]
+        for places in {ascii([(*p.slot[:2], *p[1:]) for p in part]): part for part in _parts_of_a_tie(tie)}.values():
+            if len(places) > 1:
+                yield from _to_each(places, size, [*_grown(size, places), max(size - 1, 1), *[0] * (len(places) > 2)])
+
+
+def _of_one_number(place: Place, old: int, largest: int, is_own: bool) -> list[Move]:
+    """A call that only makes a handle is another target's, so it gets no extreme number here."""
+    if place.part is Part.SIZE:
+        return _to_each([place], old, [old + 1, max(old - 1, 1), 1, old + _PAST_A_PACKET, *[0] * is_own])
+    if place.part is Part.LENGTH:
+        return _to_each([place], old, [old + 1, old - 1, 0]) if is_own else []
+    near = [old + 1, max(old - 1, 1), largest + 1]
+    return _to_each([place], old, [*near, -1, 0, _FAR, -_FAR, *_LIMITS] if is_own else near)
+
+
+def _of_ranks(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
+    for shape in dict.fromkeys(tensor.shape for _, tensor in tensors):
+        alike = [Place(slot, Part.SHAPE) for slot, tensor in tensors if tensor.shape == shape]
+        others = [shape[1:], shape[:-1], (), (math.prod(shape),), (1, *shape), (*shape, 1), (*shape, 2)]
+        for places in [(place,) for place in alike] + [tuple(alike)] * (len(alike) > 1):
+            for new in dict.fromkeys([*others, *[(0,)] * (not shape)]):
+                if len(new) != len(shape):
+                    yield Move(places, Way.LOWER_RANK if len(new) < len(shape) else Way.HIGHER_RANK, new)
+
+
+def _of_other_values(slot: Slot, target: Target, largest: int) -> Iterator[Move]:
+    """A float can become an index too, as a box or a range does. A setting chooses another path through the kernel."""
+    value, param = slot.value, target.param(slot.name)
+    if isinstance(value, Tensor) and value.dtype in dtypes.FLOATS and value.size:
+        yield from (Move((Place(slot, Part.EVERY_ELEMENT),), Way.FLOAT, new) for new in _FLOATS[:4])
+        for index in (0, -1) if value.size > 1 else (0,):
+            yield from (Move((Place(slot, Part.ELEMENT, index),), Way.FLOAT, new) for new in _FLOATS[4:])
+    elif isinstance(value, Tensor) and value.dtype in dtypes.INTEGERS and value.size > 1:
+        yield from _to_each([Place(slot, Part.EVERY_ELEMENT)], 1, [0, -1, largest, _FAR, _LIMITS[0]])
+    elif isinstance(value, Const) and isinstance(value.value, float):
+        yield from (Move((Place(slot, Part.CONSTANT),), Way.FLOAT, new) for new in _FLOATS)
+    elif isinstance(value, Const) and isinstance(value.value, bool):
+        yield Move((Place(slot, Part.CONSTANT),), Way.SETTING, not value.value)
+    elif isinstance(value, Const) and param:
+        yield from (
+            Move((Place(slot, Part.CONSTANT),), Way.SETTING, new) for new in param.choices if new != value.value
+        )
+
+
+def moves(case: Case, target: Target) -> list[Move]:
+    """All the moves of a call, always in one order. Those that most often reach memory come first."""
+    found, main = list(numbers(case)), case.main
+    own = [slot for slot in slots(case)[-_MOST_SLOTS:] if slot.call >= main]
+    largest = max((number for place, number in found if place.part is Part.SIZE), default=1)
+    alone = [move for place, old in found for move in _of_one_number(place, old, largest, place.slot.call >= main)]
+    every = [
+        *alone,
+        *_of_ties(found),
+        *_of_ranks([(slot, slot.value) for slot in own if isinstance(slot.value, Tensor)]),
+        *(move for slot in own for move in _of_other_values(slot, target, largest)),
+    ]
+    return sorted(every, key=lambda move: move.way not in (Way.SMALLER, Way.LARGER, Way.NEGATIVE))

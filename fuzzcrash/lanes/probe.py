@@ -1,0 +1,93 @@
+"""Open a slice by running one seed with the target's one-way comparisons watched, to learn what would turn them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from random import Random
+
+from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.traits import is_affordable
+from fuzzcrash.generate import havoc, operands
+from fuzzcrash.generate.operands import Log
+from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.weights import WEIGHTS, chance
+from fuzzcrash.lanes.search_child import SearchChild
+from fuzzcrash.lanes.slice import Slice, SliceResult
+from fuzzcrash.native.comparisons import Site, Watch
+from fuzzcrash.native.coverage import Coverage
+from fuzzcrash.sandbox.outcome import Ending, Outcome
+
+_FEWEST_CALLS = 100
+"""A shorter slice would leave no room for the cases that a probe proposes."""
+_CASES_OF_A_COMPARISON = 4
+_NOTHING = Watch([])
+Leads = dict[Site, list[Callable[[], Case]]]
+"""For each comparison, ways to make a case that may turn it."""
+
+
+class _Died(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Prober:
+    def __init__(self, child: SearchChild, coverage: Coverage) -> None:
+        self._child, self._coverage = child, coverage
+        self._tries: Counter[Site] = Counter()
+        """Many comparisons can never turn, so those that have had the fewest cases go first."""
+
+    def probe(self, work: Slice, explorer: Explorer, result: SliceResult) -> Outcome | None:
+        """Give the explorer cases that may turn a comparison. Returns the failure, if a case ended the child."""
+        rng, known = Random(f"{work.seed} probe"), explorer.known
+        seeds = known.coverage_seeds or known.valid
+        suited = work.feedback == "coverage" and work.mode is Mode.EAGER and work.calls >= _FEWEST_CALLS
+        if not (suited and known.proven and seeds) or work.isolate or work.sweeps or work.config.gpu:
+            return None
+        if not (chance(rng, WEIGHTS.probe_comparisons) and (sites := self._coverage.one_way(work.owner))):
+            return None
+
+        def run(case: Case, watch: Watch) -> Log[Site]:
+            if (outcome := self._child.ask(work, watch.source)).failed:
+                # An earlier case may have left a thread running, or the heap damaged.
+                if self._child.recent:
+                    raise _Died(outcome)
+                return {}
+            (outcome,) = self._child.run(work, [case], result)
+            result.accepted += outcome.ending is Ending.RETURNED
+            explorer.learn(Proposal(case, Source.OPERANDS), outcome)
+            if outcome.failed or (outcome := self._child.ask(work, _NOTHING.source)).failed:
+                raise _Died(outcome)
+            return watch.read(outcome.text)
+
+        seed = rng.choice(seeds)
+        try:
+            log = run(seed, Watch(sites))
+            leads = _from_numbers(seed, log, run, rng) if log else {}
+        except _Died as death:
+            return death.outcome
+        if havoc.is_parser(work.target) and chance(rng, WEIGHTS.operands_in_bytes):
+            for (site, _), compared in log.items():
+                leads.setdefault(site, []).extend(operands.replacements(seed, compared))
+        explorer.suggested += self._choose(leads, rng)
+        return None
+
+    def _choose(self, leads: Leads, rng: Random) -> list[Case]:
+        chosen: dict[Case, None] = {}
+        for site in sorted(leads, key=self._tries.__getitem__):
+            if len(chosen) < WEIGHTS.cases_of_a_probe and leads[site]:
+                self._tries[site] += 1
+                rng.shuffle(leads[site])
+                chosen |= dict.fromkeys(make() for make in leads[site][:_CASES_OF_A_COMPARISON])
+        return list(chosen)
+
+
+def _from_numbers(seed: Case, log: Log[Site], run: Callable[[Case, Watch], Log[Site]], rng: Random) -> Leads:
+    """Move a few of the seed's numbers by one, each in a run of its own."""
+    leads: Leads = defaultdict(list)
+    reached, numbers = Watch(list({site for site, _ in log})), list(operands.numbers(seed))
+    for number in rng.sample(numbers, min(len(numbers), WEIGHTS.numbers_of_a_probe)):
+        # A number may stand at either end of what is valid. A size of zero would take another way through the kernel.
+        step = rng.choice((-1, 1)) if number.value > 1 else 1
+        if is_affordable(moved := number.put(number.value + step)):
+            for site, make in operands.solutions(number, step, log, run(moved, reached)):
+                leads[site].append(make)
+    return leads

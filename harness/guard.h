@@ -1,0 +1,42 @@
+/* What the guard-page allocator (guard.c), exact bounds (step.c) and the hooks in kernels (kernels.c) share. */
+#ifndef FUZZCRASH_GUARD_H
+#define FUZZCRASH_GUARD_H
+#include "shim.h"
+
+#include <stddef.h>
+
+/* The initial-exec model never allocates, so an allocator and a signal handler may use such a variable. */
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
+enum guard { OFF, OVERFLOW, UNDERFLOW, EXACT };
+
+struct block {
+    unsigned char *start;
+    size_t size;
+    unsigned char freed;
+    unsigned char stepped; /* Accesses to its last page are single-stepped, while that page is closed. */
+    unsigned char closed;
+    unsigned char reusable; /* Its page goes to another block, and not into quarantine. */
+};
+
+INTERNAL extern enum guard guard_mode;
+INTERNAL extern size_t page, arena_size;
+INTERNAL extern unsigned char *arena;
+
+/* How many more of this thread's calls to malloc get guard pages. */
+INTERNAL extern PER_THREAD int heap_allowance;
+
+/* The block that an address is in or near, if any. */
+INTERNAL struct block *block_at(uintptr_t address);
+INTERNAL unsigned char *last_page(const struct block *block);
+
+/* The first byte after a block that has lost its canary, if any. */
+INTERNAL unsigned char *damaged_slack(const struct block *block);
+
+/* Single-step only writes, and only to the blocks of this size. With 0, exact bounds step this many reads of each kernel. */
+INTERNAL void step_start(size_t watched_size, int steps);
+INTERNAL void step_new_block(struct block *block, int is_tensor);
+INTERNAL void step_no_more(struct block *block);
+INTERNAL void step_next_kernel(void);
+
+#endif

@@ -1,0 +1,67 @@
+"""Exact bounds see the first bad access, and raise no alarm on correct code. A vague fault gets its true class."""
+
+from dataclasses import replace
+
+import pytest
+from builders import planted
+
+from fuzzcrash.case import render
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.steer import steer
+
+
+def under_exact_bounds(examiner, source, threads=1):
+    return examiner.sandbox.fork([source], guard="exact", threads=threads)[0]
+
+
+def test_a_whole_aligned_packet_is_no_overrun(examiner):
+    source = "\n".join(render.body(planted("WholePackets", 0, size)) for size in range(1, 18))
+    assert under_exact_bounds(examiner, source).ending is Ending.RETURNED
+
+
+def test_plain_guard_pages_miss_what_exact_bounds_see(examiner):
+    assert examiner.observe(planted("OffByOne", 4, guard="overflow")) is None
+    assert examiner.observe(planted("OffByOne", 4, guard="exact")).fault.block == (16, 16, False)
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+@pytest.mark.parametrize(("op", "index"), [("OffByOne", 4), ("WritePast", 20)])
+def test_inputs_and_outputs_are_guarded_under_either_allocator(examiner, op, index, onednn):
+    assert examiner.observe(replace(planted(op, index, guard="exact"), onednn=onednn)).fault.block == (
+        16,
+        4 * index,
+        False,
+    )
+
+
+def test_stepping_changes_no_answer_on_several_threads(examiner):
+    source = """for size in 3, 37, 301:
+    x = np.arange(size * size, dtype=np.float64).reshape(size, size) % 7
+    assert (tf.matmul(x, x).numpy() == x @ x).all() and tf.reduce_sum(x) == x.sum()"""
+    assert under_exact_bounds(examiner, source, threads=4).ending is Ending.RETURNED
+
+
+def test_a_handler_of_the_script_does_not_hear_the_steps(examiner):
+    source = f"import os, signal\nsignal.signal(signal.SIGSEGV, signal.SIG_DFL)\n{render.body(planted('Correct', 1))}"
+    assert under_exact_bounds(examiner, source).ending is Ending.RETURNED
+
+
+@pytest.mark.parametrize(("op", "category"), [("ReadPast", "out-of-bounds-read"), ("NullRead", None)])
+def test_a_vague_fault_is_steered_to_an_overrun_if_it_is_one(examiner, op, category):
+    (found,) = examiner.examine(planted(op, -(2**31)))
+    assert found.identity.category in ("wild-address", "null-dereference")
+    assert [one.identity.category for one in steer(examiner, found)] == ([category] if category else [])
+
+
+def test_a_case_keeps_its_threads_only_if_its_crash_needs_them(examiner):
+    (found,) = examiner.examine(replace(planted("Sharded", 0, 16_000), threaded=True))
+    assert found.identity.category == "out-of-bounds-write" and found.case.threaded
+    assert 'os.environ["TF_NUM_INTRAOP_THREADS"] = "4"' in repro.script(found, examiner.sandbox.environment)
+    assert examiner.examine(planted("Sharded", 0, 16_000)) == []
+    assert not examiner.examine(replace(planted("FailedCheck", -1), threaded=True))[0].case.threaded
+
+
+def test_an_overrun_that_needs_shards_is_found_unaided(fuzz):
+    (found,) = fuzz("planted.Sharded", calls=4000, until=lambda campaign: campaign.findings()).findings()
+    assert (found.identity.category, found.case.threaded) == ("out-of-bounds-write", True)
