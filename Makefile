@@ -10,9 +10,9 @@ run: .venv/.installed
 	$(BIN)/fuzzcrash run 'tf.raw_ops.*' --time 2m
 
 test: .venv/.developed
-	$(PYTEST) -m "not old and not gpu"
+	$(PYTEST) -m "not old and not slow and not gpu"
 
-# ONLY="-m old" leaves out what `make test` runs.
+# ONLY="-m slow", say, chooses some of them.
 test-all: .venv/.developed .envs/tf211/.installed .envs/tf22/.installed
 	$(PYTEST) $(ONLY)
 
