@@ -17,6 +17,8 @@ _EARLY_SHARE, _EARLY_SHARE_OF_LOW_FINDINGS, _LAST_PART = 0.08, 0.02, 0.05
 
 
 def _early_share(finding: Finding) -> float:
+    if finding.case and finding.case.pooled:
+        return 0  # Each try needs a fork, and many fill gigabytes.
     return _EARLY_SHARE_OF_LOW_FINDINGS if finding.identity.severity is Severity.LOW else _EARLY_SHARE
 
 
