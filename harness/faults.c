@@ -20,6 +20,7 @@ enum { MOST_FRAMES = 64, SIGNAL_STACK = 128 * 1024 };
 static const int FATAL[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP};
 static struct sigaction previous[NSIG];
 static int armed, reporting;
+static PER_THREAD int is_the_reporter;
 
 void say(const char *format, ...) {
     char line[1024] = "\nfuzzcrash: ";
@@ -111,10 +112,14 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         if (step_done(context, &damaged)) return;
         if (damaged) number = SIGSEGV, code = SEGV_ACCERR, address = damaged, access = "write";
     }
-    while (__atomic_exchange_n(&reporting, 1, __ATOMIC_SEQ_CST)) pause();
-    report(number, code, address, context, access);
-    /* Python's faulthandler is next in line. It adds the Python stack, and the signal then ends the process. */
-    for (size_t i = 0; i < sizeof FATAL / sizeof *FATAL; i++) __sigaction(FATAL[i], &previous[FATAL[i]], NULL);
+    if (!is_the_reporter) {
+        while (__atomic_exchange_n(&reporting, 1, __ATOMIC_SEQ_CST)) pause();
+        is_the_reporter = 1;
+        report(number, code, address, context, access);
+    }
+    /* Python's faulthandler is next in line. It adds the Python stack, and the signal then ends the process. The other
+     * signals stay ours, or a step or a breakpoint on another thread would end it first, and pass for the cause. */
+    __sigaction(number, &previous[number], NULL);
     raise(number);
 }
 

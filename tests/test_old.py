@@ -10,6 +10,7 @@ CAST = "tf.image.convert_image_dtype(tf.constant([3.0]), tf.uint32, saturate=Tru
 GELU = "import tensorflow as tf\nimport tensorflow_addons as tfa\nprint(tfa.layers.GELU()(tf.ones((4, 6))))\n"
 
 
+@pytest.mark.slow
 def test_the_dtype_mismatch_is_found_minimized_and_gone_in_the_current_version(cli, tmp_path, old_python):
     old = ["--python", old_python("tf211")]
     run = cli("run", "tf.raw_ops.ResourceScatterUpdate", "--calls", 1500, "--mode", "eager", *SEEDED, *old)

@@ -150,7 +150,8 @@ def test_a_finding_that_is_damaged_during_a_run_is_stored_anew(tmp_path):
     assert (folder.add(finding(), "")[0].id, folder.path("crash_0001").read_bytes()) == ("crash_0002", b"cut")
 
 
-@pytest.mark.parametrize("nohup", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("nohup", [False, True])
+@pytest.mark.slow
 def test_a_hangup_stops_cleanly_unless_it_was_ignored(cli, tmp_path, planted_library, nohup):
     command = [sys.executable, "-m", "fuzzcrash", "run", TARGETS[0], "--feedback", "errors", "--jobs", "1", "--json"]
     options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

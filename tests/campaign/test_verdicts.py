@@ -139,6 +139,7 @@ def test_another_or_a_milder_bug_explains_no_crash():
     assert explains([write], finding().identity) and explains([finding()], finding().identity)
 
 
+@pytest.mark.slow
 def test_a_hang_is_found_behind_calls_that_are_only_slow(run):
     (found,) = run("SlowThenLoop", timeout=1.2, calls=400).findings()
     assert (found.identity.kind, found.case.calls[0].get("index").values) == ("hang", (-1,))

@@ -95,6 +95,7 @@ def test_minimize_prints_the_script_keeps_the_original_and_is_idempotent(cli, tm
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_what_does_not_fail_is_gone_and_is_not_minimized(cli, tmp_path):
     put(tmp_path, finding())
     before = snapshot(tmp_path)
@@ -104,6 +105,7 @@ def test_what_does_not_fail_is_gone_and_is_not_minimized(cli, tmp_path):
     assert (gone.returncode, "gone: returns" in gone.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_minimize_imports_a_pasted_script(cli, tmp_path):
     (tmp_path / "report.py").write_bytes(b"\xef\xbb\xbf```python\r\n>>> tf.signal.rfft(tf.ones([2]), [0])\r\n```\r\n")
     done = cli("minimize", "report.py", "--json")
@@ -252,6 +254,7 @@ def test_doctor_reports_the_sandbox_and_a_working_library(cli, tmp_path, planted
     assert done.json["devices"] == ["/device:CPU:0"] and os.listdir(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_library_with_an_undefined_symbol_is_one_finding(cli, tmp_path):
     (tmp_path / "old.c").write_text("extern int _ZN10tensorflow4GoneE; int *use = &_ZN10tensorflow4GoneE;")
     subprocess.run(["gcc", "-shared", "-fPIC", "old.c", "-o", "old.so"], cwd=tmp_path, check=True)

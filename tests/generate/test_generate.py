@@ -98,6 +98,7 @@ def test_mutations_reach_each_kind_of_edge(catalog):
     assert [edge for edge in edges if not re.search(edge, text)] == []
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_cases_on_any_number_of_lanes(fuzz, ran):
     def cases(out, **more):
         run = fuzz("tf.raw_ops.Cumsum", "planted.FailedCheck", "planted.NullRead", calls=700, out=out, **more)
@@ -135,6 +136,7 @@ def test_a_zero_dimension_reaches_the_kernel_of_conv3d_transpose(fuzz, ran):
     assert reached
 
 
+@pytest.mark.slow
 def test_permute_gets_no_dims_on_a_rank_1_input(fuzz, ran):
     fuzz("tf.keras.layers.Permute", calls=1500)
     assert any(

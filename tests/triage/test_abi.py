@@ -83,6 +83,7 @@ def test_a_missing_file_may_be_cudas(home, file, cause):
     assert explain(error, home, cuda_build=True).cause is cause
 
 
+@pytest.mark.slow
 def test_a_library_that_needs_cuda_is_told_so_and_is_no_finding(examiner, needing, cli, tmp_path):
     path = needing("__cudaRegisterFatBinary")
     with pytest.raises(CannotRun, match=r"needy\.so needs CUDA"):

@@ -65,3 +65,15 @@ def test_a_case_keeps_its_threads_only_if_its_crash_needs_them(examiner):
 def test_an_overrun_that_needs_shards_is_found_unaided(fuzz):
     (found,) = fuzz("planted.Sharded", calls=4000, until=lambda campaign: campaign.findings()).findings()
     assert (found.identity.category, found.case.threaded) == ("out-of-bounds-write", True)
+
+
+def test_a_step_on_another_thread_does_not_pass_for_the_cause_of_an_abort(examiner):
+    source = """import threading
+x = tf.constant([1.0] * 3)
+def read():
+    while True:
+        tf.raw_ops.AddN(inputs=[x] * 100)
+threading.Thread(target=read, daemon=True).start()
+tf.raw_ops.AddN(inputs=[x] * 100)
+planted.FailedCheck(data=x, index=-1)"""
+    assert {under_exact_bounds(examiner, source).signal for _ in range(8)} == {"SIGABRT"}
