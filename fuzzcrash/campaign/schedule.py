@@ -26,7 +26,7 @@ _CONFIGS = (
     ChildConfig(onednn=False, guard="exact"),
     ChildConfig(guard="underflow"),
     ChildConfig(guard="overflow", direct=False, threaded=True),
-    ChildConfig(guard="exact"),
+    ChildConfig(guard="exact", direct=False),
     ChildConfig(onednn=False),
     ChildConfig(direct=False),
 )

@@ -26,8 +26,8 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 _MOST_BASES, _MOST_LEADS, _MOST_ELEMENTS = 10, 32, 4096
 _MOST_EVER, _MOST_EVER_WITH_ONEDNN = 300, 5
 _GROWN_FROM_A_BASE = 2
-_NO_LEAD = (Way.FLOAT, Way.LIMIT)
-"""Most kernels rightly accept any value as data, so these moves are only tried alone."""
+_NO_LEAD = (Way.FLOAT, Way.LIMIT, Way.EMPTY_BUT_HUGE, Way.CONVERSION)
+"""Most kernels rightly accept any value as data, and any empty tensor, so these moves are only tried alone."""
 
 
 class Stage(IntEnum):

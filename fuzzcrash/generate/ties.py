@@ -13,7 +13,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Const, Seq, Tensor, Value
+from fuzzcrash.case.model import Case, Const, DType, Seq, Tensor, Value
 from fuzzcrash.case.slots import Slot, fill, slots, value_at
 from fuzzcrash.catalog.targets import Target
 
@@ -21,7 +21,10 @@ _MOST_AXES, _MOST_SLOTS, _MOST_PAIRS, _MOST_LISTED = 6, 48, 28, 64
 # This many more elements of four bytes clear any vector register, whose first byte is all that exact bounds check.
 _PAST_A_PACKET = 17
 _FAR = 1000
+_HUGE_SHAPES = 3
 _LIMITS = (2**31 - 1, -(2**31), 2**32, 2**62)
+# One overflows 32 bits, and its square 64. The other overflows 64 bits once it is multiplied by a small size.
+_HUGE, _VAST = 2**32 + 1, 2**62
 _FLOATS = (math.nan, math.inf, -1e9, 1e9, 0.0, -2.5, 2.5)
 
 
@@ -34,6 +37,9 @@ class Part(Enum):
     CONSTANT = auto()
     LENGTH = auto()
     SHAPE = auto()
+    DTYPE = auto()
+    PYTHON_NUMBER = auto()
+    """The argument becomes the first Python integer below a dtype's range."""
 
 
 class Way(Enum):
@@ -46,6 +52,9 @@ class Way(Enum):
     LIMIT = auto()
     LOWER_RANK = auto()
     HIGHER_RANK = auto()
+    EMPTY_BUT_HUGE = auto()
+    OTHER_DTYPE = auto()
+    CONVERSION = auto()
     FLOAT = auto()
     SETTING = auto()
 
@@ -54,7 +63,7 @@ class Place(NamedTuple):
     slot: Slot
     part: Part
     position: int = 0
-    """The axis or the element."""
+    """The axis or the element. For a shape, how many axes of size 1 go in after the first, as broadcasting has them."""
 
 
 New = dtypes.Scalar | str | tuple[int, ...]
@@ -87,7 +96,13 @@ def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
 def _changed(value: Value | None, place: Place, new: New) -> Value | None:
     match value, place.part, new:
         case Tensor(), Part.SHAPE, tuple():
-            return value.change(shape=new)
+            return value.change(shape=(*new[:1], *[1] * place.position, *new[1:]))
+        case Tensor(), Part.DTYPE, str():
+            return value.change(dtype=new)
+        case DType(), Part.DTYPE, str():
+            return DType(new)
+        case Tensor() | Const(), Part.PYTHON_NUMBER, str():
+            return Const(dtypes.INTEGER_RANGES[new][0] - 1)
         case _, _, tuple():
             return None
         case Const(), Part.CONSTANT, _:
@@ -201,6 +216,44 @@ def _of_ranks(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
                     yield Move(places, Way.LOWER_RANK if len(new) < len(shape) else Way.HIGHER_RANK, new)
 
 
+def _empty_but_huge(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """A tensor with no element is free to build, while the kernel still multiplies its other sizes."""
+    inner = (1,) * max(len(shape) - 2, 0)
+    return [(0, *[_HUGE] * max(len(shape) - 1, 2)), (_VAST, *inner, 0), (0, *shape[1:-1], _VAST), (_HUGE, *inner, 0)]
+
+
+def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
+    for shape in dict.fromkeys(tensor.shape for _, tensor in tensors if tensor.shape):
+        alike = [Place(slot, Part.SHAPE) for slot, tensor in tensors if tensor.shape == shape]
+        for places in [tuple(alike)] + [(place,) for place in alike[:2]] * (len(alike) > 1):
+            yield from (Move(places, Way.EMPTY_BUT_HUGE, new) for new in _empty_but_huge(shape))
+    for (one, _), (other, _) in itertools.pairwise(tensors[:2]):
+        yield Move((Place(one, Part.SHAPE), Place(other, Part.SHAPE, 1)), Way.EMPTY_BUT_HUGE, (_HUGE, 0))
+
+
+def _of_dtypes(case: Case) -> Iterator[Move]:
+    """TensorFlow ties the dtypes of an op's inputs, but not those in a list, in an attribute or behind a handle."""
+    for slot in slots(case)[-_MOST_SLOTS:]:
+        value = slot.value
+        is_untied = slot.call < case.main or len(slot.path) > 1 or getattr(value, "form", "") == "handle"
+        old = value.name if isinstance(value, DType) else value.dtype if isinstance(value, Tensor) and is_untied else ""
+        for new in ("float64", "int32", "float16") if old in dtypes.DATA else ():
+            if new != old:
+                yield Move((Place(slot, Part.DTYPE),), Way.OTHER_DTYPE, new)
+
+
+def _of_conversions(own: Sequence[Slot]) -> Iterator[Move]:
+    """The binding converts a Python number to the dtype of the other arguments, which may not hold it."""
+    floats = [slot for slot in own if isinstance(slot.value, Const) and isinstance(slot.value.value, float)]
+    asked = [slot for slot in own if isinstance(slot.value, DType)]
+    for dtype in dict.fromkeys(slot.value.dtype for slot in own if isinstance(slot.value, Tensor)) or [""]:
+        alike = [slot for slot in own if isinstance(slot.value, Tensor) and slot.value.dtype == dtype]
+        numbers = [slot for slot in alike[1:] if isinstance(slot.value, Tensor) and not slot.value.shape] + floats
+        typed = [Place(slot, Part.DTYPE) for slot in [*alike, *asked] if slot not in numbers]
+        for new in dtypes.INTEGERS if numbers and typed else ():
+            yield Move((*typed, *(Place(slot, Part.PYTHON_NUMBER) for slot in numbers)), Way.CONVERSION, new)
+
+
 def _of_other_values(slot: Slot, target: Target, largest: int) -> Iterator[Move]:
     """A float can become an index too, as a box or a range does. A setting chooses another path through the kernel."""
     value, param = slot.value, target.param(slot.name)
@@ -221,15 +274,30 @@ def _of_other_values(slot: Slot, target: Target, largest: int) -> Iterator[Move]
 
 
 def moves(case: Case, target: Target) -> list[Move]:
-    """All the moves of a call, always in one order. Those that most often reach memory come first."""
+    """All the moves of a call, always in one order.
+
+    One of each kind comes before the second of any, so that a short visit meets every check. Within a round, those
+    that most often reach memory come first.
+    """
     found, main = list(numbers(case)), case.main
     own = [slot for slot in slots(case)[-_MOST_SLOTS:] if slot.call >= main]
+    tensors = [(slot, slot.value) for slot in own if isinstance(slot.value, Tensor)]
     largest = max((number for place, number in found if place.part is Part.SIZE), default=1)
     alone = [move for place, old in found for move in _of_one_number(place, old, largest, place.slot.call >= main)]
     every = [
         *alone,
         *_of_ties(found),
-        *_of_ranks([(slot, slot.value) for slot in own if isinstance(slot.value, Tensor)]),
+        *_of_ranks(tensors),
+        *_of_sizes_that_overflow(tensors),
+        *_of_dtypes(case),
         *(move for slot in own for move in _of_other_values(slot, target, largest)),
     ]
-    return sorted(every, key=lambda move: move.way not in (Way.SMALLER, Way.LARGER, Way.NEGATIVE))
+    so_far: Counter[str] = Counter()
+
+    def turn(move: Move) -> tuple[bool, bool]:
+        so_far[kind := move.kind] += 1
+        is_repeat = so_far[kind] > (_HUGE_SHAPES if move.way is Way.EMPTY_BUT_HUGE else 1)
+        return is_repeat, move.way not in (Way.SMALLER, Way.LARGER, Way.NEGATIVE)
+
+    # All ops share one binding, so its faults are left to long visits.
+    return [*sorted(every, key=turn), *_of_conversions(own)]

@@ -17,7 +17,7 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
-from fuzzcrash.triage.reproduce import explains
+from fuzzcrash.triage.reproduce import with_the_crash
 
 SECONDS_OF_A_BUSY_CASE = 3.0
 """The time for a slow case that asks for much work."""
@@ -83,8 +83,7 @@ def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding
         return []
     crash = examiner.unconfirmed(diagnose(outcome, case, examiner.ops), case)
     report([crash])
-    found = examiner.examine(case)
-    return found if explains(found, crash.identity) else [*found, crash]
+    return with_the_crash(examiner.examine(case), crash)
 
 
 def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: ReportFindings) -> Answer:

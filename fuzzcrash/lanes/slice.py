@@ -10,7 +10,7 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import CrashKey
-from fuzzcrash.triage.reproduce import explains
+from fuzzcrash.triage.reproduce import explains, with_the_crash
 
 COSTS = {Mode.EAGER: 1, Mode.SESSION: 12, Mode.GRAPH: 30, Mode.XLA: 100}
 """What a call costs in each mode, in eager calls. A budget in these units needs no clock."""
@@ -115,6 +115,4 @@ class SliceResult:
         found = confirm()
         if explains(found, crash.identity):
             self.settled.add(key)
-            self.add(key, found, report)
-        else:
-            self.add(key, [*found, crash], report)
+        self.add(key, with_the_crash(found, crash), report)

@@ -10,7 +10,7 @@ from fuzzcrash.case.model import Case, Const, Mode, Tensor, Value
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.minimizer import passes
-from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox.child import Child
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import Observation
 from fuzzcrash.triage.finding import Finding
@@ -58,8 +58,7 @@ class _Search:
         if self.fresh or case.before or case.pooled or self.finding.identity.category is Category.HEAP_CORRUPTION:
             return self.examiner.observe(case)
         if not (self._child and self._child.alive):
-            options = Options(sandbox.limits.memory, case.guard, threads=case.threads)
-            self._child = sandbox.child(case.onednn is not False, options, case.needs_gpu)
+            self._child = self.examiner.child_for(case)
         timeout = min(
             sandbox.limits.timeout,
             _TIMEOUT * (1 if case.mode == Mode.EAGER and not (case.side or case.needs_gpu) else 5),

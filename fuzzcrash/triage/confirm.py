@@ -8,6 +8,7 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode, select_calls
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.load import Catalog, load_catalog
+from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
@@ -69,6 +70,11 @@ class Examiner:
             if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
                 break
         return outcome
+
+    def child_for(self, case: Case) -> Child:
+        """A child that is set up for a case, and lives on until a variant of it fails."""
+        options = Options(self.sandbox.limits.memory, case.guard, threads=case.threads, pooled=case.pooled)
+        return self.sandbox.child(case.onednn is not False, options, case.needs_gpu)
 
     def explain(self, outcome: Outcome, case: Case) -> Observation:
         """Diagnose a failure, with one more run where guard pages leave a doubt."""

@@ -93,3 +93,8 @@ def _explains(cause: Identity, crash: Identity) -> bool:
 def explains(found: Sequence[Finding], crash: Identity) -> bool:
     """Whether findings account for a crash."""
     return any(_explains(one.identity, crash) for one in found)
+
+
+def with_the_crash(found: Sequence[Finding], crash: Finding) -> list[Finding]:
+    """What confirming a crash has found, and the unconfirmed crash itself unless that explains it."""
+    return list(found) if explains(found, crash.identity) else [*found, crash]

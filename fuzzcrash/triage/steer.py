@@ -14,13 +14,13 @@ from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate import ties
 from fuzzcrash.generate.ties import Move, Part, Way
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox.child import Child
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Severity
-from fuzzcrash.triage.reproduce import explains
+from fuzzcrash.triage.reproduce import with_the_crash
 
 _MOST_VARIANTS, _TIMEOUT = 48, 0.5
 _FAR, _LARGER = 64, 5
@@ -51,7 +51,7 @@ def steer(examiner: Examiner, finding: Finding) -> list[Finding]:
 
     Any other crash that is met on the way is a finding too.
     """
-    identity, case, sandbox = finding.identity, finding.case, examiner.sandbox
+    identity, case = finding.identity, finding.case
     is_vague = identity.category in (Category.NULL_DEREFERENCE, Category.WILD_ADDRESS)
     if not (is_vague and identity.severity is not Severity.HIGH and case and examiner.guards):
         return []
@@ -65,8 +65,7 @@ def steer(examiner: Examiner, finding: Finding) -> list[Finding]:
             if deaths >= WEIGHTS.deaths_in_steering:
                 break
             if not (child and child.alive):
-                options = Options(sandbox.limits.memory, case.guard, threads=case.threads)
-                child = sandbox.child(case.onednn is not False, options)
+                child = examiner.child_for(case)
                 children.callback(child.close)
             (outcome,) = child.run([render.body(variant)], _TIMEOUT, cpu_clock=True)
             deaths += outcome.failed
@@ -76,12 +75,7 @@ def steer(examiner: Examiner, finding: Finding) -> list[Finding]:
             is_worse = seen.identity.category in MEMORY_ERRORS and seen.identity.rank < identity.rank
             if is_worse or not (seen.identity.crash_key() in met or seen.identity.is_same(identity)):
                 met.add(seen.identity.crash_key())
-                confirmed = examiner.examine(variant)
-                found += (
-                    confirmed
-                    if explains(confirmed, seen.identity)
-                    else [*confirmed, examiner.unconfirmed(seen, variant)]
-                )
+                found += with_the_crash(examiner.examine(variant), examiner.unconfirmed(seen, variant))
             if is_worse:
                 break
     return found

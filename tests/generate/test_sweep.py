@@ -7,7 +7,7 @@ from builders import call, cases
 from hypothesis import given
 
 from fuzzcrash.case import codec
-from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.case.model import Case, Const, tensor
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.generate import ties
 from fuzzcrash.generate.sweep import Stage, Sweep
@@ -87,3 +87,17 @@ def test_a_damaged_sweep_starts_again_or_is_dropped(damage):
     resumed = unpack(pack(known)._replace(origin=Origin.STOPPED_RUN), lambda _: True)
     swept(resumed, 1200)
     assert resumed.sweep.untried() == 0
+
+
+def test_one_move_of_each_kind_comes_before_the_second_of_any():
+    kinds = [move.kind for move in ties.moves(VALID, TARGET) if move.way is not ties.Way.EMPTY_BUT_HUGE]
+    assert set(kinds[: len(set(kinds))]) == set(kinds)
+
+
+def test_the_moves_set_a_handle_against_its_call_and_a_python_number_against_its_dtype():
+    arguments = {"a": tensor("float32", [2], form="handle"), "b": tensor("float32", [2]), "c": tensor("float32", [])}
+    case = Case((call("lab.Op", **arguments),))
+    moved = [dict(ties.apply(case, move).calls[0].args) for move in ties.moves(case, TARGET)]
+    assert any((one["a"].dtype, one["b"].dtype) == ("float64", "float32") for one in moved)
+    assert any(one["b"].dtype == "uint8" and one["c"] == Const(-1) for one in moved)
+    assert any(one["b"].size == 0 and max(one["b"].shape) > 2**32 for one in moved)
