@@ -53,6 +53,9 @@ def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], o
     if options["direct"] and hasattr(runtime, "TFE_ContextSetRunEagerOpAsFunction"):
         context.ensure_initialized()
         runtime.TFE_ContextSetRunEagerOpAsFunction(context._handle, False)
+    if options["placed"]:
+        placement = context.device("/GPU:0")
+        placement.__enter__()
     counter = cover.Counter() if options["cover"] else None
     while True:
         try:
@@ -67,8 +70,8 @@ def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], o
             if os.lseek(2, 0, os.SEEK_END):
                 os.ftruncate(2, 0)
             line = _run(source, names)
-            if options["gpu"] and line.startswith(protocol.RAISED):
-                gpu.end_on_a_fault(line[1:].decode(errors="replace"))
+            if options["gpu"]:
+                gpu.end_on_a_fault(line[1:].decode(errors="replace") if line.startswith(protocol.RAISED) else "")
             if isinstance(source, str) and source.endswith(protocol.STATEFUL):
                 # A cached kernel owns its queue or table, which would still be there for the next case.
                 context._clear_caches()

@@ -194,7 +194,8 @@ def _read_only_mounts(folder: str, also: Sequence[str]) -> None:
     _checked("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None)
     spared = [os.fsencode(os.path.realpath(path)) for path in [folder, *_DEVICES, *also]]
     for path in spared:
-        _checked("mount", path, path, None, _BIND, None)
+        # In a user namespace, a folder with mounts inside, as /proc has in a container, binds only together with them.
+        _checked("mount", path, path, None, _BIND | _RECURSIVE, None)
     with open("/proc/self/mountinfo", "rb") as table:
         points = [re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4]) for line in table]
     for point in points:
@@ -237,14 +238,23 @@ def cut_network(without: Collection[str] = (), unix: str = "") -> list[str]:
     return layers
 
 
-def confine_writes(folder: str, without: Collection[str] = (), also: Sequence[str] = ()) -> list[str]:
-    """Allow writes in `folder` and `also` alone, and work in the first. Return the layer in force, if any."""
-    layers: list[str] = []
+def _first_layer_to_hold(folder: str, without: Collection[str], also: Sequence[str]) -> list[str]:
     for name, apply in ("landlock", _landlock), ("mounts", _read_only_mounts):
-        if name not in without and not layers:
+        if name not in without:
             with contextlib.suppress(OSError):
                 apply(folder, also)
-                layers.append(name)
+                return [name]
+    return []
+
+
+def confine_writes(folder: str, without: Collection[str] = (), also: Sequence[str] = ()) -> list[str]:
+    """Allow writes in `folder` and `also` alone, and work in the first. Return the layer in force, if any.
+
+    Raises OSError where only `also` keeps a layer from holding: the user has been told that there is one.
+    """
+    layers = _first_layer_to_hold(folder, without, also)
+    if also and not layers and _first_layer_to_hold(folder, without, ()):
+        raise OSError(f"the file sandbox cannot allow writes to {', '.join(also)}")
     os.chdir(folder)
     os.environ.update(HOME=folder, TMPDIR=folder)
     return layers

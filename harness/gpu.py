@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import glob
 import importlib
 import os
 import re
-import sys
 from typing import Any
 
 WAIT = "(tf.zeros([]) + 1).numpy()"
@@ -23,22 +23,65 @@ FAULTS = {
     "CUDA_ERROR_ASSERT": "device-side assert",
 }
 """The errors after which a CUDA context is lost: the driver's name for each, and the runtime's words."""
+UNNAMED_FAULT = "an error that TensorFlow does not name"
+# From TensorFlow 2.18, this is all that the thread which polls for events says of a fault.
+_POLLER_FAILED = "Unexpected Event status"
+_cuda: ctypes.CDLL | None = None
 
 
 def fault_in(text: str) -> str:
     """The name of the CUDA fault that a log or an exception tells of, or ""."""
-    return next((name for name, words in FAULTS.items() if re.search(f"{name}|(?i:cuda|gpu).*{words}", text)), "")
+    for name, words in FAULTS.items():
+        # TensorFlow 2.18 to 2.20 print the status of a failed launch on a line of its own.
+        if re.search(rf"{name}|(?i:cuda|gpu).*(\nStatus: .*)?{words}", text):
+            return name
+    return UNNAMED_FAULT if _POLLER_FAILED in text else ""
 
 
-def writable(cache: str, forks: bool) -> list[str]:
+def writable(gpu: dict[str, Any], forks: bool) -> list[str]:
     """What the driver writes to. It names its threads under /proc, and a server cannot know its children's ids."""
-    devices = [*glob.glob("/dev/nvidia*"), *glob.glob("/dev/dxg")]
-    return [*devices, cache, "/proc" if forks else f"/proc/{os.getpid()}/task"]
+    if gpu["dry"]:
+        return []
+    places = [*glob.glob("/dev/nvidia*"), *glob.glob("/dev/dxg"), gpu["cache"]]
+    places += filter(os.path.isdir, [mps_folder()] * gpu["mps"])
+    return [*places, "/proc" if forks else f"/proc/{os.getpid()}/task"]
 
 
-def pin(gpu: dict[str, Any]) -> None:
-    """Show TensorFlow one GPU, and cap what it takes there. This starts CUDA, so the process may never fork again."""
-    os.environ.update(CUDA_VISIBLE_DEVICES=gpu["uuid"], CUDA_CACHE_PATH=gpu["cache"], CUDA_CACHE_MAXSIZE=str(1 << 30))
+def mps_folder() -> str:
+    return os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+
+
+def load_real_cudnn() -> None:
+    """In a server on the dry driver: load what makes the descriptors once, and not in each child."""
+    for path in glob.glob(os.path.join(glob.escape(os.environ["FUZZCRASH_DRY_CUDNN"]), "libcudnn.so.?")):
+        cudnn = ctypes.CDLL(os.path.basename(path))
+        for create in cudnn.cudnnCreateTensorDescriptor, cudnn.cudnnCreateConvolutionDescriptor:
+            create(ctypes.byref(ctypes.c_void_p()))
+
+
+def _variables(gpu: dict[str, Any], guarded: bool) -> dict[str, str]:
+    variables = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
+    if gpu["dry"]:
+        # Each tensor is then a block that the dry driver can bound and fill. Some releases fail with "cuda_malloc".
+        variables["TF_GPU_ALLOCATOR"] = "cuda_malloc_async"
+    elif gpu["unpooled"]:
+        variables["TF_GPU_ALLOCATOR"] = "cuda_malloc"
+    if gpu["for_scripts"]:
+        variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    if not gpu["dry"]:
+        return dict(variables, CUDA_CACHE_PATH=gpu["cache"], CUDA_CACHE_MAXSIZE=str(1 << 30))
+    settings = {"MEMORY": gpu["memory"], "FILL": gpu["fill"], "GUARD": guarded, "FAULT": gpu["fault"]}
+    return dict(variables, **{f"FUZZCRASH_DRY_{name}": str(value) for name, value in settings.items() if value})
+
+
+def pin(gpu: dict[str, Any], guarded: bool) -> None:
+    """Show TensorFlow one GPU, and cap what it takes there. This starts CUDA, so the process may never fork again.
+
+    Somebody's script is only shown the GPU. It may have settings to make before TensorFlow starts.
+    """
+    os.environ.update(_variables(gpu, guarded))
+    if gpu["for_scripts"]:
+        return
     tf = importlib.import_module("tensorflow")
     config, found = tf.config.experimental, tf.config.list_physical_devices("GPU")
     if not found:
@@ -46,22 +89,27 @@ def pin(gpu: dict[str, Any]) -> None:
         raise RuntimeError("TensorFlow finds no GPU" if built else "this TensorFlow is built without CUDA")
     config.set_virtual_device_configuration(found[0], [config.VirtualDeviceConfiguration(gpu["memory"] >> 20)])
     tf.config.set_soft_device_placement(False)
-    wait()
-
-
-def wait() -> None:
-    tf = sys.modules["tensorflow"]
     with tf.device("/GPU:0"):
         eval(WAIT, {"tf": tf})
+    join_the_context()
+
+
+def join_the_context() -> None:
+    """Let this thread wait for the device through the driver. `WAIT` costs more than most cases do."""
+    global _cuda
+    _cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    if _cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or _cuda.cuCtxSetCurrent(context):
+        raise RuntimeError("the driver gives no context")
 
 
 def end_on_a_fault(error: str) -> None:
-    """After a case has raised: a fault poisons the process, and must not be blamed on the next case."""
-    try:
-        wait()
-    except Exception as late:
-        error += f"\n{late}"
-    if fault_in(error):
+    """Wait for the device after a case. A fault poisons the process, and must not be blamed on the next case."""
+    number = _cuda.cuCtxSynchronize() if _cuda else 0
+    if _cuda and number:
+        name = ctypes.c_char_p()
+        _cuda.cuGetErrorName(number, ctypes.byref(name))
+        error += f"\nwaiting for the GPU fails with {(name.value or b'an unknown error').decode()}"
+    if number or (not _cuda and fault_in(error)):
         with contextlib.suppress(OSError):
             os.write(2, f"\n{error}\n".encode(errors="replace"))
         os._exit(1)

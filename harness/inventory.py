@@ -335,6 +335,6 @@ def describe(modules: list[str], libraries: dict[str, Any]) -> str:
         "python": platform.python_version(),
         "os": platform.platform(),
         "flags": " ".join(flag for flag in tf.sysconfig.get_compile_flags() if not flag.startswith("-I")),
-        "cuda": str(build.get("cuda_version", "")),
+        "cuda": str(build.get("cuda_version") or ("built in" if tf.test.is_built_with_cuda() else "")),
     }
     return json.dumps({"versions": versions, "targets": ops + _python_targets(modules)})

@@ -42,13 +42,15 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
     for name, path in config["libraries"].items():
         protocol.send(status, {"loading": path})
         names[name] = tf.load_op_library(path)
+    if config["gpu"] and config["gpu"]["dry"]:
+        gpu.load_real_cudnn()
     native.prepare_for_forks(os.path.dirname(tf.__file__ or ""))
     importlib.import_module("tensorflow.python.framework.kernels").get_all_registered_kernels()
     return names
 
 
 def _writable(config: dict[str, Any], forks: bool) -> list[str]:
-    return [*config["shared"], *(gpu.writable(config["gpu"]["cache"], forks) if config["gpu"] else [])]
+    return [*config["shared"], *(gpu.writable(config["gpu"], forks) if config["gpu"] else [])]
 
 
 def _own_shared_memory(config: dict[str, Any]) -> None:
@@ -59,9 +61,11 @@ def _own_shared_memory(config: dict[str, Any]) -> None:
     config["shared"] = [] if refused else contain.own_shared_memory()
 
 
-def _cut_network(config: dict[str, Any]) -> None:
+def _cut_network(config: dict[str, Any]) -> list[str]:
     contain.step_back()
-    contain.cut_network(config["without"], "" if not config["gpu"] else "connect" if config["gpu"]["mps"] else "make")
+    pin = config["gpu"]
+    unix = "" if not pin or pin["dry"] else "connect" if pin["mps"] or pin["sanitized"] else "make"
+    return contain.cut_network(config["without"], unix)
 
 
 def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> None:
@@ -76,7 +80,7 @@ def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, paren
     contain.die_with_parent(parent)
     native.report_faults()
     if options["gpu"]:
-        gpu.pin(options["gpu"])
+        gpu.pin(options["gpu"], bool(options["guard"]))
 
 
 def _be_child(
@@ -180,10 +184,14 @@ def serve(config: dict[str, Any]) -> None:
 
 
 def report_layers(config: dict[str, Any]) -> None:
-    network, files = (
-        contain.cut_network(config["without"]),
-        contain.confine_writes(config["scratch"], config["without"]),
+    """Shut this process in as a server and then its child would be, with the same paths, and print what holds."""
+    network = _cut_network(config)
+    _own_shared_memory(config)
+    server, child = (
+        contain.confine_writes(config["scratch"], config["without"], _writable(config, forks))
+        for forks in (True, False)
     )
+    files = [layer for layer in server if layer in child]
     print(json.dumps([network, files, native.has_shim()]), file=sys.stderr)
 
 

@@ -11,7 +11,7 @@ from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox import gpus
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.sandbox.runner import Limits, open_sandbox
+from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.sandbox.server import Layers
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import abi, repro
@@ -45,6 +45,21 @@ class Checkup:
         return shown | {"python": self.environment.python, "sandbox": sandbox}
 
 
+def _check_gpus(checkup: Checkup, sandbox: Sandbox, gpu_options: gpus.GpuOptions, has_xla: bool) -> None:
+    with gpus.open_gpus(sandbox, gpu_options, has_xla) as (able, survey):
+        checkup.gpus = [f"{gpu.index}: {gpu.name}" for gpu in survey.usable]
+        checkup.warnings += [text for text in survey.problems if text not in survey.broken]
+        checkup.problems += survey.broken or [survey.why_none()] * (gpu_options.device == "gpu" and not survey.usable)
+        if able.is_dry:
+            checkup.gpus = ["the dry driver, which runs no device code"]
+            checkup.warnings += filter(None, [gpus.failed_proof(able, has_xla=False)])
+            if not any(sandbox.environment.cudnn_folder().glob("libcudnn.so.*")):
+                checkup.warnings.append(
+                    "no cuDNN is installed beside TensorFlow, so unless the system has one, "
+                    "descriptors get only the checks that cuDNN documents"
+                )
+
+
 def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions) -> Checkup:
     """The server loads no library, so that one which cannot be loaded is a result here and not an error."""
     with open_sandbox(replace(environment, modules=(), libraries={}), limits) as sandbox:
@@ -56,14 +71,8 @@ def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions
             checkup.devices = json.loads(outcome.text)
         else:
             checkup.problems.append(f"a matmul fails inside the sandbox: {outcome.signal or outcome.text[:200]}")
-        with gpus.open_gpus(sandbox, gpu_options, Mode.XLA in catalog.modes) as (_, survey):
-            checkup.gpus = [f"{gpu.index}: {gpu.name}" for gpu in survey.usable]
-            checkup.warnings = sandbox.layers.warnings() + [
-                text for text in survey.problems if text not in survey.broken
-            ]
-            checkup.problems += survey.broken or [survey.why_none()] * (
-                gpu_options.device == "gpu" and not survey.usable
-            )
+        checkup.warnings = sandbox.layers.warnings()
+        _check_gpus(checkup, sandbox, gpu_options, Mode.XLA in catalog.modes)
         if (outcome := lenient.fork([_BROKEN_SPACES])[0]).ending is Ending.RETURNED:
             checkup.warnings += [
                 f"{name} cannot be imported, so its targets are missing: {' '.join(error.split())[:200]}"

@@ -66,15 +66,16 @@ def make_plan(
     has_gpu = any(slot.device != "cpu" for slot in slots)
     if "gpu" in settings.sides and not has_gpu:
         raise CannotRun("a GPU is not available: the cluster has none. Leave the side gpu out.")
-    if settings.gpus.device == "gpu" and modes == (Mode.SESSION,):
+    if settings.gpus.without_the_cpu and modes == (Mode.SESSION,):
         raise FuzzcrashError("--mode session runs on the CPU only. Give another --mode or --device.")
-    devices = ("gpu",) if settings.gpus.device == "gpu" else DEVICES[: 1 + has_gpu]
+    devices = ("gpu",) if settings.gpus.without_the_cpu else DEVICES[: 1 + has_gpu]
     plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
     plan = replace(plan, devices=devices, feedback=settings.guide)
+    plan = replace(plan, dry=settings.gpus.is_dry, shares_gpus=settings.gpus.share)
     check_sides(settings.sides, examiner)
     if settings.sides:
         plan = replace(plan, sides=tuple(settings.sides), comparing=_COMPARING_WHEN_ASKED)
-    elif not settings.modes and Mode.XLA in modes:
+    elif not settings.modes and Mode.XLA in modes and not plan.dry:
         sides = ("xla", "heap") * ("cpu" in devices) + ("gpu",) * has_gpu
         plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(devices))
     runnable = _runnable(chosen, layers, plan)
@@ -90,6 +91,7 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
         or not finding.repro.confirmed
         or finding.identity.category is Category.ABI_MISMATCH
         or (finding.needs_gpu and "gpu" not in plan.devices)
+        or (finding.needs_gpu and plan.dry and not finding.diagnosis.dry)
     ):
         return False
     try:

@@ -17,9 +17,9 @@ from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Standing
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
+from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import DRY, GPU_ONLY, UNCONFIRMED, Finding
 from fuzzcrash.triage.identity import Severity
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
@@ -62,7 +62,12 @@ class Results:
     def _hit(self, id: str) -> None:
         self._standing.hit += [] if id in self._standing.hit else [id]
 
-    def keep(self, found: Finding) -> Finding:
+    def keep(self, found: Finding) -> Finding | None:
+        """Store a finding. On the dry driver, an unconfirmed crash is none, and is only noted."""
+        if found.diagnosis.dry and not found.repro.confirmed:
+            title = found.diagnosis.title.removesuffix(UNCONFIRMED).removesuffix(DRY)
+            self._standing.dismissed[title] = dry_rules.likely_objection(found.diagnosis.log)
+            return None
         stack, standing = {frame.library for frame in parse(found.diagnosis.log).frames}, self._standing
         found = next(
             (one for one in self._foreign if stack & {Path(path).name for path in one.environment.libraries}), found
@@ -70,6 +75,7 @@ class Results:
         found.history.run = standing.run
         stored, is_new = self._store.add(found, repro.script(found, self._environment))
         self._hit(stored.id)
+        standing.dismissed.pop(found.diagnosis.title.removesuffix(DRY).removesuffix(GPU_ONLY), None)
         if is_new and stored.id not in self.new:
             self.new.append(stored.id)
             standing.last_finding = standing.last_news = standing.elapsed
@@ -83,8 +89,9 @@ class Results:
         progress = self._schedule.progress[name]
         while result.findings:
             key, found = result.findings[0]
-            progress.findings[str(key)] = self.keep(found).id
-            result.stored[key] += 1
+            if stored := self.keep(found):
+                progress.findings[str(key)] = stored.id
+                result.stored[key] += 1
             del result.findings[0]
         for key, hits in (result.hits - result.stored).items():
             if id := progress.findings.get(str(key)):
@@ -93,8 +100,9 @@ class Results:
             self._followups.slow.add(name, slow)
         if result.accepted and not progress.accepted:
             standing.last_news = standing.elapsed
-        # Only a call that a target's own simplest mode accepted belongs in the corpus.
-        if result.known.proven and not work.known.proven and work.mode == work.target.modes[0]:
+        # Only a call that a target's own simplest mode accepted belongs in the corpus. The dry driver accepts too much.
+        is_sure = work.mode == work.target.modes[0] and not self._schedule.plan.dry
+        if result.known.proven and not work.known.proven and is_sure:
             self._learned.add(name)
         self._schedule.record(work, result, len(self.new) - before)
         standing.calls += result.calls

@@ -30,7 +30,20 @@ _CONFIGS = (
     ChildConfig(onednn=False),
     ChildConfig(direct=False),
 )
-_SLICES_OF_A_CONFIG = 4
+_CONFIGS_OF_THE_DRY_DRIVER = (
+    ChildConfig(gpu=True, guard="exact"),
+    ChildConfig(gpu=True),
+    ChildConfig(gpu=True, guard="exact"),
+    ChildConfig(gpu=True, guard="overflow", direct=False),
+)
+# CUDA is slow to start, so a real GPU keeps each of these for many slices.
+_CONFIGS_OF_A_GPU = (
+    ChildConfig(gpu=True),
+    ChildConfig(gpu=True, unpooled=True),
+    ChildConfig(gpu=True),
+    ChildConfig(gpu=True, direct=False),
+)
+_SLICES_OF_A_CONFIG, _STREAKS_OF_A_GPU = 4, 32
 _SLICES_OF_A_POOL = 1000
 _SLICE_SECONDS, _SHORTEST_SLICE = 0.3, 0.02
 # A long campaign has longer slices, as long as each target still gets this many.
@@ -58,6 +71,9 @@ class Plan:
     """The time for all sides together, where that for all modes together is 1."""
     devices: tuple[str, ...] = ("cpu",)
     feedback: str = "errors"
+    dry: bool = False
+    """The GPU is the dry driver."""
+    shares_gpus: bool = False
 
 
 def _worth(target: Target) -> float:
@@ -100,7 +116,7 @@ class Schedule:
         weights = {side: 3 if SIDES[side].converts else 1 for side in plan.sides}
         self._shares |= {(Mode.EAGER, side): plan.comparing * weights[side] / sum(weights.values()) for side in weights}
         self._valid: dict[str, Sequence[Case]] = dict(corpus)
-        self._donors, self._docs, self._plan = Donors(catalog.targets), catalog.docs, plan
+        self._donors, self._docs, self.plan = Donors(catalog.targets), catalog.docs, plan
         self._comparable = {target.name for target in targets if is_comparable(target)}
         order = sorted(self.targets)
         Random(plan.seed).shuffle(order)
@@ -125,7 +141,7 @@ class Schedule:
         return bool(self._queues.get(device))
 
     def _modes(self, target: Target, device: str) -> list[Mode]:
-        modes = [mode for mode in target.modes if mode in self._plan.modes and (mode, device) != (Mode.SESSION, "gpu")]
+        modes = [mode for mode in target.modes if mode in self.plan.modes and (mode, device) != (Mode.SESSION, "gpu")]
         return modes if runs_on(target, device) else []
 
     def _spent(self, device: str, way: Way, more: float = 0.0) -> float:
@@ -136,10 +152,10 @@ class Schedule:
     def _way(self, target: Target, progress: Progress, device: str) -> Way:
         """The mode, and the side if any, furthest behind its share. A valid call is first learnt where it is cheap."""
         ways, known = [(mode, "") for mode in self._modes(target, device)], progress.known
-        sides = [side for side in self._plan.sides if side != "xla" or Mode.XLA in target.modes]
-        sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self._plan.devices) == 1]
+        sides = [side for side in self.plan.sides if side != "xla" or Mode.XLA in target.modes]
+        sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self.plan.devices) == 1]
         comparisons = [(Mode.EAGER, side) for side in sides if known.valid and target.name in self._comparable]
-        if self._plan.comparing > 1 and comparisons and not progress.slices:
+        if self.plan.comparing > 1 and comparisons and not progress.slices:
             ways = []  # Comparing is what the run is for, and it must not wait for a second pass.
         elif not known.proven and (not progress.slices or progress.slices % 4):
             return ways[0]
@@ -164,7 +180,7 @@ class Schedule:
 
     def _budget(self, target: Target, first: bool, calls_left: int | None) -> tuple[int, float | None]:
         """The calls and the seconds of a slice. Those of the first pass share what is left of its part of the run."""
-        plan = self._plan
+        plan = self.plan
         if calls_left is not None and plan.calls is not None:
             fair_calls = max(1, int(plan.calls * _FIRST_PASS / len(self.targets)))
             return min(calls_left, _SLICE_COST // 4, fair_calls if first else calls_left), None
@@ -176,7 +192,7 @@ class Schedule:
 
     def _left_of_the_first_pass(self) -> float:
         """By the clock, because confirming and minimizing take their time from it too."""
-        return (_FIRST_PASS * (self._plan.seconds or math.inf) - self._standing.elapsed) * self._plan.lanes
+        return (_FIRST_PASS * (self.plan.seconds or math.inf) - self._standing.elapsed) * self.plan.lanes
 
     def _pace(self, name: str) -> float:
         """How many slices a target gets for each one of a plain op that has stopped yielding."""
@@ -185,12 +201,20 @@ class Schedule:
         unseen = min(self.unseen[number] / _UNSEEN_OF_A_SLICE, WEIGHTS.most_for_unseen_code) if self.unseen else 0
         return _worth(self.targets[name]) * (1 + min(progress.rate / 10, 5) + untried + unseen)
 
+    def _config(self, device: str, turn: int, streak: int) -> ChildConfig:
+        if device == "cpu" or self.plan.dry:
+            configs = _CONFIGS if device == "cpu" else _CONFIGS_OF_THE_DRY_DRIVER
+            return configs[turn % len(configs)]
+        config = _CONFIGS_OF_A_GPU[streak // _STREAKS_OF_A_GPU % len(_CONFIGS_OF_A_GPU)]
+        # Without a pool there is no cap on memory, and other people's jobs must not run out of it.
+        return config._replace(unpooled=False) if self.plan.shares_gpus else config
+
     def next(self, calls_left: int | None = None, device: str = "cpu") -> Slice:
         clock, _, name = self._queues[device][0]
         if not clock and calls_left is None and self.targets[name].kind != "op" and self._left_of_the_first_pass() < 0:
             self._end_the_first_pass(device)
         clock, position, name = self._queues[device][0]
-        target, progress, plan, number = self.targets[name], self.progress[name], self._plan, self._standing.slices
+        target, progress, plan, number = self.targets[name], self.progress[name], self.plan, self._standing.slices
         calls, seconds = self._budget(target, not clock, calls_left)
         mode, side = self._way(target, progress, device)
         # Both are charged now, so that the next lane to ask gets something else.
@@ -206,10 +230,9 @@ class Schedule:
         # A GPU refuses dtypes that the CPU takes, so it must not unlearn the CPU's calls.
         teacher = next(one for one in plan.devices if self._modes(target, one))
         learning = device == teacher and mode == self._modes(target, device)[0]
-        config = _CONFIGS[(progress.turns if learning and not side else streak) % len(_CONFIGS)]
-        config = ChildConfig(direct=False, gpu=True) if device == "gpu" else config
+        config = self._config(device, progress.turns if learning and not side else streak, streak)
         progress.turns += learning and not side
-        sweeps = config.guard == "exact" or config.gpu
+        sweeps = config.guard == "exact" or (config.gpu and not plan.dry)
         # Exact bounds cost time in each kernel, and a graph or a Python function runs many that are swept as ops.
         if config.guard == "exact" and not (WEIGHTS.exact_bounds and mode is Mode.EAGER and target.kind == "op"):
             config = config._replace(guard="overflow")
@@ -232,7 +255,7 @@ class Schedule:
             unsettled=dict(progress.unsettled),
             is_charged=is_charged,
             doc="" if progress.slices or progress.known.valid else self._docs[name],
-            feedback=plan.feedback,
+            feedback="errors" if config.gpu and not plan.dry and plan.feedback == "coverage" else plan.feedback,
             owner=self.numbers[name],
         )
 

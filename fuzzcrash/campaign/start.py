@@ -20,6 +20,7 @@ from fuzzcrash.triage.load_errors import Cause
 @contextlib.contextmanager
 def open_campaign(environment: Environment, settings: Settings, tell: Tell = lambda _: None) -> Iterator[Campaign]:
     """A campaign that is ready to run. Bad input is refused before anything on disk has changed."""
+    settings.gpus.check_sides(settings.sides)
     findings.check_writable(settings.out, "--out")
     findings.check_writable(settings.corpus, "--corpus")
     if full := resources.full_disk(settings.folders()):

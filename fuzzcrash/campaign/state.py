@@ -34,6 +34,11 @@ _SAVES_IN_A_SPEED = 10
 _MOST_NAMED = 3
 
 
+def _some(names: list[str], separator: str = ", ") -> str:
+    rest = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return separator.join(names[:_MOST_NAMED]) + rest
+
+
 class Campaign:
     def __init__(self, settings: Settings, examiner: Examiner, catalog: Catalog, tell: Tell = lambda _: None) -> None:
         """`close` it, if it is not run. `tell` hears of a step that takes a while."""
@@ -50,6 +55,7 @@ class Campaign:
             self._open.close()
             raise
         self.warnings = examiner.sandbox.layers.warnings() + problems
+        self._has_dry_driver = bool(examiner.sandbox.environment.dry_driver())
         self.lane_count = len(wanted)
         self.stopped_by: int | None = None
         self.state, self.pause, self.was_paused = State.RUNNING, "", False
@@ -142,15 +148,18 @@ class Campaign:
     def caveats(self) -> list[str]:
         """Why the findings of a campaign that has ended may not be the whole truth."""
         suspects = self.followups.slow.suspects()
-        named = ", ".join(suspects[:_MOST_NAMED]) + (
-            f" and {len(suspects) - _MOST_NAMED} more" if suspects[_MOST_NAMED:] else ""
-        )
+        dismissed = list(self.standing.dismissed)
         caveats = {
             "the run was paused for a time, because a disk was full": self.was_paused,
             "no call was accepted, so the run says little (see `fuzzcrash targets`)": not self.accepted,
-            f"the run ended before it could tell whether slow calls of {named} hang or crash": bool(suspects),
+            f"the run ended before it could tell whether slow calls of {_some(suspects)} hang or crash": bool(suspects),
+            f"crashes that the dry driver may have caused were not stored: {_some(dismissed, '; ')}": dismissed,
         }
         return list(filter(caveats.get, caveats))
+
+    def could_run_dry(self) -> bool:
+        """Whether it has no GPU, and a TensorFlow that the dry driver could give one."""
+        return self.schedule.plan.devices == ("cpu",) and bool(self.versions.get("cuda")) and self._has_dry_driver
 
     def findings(self) -> list[Finding]:
         return [self.store.findings[id] for id in self.standing.hit if id in self.store.findings]

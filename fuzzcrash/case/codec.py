@@ -41,7 +41,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.enums import TextEnum
 
 FORMAT = 2
-"""Format 2 added dicts, deep lists, the pooling allocator, threads, exact bounds, and all steps but these."""
+"""Format 2 added dicts, deep lists, the choice of allocators, threads, exact bounds, and all steps but these."""
 _STEPS_OF_FORMAT_1 = ("call", "predict", "iterate")
 DEEPEST = 16
 DEEPEST_LIST = 100_000
@@ -148,7 +148,7 @@ def encode(case: Case) -> dict[str, Any]:
         | ({"void": True} if call.void else {})
         for call in case.calls
     ]
-    plain, fields = Case(()), ("mode", "onednn", "guard", "side", "device", "repeats", "pooled", "threaded")
+    plain, fields = Case(()), "mode onednn guard side device repeats pooled threaded unpooled".split()
     data = {name: getattr(case, name) for name in fields if getattr(case, name) != getattr(plain, name)}
     data |= {"mode": str(case.mode)} if "mode" in data else {}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
@@ -158,7 +158,7 @@ def lowest_format(cases: Iterable[Case]) -> int:
     """The number for a file that holds these cases. It keeps an earlier release out only if that could not read it."""
     for case in (part for whole in cases for part in (*whole.before, whole)):
         has_new_step = any(call.api in STEPS and call.api not in _STEPS_OF_FORMAT_1 for call in case.calls)
-        has_new_setting = case.pooled or case.threaded or case.guard == "exact"
+        has_new_setting = case.pooled or case.threaded or case.unpooled or case.guard == "exact"
         if has_new_setting or has_new_step or any(isinstance(value, Dict | DeepList) for value in case.values()):
             return FORMAT
     return 1
@@ -284,6 +284,7 @@ class _Decoder:
             repeats,
             expect(fields.get("pooled", False), bool, "pooled"),
             expect(fields.get("threaded", False), bool, "threaded"),
+            expect(fields.get("unpooled", False), bool, "unpooled"),
         )
 
 

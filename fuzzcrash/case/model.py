@@ -183,6 +183,8 @@ class Case:
     """Whether it needs oneDNN's pooling allocator, which plain TensorFlow has and other forks do without."""
     threaded: bool = False
     """Whether its kernels need several threads. Any other case runs on one, where a stack names the kernel."""
+    unpooled: bool = False
+    """Whether it needs each tensor on the GPU to be an allocation of its own."""
 
     @property
     def needs_gpu(self) -> bool:
@@ -193,7 +195,7 @@ class Case:
         return SEVERAL_THREADS if self.threaded else 1
 
     def on_the_cpu(self) -> "Case":
-        return replace(self, device="cpu", side="" if self.side == "gpu" else self.side)
+        return replace(self, device="cpu", side="" if self.side == "gpu" else self.side, unpooled=False)
 
     def values(self) -> Iterator[Value]:
         """Every argument of its own calls, and every value inside one."""
@@ -209,7 +211,7 @@ class Case:
 
     def with_calls(self, calls: Iterable[Call]) -> "Case":
         settings = self.mode, self.onednn, self.guard, self.before, self.side, self.device
-        return Case(tuple(calls), *settings, self.repeats, self.pooled, self.threaded)
+        return Case(tuple(calls), *settings, self.repeats, self.pooled, self.threaded, self.unpooled)
 
     def apis(self) -> list[str]:
         return [call.api for case in (*self.before, self) for call in case.calls if call.api not in STEPS]

@@ -339,10 +339,9 @@ def both_sides(case: Case, catching: bool) -> list[str]:
     return lines
 
 
-def fast_body(case: Case, gpu: bool = False) -> str:
+def fast_body(case: Case) -> str:
     """The same statements for a long-lived child, which builds each tensor once. A failure is run again as `body`."""
     source = "\n".join(_Writer(case, True).write())
-    source = on_the_gpu(source) if gpu else source
     return source + STATEFUL if len(case.calls) > 1 and _has_state(case) else source
 
 

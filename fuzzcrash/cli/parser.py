@@ -65,7 +65,8 @@ def _target_options(parser: argparse.ArgumentParser, many_pythons: bool = False)
     add("--op-library", metavar="FILE.so", action="append", default=[], help="load this library and add its ops")
     add("--timeout", metavar="10s", type=_typed(units.duration), default=10.0, help="time for one call")
     add("--memory", metavar="4G", type=_typed(units.memory), default=4 << 30, help="memory for one child")
-    add("--device", choices=["auto", "cpu", "gpu"], default="auto", help="default: auto, the CPU and each free GPU")
+    about = "default: auto, the CPU and each free GPU; dry runs the host code of GPU kernels with no GPU"
+    add("--device", choices=["auto", "cpu", "gpu", "dry"], default="auto", help=about)
     add("--gpu-memory", metavar="2G", type=_typed(units.memory), default=2 << 30, help="GPU memory for one child")
     add("--share-gpus", action=argparse.BooleanOptionalAction, default=False, help="also use busy GPUs, and MPS")
 

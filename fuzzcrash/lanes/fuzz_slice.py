@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
@@ -40,10 +41,14 @@ class Lane:
     def close(self) -> None:
         self._child.close()
 
-    def _follow_up(self, work: Slice, outcome: Outcome, result: SliceResult, report: ReportFindings) -> None:
-        (onednn, guard, _, gpu, threaded), examiner = work.config, self._examiner
+    def _follow_up(
+        self, work: Slice, valid: Sequence[Case], outcome: Outcome, result: SliceResult, report: ReportFindings
+    ) -> None:
+        onednn, guard, _, gpu, threaded, unpooled = work.config
+        examiner = replace(self._examiner, controls=self._examiner.controls.with_calls_of(work.target.name, valid))
+        device = "gpu" if gpu else "cpu"
         *recent, case = (
-            replace(case, onednn=onednn, guard=guard, device="gpu" if gpu else "cpu", threaded=threaded)
+            replace(case, onednn=onednn, guard=guard, device=device, threaded=threaded, unpooled=unpooled)
             for case in self._child.recent
         )
         if outcome.ending is Ending.HUNG:
@@ -92,7 +97,7 @@ class Lane:
         explorer = Explorer(ctx, known, work.donors, work.mode, learning, covering, sweep, work.config.threaded)
         self._child.start_slice(work)
         if self._prober and (failure := self._prober.probe(work, explorer, result)):
-            self._follow_up(work, failure, result, report)
+            self._follow_up(work, known.valid, failure, result, report)
         # A call from the corpus may be another version's. It must be accepted here before it is trusted.
         unproven = [] if known.proven or not work.learning else list(known.valid)
         waiting = [Proposal(in_mode(case, work.mode), Source.GUESS) for case in unproven]
@@ -125,7 +130,7 @@ class Lane:
             if work.learn_only and (len(known.valid) > 3 or (known.valid and outcomes[-1].failed)):
                 break
             if outcomes[-1].failed and not work.learn_only:
-                self._follow_up(work, outcomes[-1], result, report)
+                self._follow_up(work, known.valid, outcomes[-1], result, report)
         explorer.finish(waiting)
         result.known, result.progress, result.untried = pack(known), explorer.progress, known.sweep.untried()
         result.seconds = time.monotonic() - started

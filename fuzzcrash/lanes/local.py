@@ -19,7 +19,7 @@ def coverage_for(
     settings: Settings, examiner: Examiner, tell: Tell
 ) -> contextlib.AbstractContextManager[tuple[Coverage | None, list[str]]]:
     wanted = (settings.guide == "coverage" or settings.count_blocks) and settings.gpus.device != "gpu"
-    return open_coverage(examiner.sandbox, tell) if wanted else contextlib.nullcontext((None, []))
+    return open_coverage(examiner.sandbox, tell, settings.gpus.is_dry) if wanted else contextlib.nullcontext((None, []))
 
 
 @contextlib.contextmanager
@@ -37,6 +37,6 @@ def open_local_lanes(
         )
         with (
             coverage_for(settings, examiner, tell) as (coverage, warnings),
-            contextlib.closing(Workers(examiner, slots, gpu_options.device == "gpu", coverage)) as workers,
+            contextlib.closing(Workers(examiner, slots, gpu_options.without_the_cpu, coverage)) as workers,
         ):
             yield examiner, workers, survey.problems + warnings

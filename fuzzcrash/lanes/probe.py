@@ -40,7 +40,7 @@ class Prober:
         rng, known = Random(f"{work.seed} probe"), explorer.known
         seeds = known.coverage_seeds or known.valid
         suited = work.feedback == "coverage" and work.mode is Mode.EAGER and work.calls >= _FEWEST_CALLS
-        if not (suited and known.proven and seeds) or work.isolate or work.sweeps or work.config.gpu:
+        if not (suited and known.proven and seeds) or work.isolate or work.sweeps:
             return None
         if not (chance(rng, WEIGHTS.probe_comparisons) and (sites := self._coverage.one_way(work.owner))):
             return None

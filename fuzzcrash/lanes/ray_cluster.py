@@ -104,7 +104,7 @@ def divide(resources: Mapping[str, float], settings: Settings) -> list[tuple[int
     """The cores of each actor of a node, and whether it has a GPU."""
     cores = min(int(resources.get("CPU", 0)), settings.jobs or sys.maxsize)
     groups = []
-    for _ in range(0 if settings.gpus.device == "cpu" else int(resources.get("GPU", 0))):
+    for _ in range(0 if settings.gpus.device in ("cpu", "dry") else int(resources.get("GPU", 0))):
         groups += [(min(cores, LANES_OF_A_GPU), True)] if cores else []
         cores = max(0, cores - LANES_OF_A_GPU)
     count = 0 if settings.gpus.device == "gpu" else math.ceil(cores / LANES_OF_A_SERVER)
@@ -125,10 +125,13 @@ class Cluster:
         self._done: queue.SimpleQueue[tuple[_Group, str, Future[bytes]]] = queue.SimpleQueue()
         self._looked = self._had_lanes = time.monotonic()
         self._look()
-        self.expected = [LaneSlot("", "gpu" if g.gpu else "cpu") for g in self._groups.values() for _ in range(g.cores)]
+        self.expected = [LaneSlot("", self._device(g)) for g in self._groups.values() for _ in range(g.cores)]
         if not self.expected:
             what = "a GPU" if config.settings.gpus.device == "gpu" else "a CPU"
             raise CannotRun(f"no node of the cluster offers {what}. See `ray status`.")
+
+    def _device(self, group: _Group) -> str:
+        return "dry" if self._config.settings.gpus.is_dry else "gpu" if group.gpu else "cpu"
 
     def _look(self) -> None:
         """Start actors on the nodes that lack them. One whose resources others hold waits until they are free."""
@@ -146,7 +149,7 @@ class Cluster:
                 group.actor = ray.remote(Relay).options(scheduling_strategy=place, **options).remote()
                 self._groups[group.name] = group
                 group.exchange = Exchange(self.coverage) if self.coverage else None
-                own = replace(settings, jobs=cores, gpus=replace(settings.gpus, device="gpu" if gpu else "cpu"))
+                own = replace(settings, jobs=cores, gpus=replace(settings.gpus, device=self._device(group)))
                 self._ask(group, "", self._config._replace(settings=own))
 
     def _ask(self, group: _Group, slot: str, message: object) -> None:

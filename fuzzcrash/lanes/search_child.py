@@ -36,6 +36,8 @@ class _Life:
 class SearchChild:
     def __init__(self, sandbox: Sandbox, coverage: Coverage | None) -> None:
         self._sandbox, self._coverage = sandbox, coverage
+        self._is_real = not sandbox.is_dry
+        """Whether a GPU, if the lane has one, is a real one."""
         self._lives: dict[ChildConfig, _Life] = {}
         """The one that was used last comes last."""
         self.recent: deque[Case] = deque()
@@ -50,7 +52,7 @@ class SearchChild:
         life = self._lives.pop(work.config, None)
         # An idle child of a GPU would hold its share of the memory there.
         for config in list(self._lives):
-            if work.seconds is None or config.gpu or len(self._lives) >= _MOST_KEPT:
+            if work.seconds is None or (config.gpu and self._is_real) or len(self._lives) >= _MOST_KEPT:
                 self._lives.pop(config).child.close()
         if life:
             self._lives[work.config] = life
@@ -60,11 +62,12 @@ class SearchChild:
     def _live(self, work: Slice) -> _Life:
         life = self._lives.get(work.config)
         if not (life and life.child.alive):
-            sandbox, (onednn, guard, direct, gpu, threaded) = self._sandbox, work.config
+            onednn, guard, direct, gpu, threaded, unpooled = work.config
+            sandbox = self._sandbox.with_pin(unpooled=unpooled)
             options = Options(min(sandbox.limits.memory, _SEARCH_MEMORY), guard, largest=_SEARCH_TENSOR, direct=direct)
-            cover = self._coverage.cover if self._coverage and not gpu else None
+            cover = self._coverage.cover if self._coverage and not (gpu and self._is_real) else None
             threads = SEVERAL_THREADS if threaded else 1
-            options = replace(options, cover=cover, steps=WEIGHTS.exact_reads, reuse=True, threads=threads)
+            options = replace(options, cover=cover, steps=WEIGHTS.exact_reads, reuse=True, threads=threads, placed=gpu)
             life = self._lives[work.config] = _Life(sandbox.child(onednn, options, gpu))
         life.child.owner, self.recent = work.owner, life.recent
         return life
@@ -80,12 +83,12 @@ class SearchChild:
         if work.isolate:
             self.close()
             cases = cases[:1]
-        life, gpu = self._live(work), work.config.gpu
+        life, gpu = self._live(work), work.config.gpu and self._is_real
         # A new child starts the runtime in its first call, and Keras does much work in Python.
         timeout = _TIMEOUT[work.mode] * (2 if work.target.kind == "layer" else 1) + (0 if life.age else 0.5)
         timeout += _TIMEOUT[Mode.GRAPH] * any(map(traces_eagerly, cases))
         timeout = min(timeout + _GPU_TIMEOUT * gpu, self._sandbox.limits.timeout)
-        sources = [(None if gpu else wire.plain_call(case)) or render.fast_body(case, gpu) for case in cases]
+        sources = [wire.plain_call(case) or render.fast_body(case) for case in cases]
         life.child.send(sources, forget=not result.calls)
         meanwhile()
         outcomes = life.child.collect(timeout, cpu_clock=True)

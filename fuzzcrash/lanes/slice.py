@@ -36,6 +36,7 @@ class ChildConfig(NamedTuple):
     direct: bool = True
     gpu: bool = False
     threaded: bool = False
+    unpooled: bool = False
 
 
 @dataclass(frozen=True)

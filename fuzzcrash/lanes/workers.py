@@ -21,7 +21,7 @@ from fuzzcrash.harness import contain
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.jobs import Answer, Job, Wait, needs_gpu, perform
 from fuzzcrash.native.coverage import Coverage
-from fuzzcrash.sandbox import gpus, resources
+from fuzzcrash.sandbox import dry, gpus, resources
 from fuzzcrash.sandbox.child import Pin
 from fuzzcrash.sandbox.runner import open_sandbox
 from fuzzcrash.triage.confirm import Examiner
@@ -81,7 +81,9 @@ def arrange(
     count: int, usable: Sequence[gpus.Gpu], gpu_options: gpus.GpuOptions, asked: bool = False
 ) -> list[LaneSlot]:
     """A few lanes for each GPU, and the rest on the CPU. With `--device gpu`, as many as were `asked` for and fit."""
-    only = gpu_options.device == "gpu"
+    if gpu_options.is_dry:
+        return [LaneSlot(str(number + 1), "dry", dry.pin(gpu_options.memory)) for number in range(count)]
+    only = gpu_options.without_the_cpu
     turns = [
         gpu
         for turn in range(count if only and asked else LANES_OF_A_GPU)

@@ -65,8 +65,11 @@ def capture_call(
             yield recorded(for_a_script(examiner), eagerly(script), guard)
 
     tried = set()
-    for case in (case for recording in recordings() for case in _suspects(recording, modes)):
-        case = replace(case, onednn=wants_onednn(script.source), guard=guard)
+    # A script's op that has no kernel on the GPU runs on the CPU.
+    devices = ["gpu", "cpu"] if examiner.scripts_on_gpu else ["cpu"]
+    suspects = (case for recording in recordings() for case in _suspects(recording, modes))
+    for case, device in ((case, device) for case in suspects for device in devices):
+        case = replace(case, onednn=wants_onednn(script.source), guard=guard, device=device)
         if repr(case) in tried or not catalog.allows(case) or (is_hang and not could_be_a_hang(case)):
             continue
         tried.add(repr(case))

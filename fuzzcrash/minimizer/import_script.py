@@ -13,7 +13,7 @@ from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.compare.variations import can_be_compared
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer.capture_call import capture_call, eagerly
-from fuzzcrash.minimizer.keep_script import keep_script
+from fuzzcrash.minimizer.keep_script import dry_objection, keep_script
 from fuzzcrash.minimizer.run_script import CALLS_OF_TIME, for_a_script, recorded
 from fuzzcrash.minimizer.syntax import going_on_after_errors
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -123,6 +123,7 @@ def _why_not(name: str, real: Outcome, sides: Sequence[str], examiner: Examiner)
     if sides:
         ending += f", and no call that could be compared differs under {', '.join(sides)}"
     where = f"TensorFlow {examiner.versions['tensorflow']}"
+    where += " on the dry driver, which runs no device code" if examiner.is_dry(None) else ""
     return DoesNotFail(f"{name} does not crash {where}: {ending}. Give the --python that it was reported for.")
 
 
@@ -136,13 +137,15 @@ def import_script(
     if mismatch := abi.behind(real, examiner):
         return mismatch
     if real.ending in _DEATHS:
-        return _of_a_crash(script, real, examiner, catalog)
-    if real.ending is Ending.HUNG:
+        found: Finding | None = _of_a_crash(script, real, examiner, catalog)
+    elif real.ending is Ending.HUNG:
         found = _of_a_hang(script, real, examiner, catalog)
     else:
         found = _in_another_form(script, real, examiner, catalog)
         if sides and not found:
             found = _worst_mismatch(script, sides, examiner, catalog)
+    if found and found.diagnosis.dry and not found.case and (objection := dry_objection(found, examiner)):
+        raise CannotRun(f"{name} crashes, but {objection} ({found.diagnosis.title}). Try it on a real GPU.")
     if found:
         return found
     raise _why_not(name, real, sides, examiner)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from fuzzcrash.case.model import Mode
 from fuzzcrash.minimizer.run_script import for_a_script, in_fork
 from fuzzcrash.minimizer.syntax import tidy, with_prologue
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.triage import dry_rules
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import Finding
@@ -33,6 +35,16 @@ def _standalone_forms(script: Script) -> Iterator[str]:
         yield with_prologue(source, [*lines, "import os", f"os.chdir({folder!r})"])
 
 
+def dry_objection(finding: Finding, examiner: Examiner) -> str:
+    """Why a script's crash on the dry driver does not count, or ""."""
+    sandbox, script, guard = for_a_script(examiner), finding.repro.statements, finding.repro.guard
+    if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, guard)).failed:
+        return "it did not happen again"
+    if finding.identity.op and not examiner.controls.survive(finding.identity, Mode.EAGER, examiner.sandbox):
+        return dry_rules.NO_VALID_CALL
+    return dry_rules.objection(outcome, None, examiner.ops, sandbox, lambda other: other.interpreter(script, guard))
+
+
 def keep_script(script: Script, seen: Observation, guard: str, examiner: Examiner) -> Finding:
     """The finding for a script that has failed once. It is unconfirmed unless a form that can be stored fails too."""
     sandbox, forms = for_a_script(examiner), list(_standalone_forms(script))
@@ -54,6 +66,8 @@ def keep_script(script: Script, seen: Observation, guard: str, examiner: Examine
     known.confirmed = bool(shown)
     is_unsure = finding.identity.category in LAYOUT_DEPENDENT or finding.identity.kind is Kind.OOM
     known.flaky = known.hits < known.tries or is_unsure
+    if shown and examiner.scripts_on_gpu and not in_fork(examiner.sandbox, Script(shown), guard).failed:
+        finding.mark_gpu_only()
     if not shown:
         finding.diagnosis.title += " (unconfirmed)"
     return finding

@@ -9,6 +9,7 @@ from dataclasses import replace
 from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer.run_script import ONEDNN, for_a_script, in_fork
 from fuzzcrash.minimizer.syntax import editable, tidy
+from fuzzcrash.sandbox import dry
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import Examiner
@@ -61,6 +62,11 @@ def _reduced(source: str, holds: Callable[[str], bool], most_tries: float = math
             return source
 
 
+def _is_as_sound(log: str, checked: str) -> bool:
+    """Whether a run on the dry driver leans on the driver no more than one that has passed its rules."""
+    return not dry.doubt(log) and dry.read_unknown_memory(log) <= dry.read_unknown_memory(checked)
+
+
 def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
     if finding.identity.category is Category.ABI_MISMATCH:
         return replace(finding, repro=replace(finding.repro, minimized=True))
@@ -68,6 +74,8 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
     source, guard = tidy(finding.repro.statements), finding.repro.guard
 
     def shows(outcome: Outcome) -> bool:
+        if finding.diagnosis.dry and not _is_as_sound(outcome.text, finding.diagnosis.log):
+            return False
         return outcome.failed and finding.identity.is_same(diagnose(outcome, None, examiner.ops).identity)
 
     def holds_in_a_fork(candidate: str) -> bool:

@@ -15,10 +15,11 @@ from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_asser
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.minimizer.run_script import for_a_script
+from fuzzcrash.sandbox import sanitizer
 from fuzzcrash.sandbox.environment import library_name
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage import repro
+from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
@@ -38,6 +39,8 @@ _LACKING = re.compile(
     r"|Detected unsupported operations|must be a compile-time constant|XLA compilation requires"
     rf"|[Cc]ould not find compiler|{_NO_MEMORY}"
 )
+# These are how a library call that the dry driver lacks comes back.
+_OF_THE_DRY_DRIVER = re.compile(r"(Internal|Unknown|Unimplemented|NotFound)Error")
 
 
 class Replay(NamedTuple):
@@ -60,12 +63,22 @@ def _check_keywords(case: Case, catalog: Catalog) -> None:
                 raise CannotRun(f"{call.api} has no parameter {name} in this version. Give another --python.")
 
 
+def _check_device(finding: Finding, sandbox: Sandbox) -> None:
+    if not sandbox.gpu:
+        advice = "See `fuzzcrash doctor --device dry`." if finding.diagnosis.dry else "See `fuzzcrash doctor`."
+        raise CannotRun(f"{finding.id} needs a GPU, and none is available: {sandbox.no_gpu}. {advice}")
+    if sandbox.is_dry and finding.identity.kind is Kind.MISMATCH:
+        raise CannotRun(f"{finding.id} is a wrong answer, and the dry driver computes none. Give --device gpu.")
+
+
 def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts: bool, here: bool = True) -> None:
     """Refuse a finding that needs what the command line does not name, or that calls what the catalog lacks.
 
     Unless it is to run `here`, its device is for the caller to find.
     """
     environment, layers = sandbox.environment, sandbox.layers
+    if here and finding.needs_gpu:
+        _check_device(finding, sandbox)
     if finding.case is None:
         if not scripts:
             raise FuzzcrashError(
@@ -82,8 +95,6 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
             raise CannotRun(
                 f"{finding.id} needs the op library {os.path.basename(path)}. If you trust it, give --op-library."
             )
-    if here and finding.needs_gpu and not sandbox.gpu:
-        raise CannotRun(f"{finding.id} needs a GPU, and none is available: {sandbox.no_gpu}. See `fuzzcrash doctor`.")
     if finding.repro.silent and not environment.shim():
         raise CannotRun(f"{finding.id} needs guard pages. Install fuzzcrash again with a C compiler at hand.")
     if finding.case.side == "python" and not environment.other_python:
@@ -98,13 +109,42 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
 
 
 def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool = False) -> Replay:
-    sandbox = examiner.sandbox
+    examiner = replace(examiner, scripts_on_gpu=finding.needs_gpu)
     try:
-        check_runnable(finding, sandbox, catalog, scripts)
+        check_runnable(finding, examiner.sandbox, catalog, scripts)
         check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     except CannotRun as error:
         return Replay(ReplayVerdict.CANNOT_RUN, str(error))
     outcome = _run_until_it_fails(finding, examiner)
+    if examiner.is_dry(finding.case) and (reason := _beyond_the_dry_driver(finding, outcome, examiner)):
+        return Replay(ReplayVerdict.CANNOT_RUN, f"{reason}. Try it on a real GPU.")
+    verdict, detail = _verdict(finding, outcome, examiner, catalog)
+    if examiner.is_dry(finding.case):
+        return Replay(verdict, f"{detail} (on the dry driver)")
+    script = repro.script(finding, examiner.sandbox.environment)
+    if finding.needs_gpu and (access := sanitizer.first_bad_access(examiner.sandbox, script)):
+        # An overrun that no longer faults is still there.
+        is_it = verdict is ReplayVerdict.FAILS or finding.identity.category is Category.GPU_FAULT
+        return Replay(ReplayVerdict.FAILS if is_it else ReplayVerdict.DIFFERS, f"{detail}; {access}")
+    return Replay(verdict, detail)
+
+
+def _beyond_the_dry_driver(finding: Finding, outcome: Outcome, examiner: Examiner) -> str:
+    """Why a run on the dry driver says nothing of a finding, or ""."""
+    if outcome.failed:
+
+        def rerun(sandbox: Sandbox) -> Outcome:
+            return _run_until_it_fails(finding, replace(examiner, sandbox=sandbox))
+
+        objection = dry_rules.objection(outcome, finding.case, examiner.ops, examiner.sandbox, rerun)
+        return objection and f"it crashes, but {objection}"
+    if not finding.diagnosis.dry:
+        return "it does not fail on the dry driver, which runs no device code"
+    return f"it raises {outcome.text} on the dry driver" if _OF_THE_DRY_DRIVER.match(outcome.text) else ""
+
+
+def _verdict(finding: Finding, outcome: Outcome, examiner: Examiner, catalog: Catalog) -> Replay:
+    sandbox = examiner.sandbox
     if outcome.failed:
         seen = diagnose(outcome, finding.case, catalog.ops)
         if _says_nothing(finding, seen.identity):
@@ -145,6 +185,8 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     else:
         tries = (examiner.examine(finding.case) for _ in range(tries_to_show_a_fix(finding)))
         shown = next(filter(None, tries), [])
+    if not shown and examiner.is_dry(finding.case):
+        return Rechecked(ReplayVerdict.CANNOT_RUN, [])  # Only `replay` can tell a fix from a gap in the driver.
     alike = [found for found in shown if finding.identity.is_alike(found.identity)]
     if any(_says_nothing(finding, found.identity) for found in shown):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])
@@ -171,6 +213,7 @@ def _run_until_it_fails(finding: Finding, examiner: Examiner) -> Outcome:
     """The first failure of its script, or else the last outcome. Tries beyond the first few are forks."""
     if finding.case is None and finding.identity.kind is not Kind.HANG:
         examiner = replace(examiner, sandbox=for_a_script(examiner))
+    examiner = replace(examiner, sandbox=examiner.sandbox_for(finding.case))
     sandbox, known = examiner.sandbox, finding.repro
     script, guard = repro.script(finding, sandbox.environment), known.guard if sandbox.environment.shim() else ""
     if finding.identity.kind is Kind.HANG:

@@ -21,7 +21,7 @@ def wants_onednn(source: str) -> bool:
 
 def for_a_script(examiner: Examiner) -> Sandbox:
     limits = examiner.sandbox.limits
-    return replace(examiner.sandbox, limits=replace(limits, timeout=CALLS_OF_TIME * limits.timeout))
+    return replace(examiner.sandbox_for(None), limits=replace(limits, timeout=CALLS_OF_TIME * limits.timeout))
 
 
 def in_fork(sandbox: Sandbox, script: Script, guard: str = "") -> Outcome:

@@ -46,7 +46,8 @@ def _shows(finding: Finding, outcome: Outcome, examiner: Examiner) -> bool:
 
 def _proven(finding: Finding, examiner: Examiner) -> Finding:
     """Count how often the script's exact text fails in a new interpreter."""
-    sandbox = examiner.sandbox if finding.case or finding.identity.kind is Kind.HANG else for_a_script(examiner)
+    is_one_call = finding.case or finding.identity.kind is Kind.HANG
+    sandbox = examiner.sandbox_for(finding.case) if is_one_call else for_a_script(examiner)
     runs = _RUNS_IF_LAYOUT_MATTERS if finding.identity.category in LAYOUT_DEPENDENT else 1
     script = repro.script(finding, sandbox.environment)
     outcomes = [sandbox.interpreter(script, gpu=finding.needs_gpu) for _ in range(runs if finding.repro.hits else 0)]
@@ -71,6 +72,7 @@ def _smaller_mismatches(
 
 def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgress = lambda *_: None) -> Finding:
     """Raises DoesNotFail unless the result's script has failed in a new interpreter."""
+    examiner = replace(examiner, scripts_on_gpu=finding.needs_gpu)
     done = finding.repro.minimized and finding.tensorflow == examiner.versions["tensorflow"]
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     if finding.case and finding.identity.kind is Kind.MISMATCH:
@@ -97,7 +99,10 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
     for option in options:
         results.append(_proven(option, examiner))
         if results[-1].repro.hits:
-            return results[-1]
+            proven = results[-1].copy()
+            # A real GPU has now confirmed it, or the dry driver alone has seen it in this form.
+            proven.mark_dry(examiner.is_dry(proven.case) and (finding.diagnosis.dry or proven.case != finding.case))
+            return proven
     best = results[0]
     if best.repro.guard:
         best = best.copy()
@@ -105,7 +110,11 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
             "SIGSEGV",
             title(best.identity, "SIGSEGV", best.diagnosis.evidence),
         )
-        if examiner.sandbox.interpreter(repro.script(best, examiner.sandbox.environment), best.repro.guard).failed:
+        if best.diagnosis.gpu_only:
+            best.mark_gpu_only()
+        best.mark_dry(best.diagnosis.dry)
+        sandbox = examiner.sandbox_for(best.case)
+        if sandbox.interpreter(repro.script(best, sandbox.environment), best.repro.guard, gpu=best.needs_gpu).failed:
             return best
     raise DoesNotFail(
         f"{finding.id} does not fail in a new interpreter, so it stays as it was. Try `fuzzcrash replay`."

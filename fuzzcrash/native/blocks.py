@@ -94,10 +94,10 @@ class _Library:
         return self._text(self._strings + int(self._symbols[self._slots[slot]])) if slot in self._slots else b""
 
 
-def _is_wanted(name: bytes) -> bool:
-    """General libraries have many blocks that say nothing of a kernel. Code for a GPU runs without coverage."""
+def _is_wanted(name: bytes, gpu: bool) -> bool:
+    """General libraries have many blocks that say nothing of a kernel. Code for a GPU counts only with `gpu`."""
     is_general = _GENERAL.match(name) and not (_LAMBDA.match(name) or _DECODER.match(name))
-    return bool(name) and not is_general and b"GpuDevice" not in name
+    return bool(name) and not is_general and (gpu or b"GpuDevice" not in name)
 
 
 def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], list[int], list[int]]:
@@ -154,9 +154,9 @@ def _spans(library: _Library, starts: Collection[int], blocks: NDArray[np.uint32
     return spans[spans[:, 0] < spans[:, 1]]
 
 
-def _index(library: _Library, called: Collection[bytes]) -> Blocks:
+def _index(library: _Library, called: Collection[bytes], gpu: bool) -> Blocks:
     roots = (name for name in library.starts if name in called or _ROOT.search(name) or _DECODER.match(name))
-    queued, comparisons = set(filter(_is_wanted, roots)), array("q")
+    queued, comparisons = {name for name in roots if _is_wanted(name, gpu)}, array("q")
     waiting, looked, offsets, forks = [library.starts[name] for name in queued], set[int](), array("I"), array("q")
     done: set[int] = set()
     while waiting:
@@ -170,7 +170,7 @@ def _index(library: _Library, called: Collection[bytes]) -> Blocks:
         forks.extend(own_forks)
         comparisons.extend(own_comparisons)
         for name in map(library.name_at, used - looked):
-            if name not in queued and _is_wanted(name):
+            if name not in queued and _is_wanted(name, gpu):
                 queued.add(name)
                 waiting += [library.starts[name]] if name in library.starts else []
         looked |= used
@@ -193,7 +193,9 @@ def _build_id(path: str, elf: Any) -> str:
     return hashlib.sha256(Path(path).read_bytes() if small else function_table(path).tobytes()).hexdigest()
 
 
-def load(path: str, callers: Sequence[Blocks] = (), tell: Callable[[str], None] = lambda _: None) -> Blocks:
+def load(
+    path: str, callers: Sequence[Blocks] = (), tell: Callable[[str], None] = lambda _: None, gpu: bool = False
+) -> Blocks:
     """The blocks of one library, with those that `callers` reach in it. `tell` hears if that takes a while."""
     with open(path, "rb") as file:
         elf = ELFFile(file)
@@ -202,13 +204,13 @@ def load(path: str, callers: Sequence[Blocks] = (), tell: Callable[[str], None] 
         if not elf.get_section_by_name(".symtab"):
             raise Unindexable("is stripped")
         called = b"\n".join(caller.imports.tobytes() for caller in callers)
-        key = hashlib.sha256(f"{_FORMAT} {_build_id(path, elf)}".encode() + called).hexdigest()[:24]
+        key = hashlib.sha256(f"{_FORMAT} {_build_id(path, elf)}".encode() + called + b" gpu" * gpu).hexdigest()[:24]
         cached = cache_folder() / f"blocks-{key}.npz"
         with contextlib.suppress(OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile), np.load(cached) as kept:
             return Blocks(**kept)
         tell(f"indexing the blocks of {Path(path).name}, once")
         with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            blocks, packed = _index(_Library(path, data, elf), set(called.split())), io.BytesIO()
+            blocks, packed = _index(_Library(path, data, elf), set(called.split()), gpu), io.BytesIO()
     np.savez(packed, **blocks._asdict())
     with contextlib.suppress(OSError):
         write_atomically(cached, packed.getvalue())

@@ -129,12 +129,12 @@ class Exchange:
         self._owners[fresh[unseen]], self._crossed[fresh] = owners[unseen], True
 
 
-def _index_all(environment: Environment, tell: Callable[[str], None]) -> tuple[dict[str, Blocks], list[str]]:
+def _index_all(environment: Environment, tell: Callable[[str], None], gpu: bool) -> tuple[dict[str, Blocks], list[str]]:
     home, found, reasons = Path(environment.places["tensorflow"]).parent, dict[str, Blocks](), []
     wheel = [str(path) for pattern in _WHEEL for path in sorted(home.glob(pattern))]
     for path in [*wheel, *environment.libraries.values()]:
         try:
-            found[path] = blocks.load(path, list(found.values()) if path in wheel else [], tell)
+            found[path] = blocks.load(path, list(found.values()) if path in wheel else [], tell, gpu)
         except (Unindexable, ELFError, OSError) as error:
             reasons.append(f"{Path(path).name} {error if isinstance(error, Unindexable) else 'cannot be read'}")
     return {path: one for path, one in found.items() if len(one.offsets)}, reasons
@@ -153,16 +153,19 @@ def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
 
 @contextlib.contextmanager
 def open_coverage(
-    sandbox: Sandbox, tell: Callable[[str], None] = lambda _: None
+    sandbox: Sandbox, tell: Callable[[str], None] = lambda _: None, gpu: bool = False
 ) -> Iterator[tuple[Coverage | None, list[str]]]:
-    """The coverage of a sandbox's libraries if any can have it, and one warning if some cannot."""
+    """The coverage of a sandbox's libraries if any can have it, and one warning if some cannot.
+
+    With `gpu`, it takes in the host code of GPU kernels.
+    """
     libraries: dict[str, Blocks] = {}
     if platform.machine() != "x86_64":
         reasons = [f"the processor is {platform.machine()}, and not x86-64"]
     elif not sandbox.environment.shim():
         reasons = ["fuzzcrash was installed without a C compiler"]
     else:
-        libraries, reasons = _index_all(sandbox.environment, tell)
+        libraries, reasons = _index_all(sandbox.environment, tell, gpu)
     with contextlib.ExitStack() as stack:
         coverage = stack.enter_context(contextlib.closing(Coverage(libraries))) if libraries else None
         works, problems = _try_out(sandbox, coverage) if coverage else (False, [])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 from fuzzcrash.case import codec
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.report.views import View
+from fuzzcrash.report.views import FIELDS, View
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
@@ -21,6 +22,8 @@ from fuzzcrash.triage.identity import Severity
 from fuzzcrash.version import __version__
 
 _LATEST = 8
+_MAKER = f"{__version__} {zlib.crc32(FIELDS.encode())}"
+"""What a cached summary depends on, besides its file."""
 
 
 @dataclass
@@ -51,6 +54,7 @@ def summarize(finding: Finding) -> Summary:
         history.status: history.status is not FindingStatus.NEW,
         "unconfirmed": not repro.confirmed,
         "unminimized": repro.confirmed and not repro.minimized,
+        "dry": finding.diagnosis.dry,
         "silent": repro.silent,
         "flaky": repro.flaky and repro.confirmed and not repro.silent,
     }
@@ -85,7 +89,7 @@ class Index:
         for id in findings.Store(folder).ids():
             try:
                 stat = os.stat(f"{folder}/{id}.pkl")
-                stamp = f"{__version__} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+                stamp = f"{_MAKER} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
             except OSError:
                 stamp = ""
             known, text, document = cached.pop(id, (None, "", ""))

@@ -47,7 +47,7 @@ def _nightly(finding: Finding) -> str:
 def _one(view: View) -> str:
     finding, facts, versions = view.finding, view.facts(), view.finding.environment.versions
     advice = _advice(ruling(finding))
-    shown = ["API", "Also", "Class", "The docs say", "Reproduces", "Replays"]
+    shown = ["API", "Also", "Class", "The docs say", "Reproduces", "Dry", "Replays"]
     shown += ["Reach", "Policy"] if finding.diagnosis.reach else ["Policy"]
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown if name in facts)
     expected = "The call should return or raise an exception."

@@ -57,7 +57,9 @@ def _result(view: View) -> dict[str, Any]:
         "ruleId": one_line(finding.identity.category),
         "level": _LEVELS[finding.identity.severity],
         # GitHub shows no properties, so the message says how sure the finding is.
-        "message": _message(f"{finding.diagnosis.title}. Reproduces: {facts['Reproduces']}."),
+        "message": _message(
+            f"{finding.diagnosis.title}. Reproduces: {facts['Reproduces']}. {facts.get('Dry', '')}".rstrip()
+        ),
         "locations": [location],
         "stacks": [{"frames": frames}] if frames else [],
         "partialFingerprints": {

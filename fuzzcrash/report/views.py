@@ -10,11 +10,16 @@ from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE
 from fuzzcrash.store.findings import beside
 from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import NO_DEVICE_CODE, Finding
 from fuzzcrash.triage.identity import Kind
 from fuzzcrash.triage.replay_verdicts import history, version_key
 from fuzzcrash.triage.security_policy import describe_reach, policy
 
+FIELDS = (
+    "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "
+    "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed"
+)
+"""Those of a finding's own that its JSON has."""
 _MOST_FRAMES = 12
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -34,12 +39,9 @@ class View(NamedTuple):
 
     def document(self) -> dict[str, Any]:
         finding = self.finding
-        fields = "id kind api op signal title also severity status device tensorflow first_seen minimized"
-        fields += " last_seen count category evidence signature site flaky silent reach replays link modules libraries"
-        fields += " gpu_only confirmed"
         flat = finding_file.flatten(finding) | {"tensorflow": finding.tensorflow, "silent": finding.repro.silent}
         comparison = finding.diagnosis.comparison
-        return {name: flat[name] for name in fields.split()} | {
+        return {name: flat[name] for name in FIELDS.split()} | {
             "file": str(self.path),
             "repro": str(beside(self.path, ".py")),
             "log": str(beside(self.path, ".log")),
@@ -65,7 +67,7 @@ class View(NamedTuple):
         frames = [
             frame
             for frame in parse(self.finding.diagnosis.log).frames
-            if not frame.library.startswith(("libc.", "shim."))
+            if not frame.library.startswith(("libc.", "shim.", "dry_driver."))
         ]
         note = ", guessed" if parse(self.finding.diagnosis.log).guessed else ""
         return [one_line(f"{frame.function}  ({frame.library}{note})") for frame in frames[:_MOST_FRAMES]]
@@ -101,6 +103,7 @@ class View(NamedTuple):
             "Policy": policy(finding),
             "Reproduces": self.reproduces(),
             "Runs on": f"TensorFlow {finding.tensorflow}, {finding.environment.device.upper()}, {mode}{onednn}",
+            "Dry": NO_DEVICE_CODE if finding.diagnosis.dry else "",
             "Needs": ", ".join(finding.environment.modules + finding.environment.libraries),
             "Replays": "; ".join(
                 filter(

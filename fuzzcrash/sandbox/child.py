@@ -39,6 +39,18 @@ class Pin:
     mps: bool = False
     start: float = 120.0
     """Seconds for a child to start CUDA and run its first op."""
+    unpooled: bool = False
+    """Each tensor is an allocation of its own, which the cap on memory does not count."""
+    for_scripts: bool = False
+    """Every script is shown this GPU, and starts TensorFlow itself."""
+    sanitized: bool = False
+    """The script starts compute-sanitizer, which talks to its target over a Unix socket."""
+    dry: bool = False
+    """It is the dry driver, which has no device behind it."""
+    fill: int = 0
+    """On the dry driver, the 64-bit word that device memory holds where a kernel should have written."""
+    fault: str = ""
+    """On the dry driver, a fault to inject, in the form that docs/development.md gives."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,8 @@ class Options:
     direct: bool = False
     """Run an eager op without the function around it, which takes 1 ms to build for each new set of attributes."""
     gpu: Pin | None = None
+    placed: bool = False
+    """Every source runs on the GPU, without saying so."""
     cover: Cover | None = None
     steps: int = 400
     """How many reads of each kernel exact bounds check. One costs as much as a whole small call."""
@@ -218,7 +232,7 @@ class Child:
 
     def collect(self, timeout: float, cpu_clock: bool = False) -> list[Outcome]:
         # A process that waits for a GPU sleeps, and uses no processor time.
-        cpu_clock = cpu_clock and not self.options.gpu
+        cpu_clock = cpu_clock and (not self.options.gpu or self.options.gpu.dry)
         failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, cpu_clock)
         outcomes = self._read_board()
         if failure:

@@ -50,6 +50,8 @@ class Environment:
         kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
         if os.environ.get("PYTHONPATH"):
             kept["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
+        if os.environ.get("CUDA_MPS_PIPE_DIRECTORY"):
+            kept["CUDA_MPS_PIPE_DIRECTORY"] = os.path.abspath(os.environ["CUDA_MPS_PIPE_DIRECTORY"])
         return kept | {
             "HOME": str(home),
             "TMPDIR": str(home),
@@ -67,10 +69,21 @@ class Environment:
         """A digest of each op library, which has no version of its own."""
         return {name: hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for name, path in self.libraries.items()}
 
+    def _compiled(self, name: str) -> Path | None:
+        spec = None if name in self.without else importlib.util.find_spec(f"fuzzcrash.harness.{name}")
+        return Path(spec.origin) if spec and spec.origin else None
+
     def shim(self) -> Path | None:
         """The compiled shim, unless the package was installed without a C compiler."""
-        spec = None if "shim" in self.without else importlib.util.find_spec("fuzzcrash.harness.shim")
-        return Path(spec.origin) if spec and spec.origin else None
+        return self._compiled("shim")
+
+    def dry_driver(self) -> Path | None:
+        """The compiled dry driver, unless the package was installed without a C compiler."""
+        return self._compiled("dry_driver")
+
+    def cudnn_folder(self) -> Path:
+        """Where pip puts cuDNN beside this TensorFlow."""
+        return Path(self.places["tensorflow"]).parent.parent / "nvidia" / "cudnn" / "lib"
 
 
 def library_name(path: str) -> str:

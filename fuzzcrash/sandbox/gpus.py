@@ -4,16 +4,19 @@ import contextlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fuzzcrash.case.sides.gpu import on_the_gpu
-from fuzzcrash.errors import CannotRun, GpuLost
+from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost
 from fuzzcrash.files import cache_folder
+from fuzzcrash.harness.gpu import mps_folder
 from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.dry import open_dry
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.sandbox.server import find_layers
 
 _LONGEST_QUERY = 30.0
 # The first use of a GPU that the wheel has no binary for compiles its PTX.
@@ -23,12 +26,10 @@ _IDLE_MEMORY, _IDLE_PERCENT = 1 << 30, 10
 _MEMORY_OF_A_CONTEXT = 768 << 20
 _ADVICE = "`pip install 'fuzzcrash[gpu]'` brings CUDA"
 _PROOFS = {
-    "a matmul": "assert tf.matmul([[2.0]], [[3.0]]).numpy() == 6",
-    "a convolution": "assert tf.nn.conv2d(tf.ones([1, 2, 2, 1]), tf.ones([2, 2, 1, 1]), 1, 'VALID').numpy() == 4",
+    "a matmul": ("tf.matmul([[2.0]], [[3.0]])", 6),
+    "a convolution": ("tf.nn.conv2d(tf.ones([1, 2, 2, 1]), tf.ones([2, 2, 1, 1]), 1, 'VALID')", 4),
 }
-_PROOF_OF_XLA = {
-    "an XLA call": "assert tf.function(lambda x: x * x, autograph=False, jit_compile=True)(tf.ones([])).numpy() == 1",
-}
+_PROOF_OF_XLA = {"an XLA call": ("tf.function(lambda x: x * x, autograph=False, jit_compile=True)(tf.ones([]))", 1)}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,20 @@ class GpuOptions:
     """Bytes that a child may take on its GPU."""
     share: bool = False
     """Use a GPU that others use, or that MPS serves."""
+
+    @property
+    def is_dry(self) -> bool:
+        return self.device == "dry"
+
+    @property
+    def without_the_cpu(self) -> bool:
+        return self.device in ("gpu", "dry")
+
+    def check_sides(self, sides: Collection[str]) -> None:
+        if self.is_dry and sides:
+            raise FuzzcrashError(
+                f"--compare {','.join(sides)} needs answers, and --device dry computes none. Leave one of them out."
+            )
 
 
 @dataclass(frozen=True)
@@ -95,7 +110,7 @@ def discover() -> list[Gpu]:
     rows = _query("gpu=index,uuid,memory.total,memory.used,utilization.gpu,mig.mode.current,compute_mode,name")
     users = _query("compute-apps=gpu_uuid,process_name")
     # The server of MPS starts with its first client. Until then, only its control pipe shows it.
-    mps = os.path.exists(Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control"))
+    mps = os.path.exists(Path(mps_folder(), "control"))
     found = []
     for index, uuid, total, used, percent, mig, mode, *name in (row for row in rows if len(row) > 7):
         if index.isdecimal() and uuid.startswith("GPU-"):
@@ -144,9 +159,28 @@ def pin(gpu: Gpu, gpu_options: GpuOptions) -> Pin:
     return Pin(gpu.uuid, gpu_options.memory, str(cache_folder() / "cuda"), gpu.mps)
 
 
-def _failed_proof(sandbox: Sandbox, has_xla: bool) -> str:
+def _advice() -> str:
+    # CUDA makes the file through a setuid program, which a sandboxed process may not run.
+    if os.path.exists("/dev/nvidia-uvm") or os.path.exists("/dev/dxg"):
+        return _ADVICE
+    return f"/dev/nvidia-uvm is missing, and the sandbox cannot make it: run `nvidia-modprobe -u -c=0`; {_ADVICE}"
+
+
+def _weaker_sandbox(sandbox: Sandbox, wanted: Pin) -> str:
+    """Why the paths that a GPU needs keep the file sandbox from holding, or ""."""
+    try:
+        holds = find_layers(sandbox.environment, wanted).files or not sandbox.layers.files
+    except CannotRun as error:
+        return str(error).partition(" Give ")[0].rstrip(".")
+    return "" if holds else "the file sandbox does not hold with the paths that CUDA needs"
+
+
+def failed_proof(sandbox: Sandbox, has_xla: bool) -> str:
     """What goes wrong first. It is a fault of the set-up, and never a finding."""
-    proofs = {what: on_the_gpu(source) for what, source in (_PROOFS | _PROOF_OF_XLA if has_xla else _PROOFS).items()}
+    proofs = {
+        what: on_the_gpu(call if sandbox.is_dry else f"assert {call}.numpy() == {answer}")
+        for what, (call, answer) in (_PROOFS | _PROOF_OF_XLA if has_xla else _PROOFS).items()
+    }
     try:
         outcomes = sandbox.with_timeout(_LONGEST_PROOF).fork(list(proofs.values()), gpu=True)
     except GpuLost as error:
@@ -161,7 +195,7 @@ def survey(gpu_options: GpuOptions) -> Survey:
     """The GPUs that are free. Whether TensorFlow can use them is not tried."""
     found = Survey()
     try:
-        for gpu in visible(discover(), os.environ) if gpu_options.device != "cpu" else ():
+        for gpu in visible(discover(), os.environ) if gpu_options.device in ("auto", "gpu") else ():
             if objection := _objection(gpu, gpu_options):
                 found.problems.append(f"GPU {gpu.index} {objection}")
             else:
@@ -177,14 +211,22 @@ def open_gpus(
 ) -> Iterator[tuple[Sandbox, Survey]]:
     """The GPUs that are free and that work inside the sandbox, and the sandbox on the first of them."""
     found = survey(gpu_options)
+    if gpu_options.is_dry:
+        with open_dry(sandbox, gpu_options.memory) as able:
+            yield able, found
+        return
     free, found.usable = found.usable, []
-    if free:
-        with sandbox.with_gpu(pin(max(free, key=lambda gpu: gpu.mps), gpu_options)) as able:
+    widest = pin(max(free, key=lambda gpu: gpu.mps), gpu_options) if free else None
+    if widest and (cause := _weaker_sandbox(sandbox, widest)):
+        found.broken.append(f"no GPU is used, because {cause}")
+        found.problems += found.broken
+    elif widest:
+        with sandbox.with_gpu(widest) as able:
             for gpu in (gpu for gpu in free if len(found.usable) != most):
-                if failure := _failed_proof(
+                if failure := failed_proof(
                     replace(able, gpu=replace(pin(gpu, gpu_options), start=_LONGEST_PROOF)), has_xla
                 ):
-                    found.broken.append(f"TensorFlow cannot use GPU {gpu.index}, {gpu.name} ({failure}; {_ADVICE})")
+                    found.broken.append(f"TensorFlow cannot use GPU {gpu.index}, {gpu.name} ({failure}; {_advice()})")
                 else:
                     found.usable.append(gpu)
             found.problems += found.broken

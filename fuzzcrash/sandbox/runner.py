@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox import scripts
@@ -63,9 +64,25 @@ class Sandbox:
         if self.gpu is None:
             raise CannotRun(f"a GPU is not available: {self.no_gpu}. See `fuzzcrash doctor`.")
 
+    @property
+    def is_dry(self) -> bool:
+        """Whether its GPU is the dry driver."""
+        return bool(self.gpu and self.gpu.dry)
+
+    @property
+    def scripts_use_the_gpu(self) -> bool:
+        return bool(self.gpu and self.gpu.for_scripts)
+
+    def with_pin(self, **changes: Any) -> "Sandbox":
+        """The same sandbox with other settings of its GPU, if it has one."""
+        return replace(self, gpu=self.gpu and replace(self.gpu, **changes))
+
     def _on_the_gpu(self, options: Options) -> Options:
         self.require_gpu()
-        return replace(options, gpu=self.gpu, memory=options.memory + _MEMORY_OF_CUDA)
+        return replace(options, gpu=self.gpu, memory=options.memory + (0 if self.is_dry else _MEMORY_OF_CUDA))
+
+    def _allowance(self, gpu: bool) -> float:
+        return _GPU_ALLOWANCE if gpu and not self.is_dry else 0
 
     def child(self, onednn: bool, options: Options, gpu: bool = False) -> Child:
         key, options = ("gpu", self._on_the_gpu(options)) if gpu else (onednn, options)
@@ -86,21 +103,22 @@ class Sandbox:
         """Run sources in one fresh fork, up to the first that fails."""
         options = Options(self.limits.memory, guard, watch, threads, pooled=pooled)
         with contextlib.closing(self.child(onednn, options, gpu)) as child:
-            return child.run(sources, self.limits.timeout + _GPU_ALLOWANCE * gpu)
+            return child.run(sources, self.limits.timeout + self._allowance(gpu))
 
     def interpreter(self, script: str | Script, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
         """Run a script in a new interpreter. Its imports are not timed, and an exit before its end is a crash."""
-        options = Options(self.limits.memory, guard, watch)
+        options, gpu = Options(self.limits.memory, guard, watch), gpu or self.scripts_use_the_gpu
         options = self._on_the_gpu(options) if gpu else options
         script = Script(script) if isinstance(script, str) else script
-        return scripts.in_interpreter(self.environment, script, options, self.limits.timeout + 3 * _GPU_ALLOWANCE * gpu)
+        return scripts.in_interpreter(self.environment, script, options, self.limits.timeout + 3 * self._allowance(gpu))
 
     def script_in_fork(
         self, script: Script, onednn: bool = True, guard: str = "", record: bool = False
     ) -> tuple[Outcome, list[bytes]]:
         """Run a script as `interpreter` does, without waiting for an import. Returns the recorder's notes too."""
-        with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard))) as child:
-            return scripts.in_fork(child, self.environment, script, self.limits.timeout, record)
+        gpu = self.scripts_use_the_gpu
+        with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard), gpu)) as child:
+            return scripts.in_fork(child, self.environment, script, self.limits.timeout + self._allowance(gpu), record)
 
     @contextlib.contextmanager
     def with_gpu(self, pin: Pin) -> Iterator["Sandbox"]:

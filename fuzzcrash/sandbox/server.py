@@ -69,11 +69,16 @@ def spawn(
     files: tuple[int, ...] = (),
 ) -> subprocess.Popen[bytes]:
     variables = environment.variables(scratch) | variables
-    if shim := environment.shim():
-        # LD_PRELOAD has no way to quote a space or a colon, and the install path may have either.
-        (scratch / "shim.so").symlink_to(shim)
-        variables["LD_PRELOAD"] = "./shim.so"
     config = {"gpu": None} | config | {"scratch": str(scratch), "parent": os.getpid(), "without": environment.without}
+    is_dry = config["gpu"] and config["gpu"]["dry"]
+    preloaded = {"shim.so": environment.shim(), "dry_driver.so": is_dry and environment.dry_driver()}
+    for name, library in preloaded.items():
+        if library:
+            # LD_PRELOAD has no way to quote a space or a colon, and the install path may have either.
+            (scratch / name).symlink_to(library)
+            variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} ./{name}".lstrip()
+    if is_dry:
+        variables["FUZZCRASH_DRY_CUDNN"] = str(environment.cudnn_folder())
     return subprocess.Popen(
         [environment.python, "-c", _BOOTSTRAP, str(harness.__file__), entry, json.dumps(config)],
         env=variables,
@@ -194,10 +199,10 @@ def open_server(environment: Environment, onednn: bool, gpu: Pin | None = None) 
         yield server
 
 
-def find_layers(environment: Environment) -> Layers:
-    """The layers that this kernel gives a sandbox, found without importing TensorFlow."""
+def find_layers(environment: Environment, gpu: Pin | None = None) -> Layers:
+    """The layers that this kernel gives a sandbox, with the paths that a GPU needs. It does not import TensorFlow."""
     with scratch_folder() as folder, tempfile.TemporaryFile(dir=folder) as log:
-        spawn(environment, folder, "report_layers", {}, {}, log).wait()
+        spawn(environment, folder, "report_layers", {"gpu": gpu and asdict(gpu)}, {}, log).wait()
         words = read_log(log.fileno()).strip().rpartition("\n")[2]
     try:
         network, files, shim = json.loads(words)

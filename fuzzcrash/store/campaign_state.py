@@ -60,6 +60,8 @@ class Standing:
     compared: dict[str, int] = field(default_factory=dict)
     refused: dict[str, int] = field(default_factory=dict)
     unanswered: dict[str, int] = field(default_factory=dict)
+    dismissed: dict[str, str] = field(default_factory=dict)
+    """The title of each crash on the dry driver that did not count, with the reason."""
     hit: list[str] = field(default_factory=list)
     """The ids of the findings that it has hit, in order."""
     last_finding: float | None = None

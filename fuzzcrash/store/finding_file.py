@@ -20,7 +20,7 @@ from fuzzcrash.enums import TextEnum
 from fuzzcrash.triage.finding import Comparison, Diagnosis, Differs, Finding, History, Reach, Reproduction, Setup
 from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
 
-FORMAT = 2
+FORMAT = codec.FORMAT
 LARGEST_FILE = 8 << 20
 # No tuples or sets: hashing a deeply nested one overflows the C stack, and a widely shared one takes for ever.
 _PLAIN_OPCODES = frozenset(
@@ -75,7 +75,8 @@ def flatten(finding: Finding) -> dict[str, Any]:
 
 def dumps(finding: Finding) -> bytes:
     needed = codec.lowest_format(filter(None, [finding.case, finding.repro.original]))
-    needed = codec.FORMAT if finding.repro.guard == "exact" else needed
+    # An earlier release would pass over the mark, and show a dry finding as one of a real GPU.
+    needed = FORMAT if finding.repro.statements_guard == "exact" or finding.diagnosis.dry else needed
     return pickle.dumps({"format": needed, **flatten(finding)}, protocol=4)
 
 

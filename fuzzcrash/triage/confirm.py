@@ -1,6 +1,7 @@
 """Confirm a failure in fresh forks, and measure how surely its script reproduces."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -8,11 +9,12 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode, select_calls
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.load import Catalog, load_catalog
+from fuzzcrash.generate import seeds
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
-from fuzzcrash.triage import repro
+from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.crash_log import FoundLate
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import UNCONFIRMED, Diagnosis, Finding, Reproduction, Setup
@@ -37,6 +39,9 @@ class Examiner:
     """For the version that `--compare python:PATH` names."""
     admits: Callable[[Case], bool] = lambda _: True
     """Whether a case from a file may be fuzzed."""
+    controls: dry_rules.Controls = field(default_factory=dry_rules.Controls)
+    scripts_on_gpu: bool = False
+    """Whether a script that is no case is shown the GPU."""
 
     def for_lanes(self) -> "Examiner":
         return replace(self, sandbox=self.sandbox.for_lanes(), other=self.other and self.other.for_lanes())
@@ -52,7 +57,7 @@ class Examiner:
         roots = {api.partition(".")[0] for api in case.apis()} if case else None
         return Setup(
             self.versions,
-            "gpu" if case and case.needs_gpu else "cpu",
+            "gpu" if (case.needs_gpu if case else self.scripts_on_gpu) else "cpu",
             [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
             [path for name, path in environment.libraries.items() if roots is None or name in roots],
         )
@@ -61,10 +66,20 @@ class Examiner:
     def guards(self) -> tuple[str, ...]:
         return ("exact", "underflow") if self.sandbox.environment.shim() else ()
 
+    def is_dry(self, case: Case | None) -> bool:
+        """Whether a case, or else a script, runs on the dry driver."""
+        return self.sandbox.is_dry and (case.needs_gpu if case else self.scripts_on_gpu)
+
+    def sandbox_for(self, case: Case | None) -> Sandbox:
+        """The sandbox with its GPU set up for a case, or else for a script."""
+        if case is None:
+            return self.sandbox.with_pin(for_scripts=self.scripts_on_gpu)
+        return self.sandbox.with_pin(unpooled=case.unpooled)
+
     def run(self, case: Case, source: str, watch: int = 0) -> Outcome:
         """Run a source in a fresh fork that is set up for a case."""
         for _ in range(2):
-            (outcome,) = self.sandbox.fork(
+            (outcome,) = self.sandbox_for(case).fork(
                 [source], case.onednn is not False, case.guard, watch, case.threads, case.needs_gpu, case.pooled
             )
             if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
@@ -74,10 +89,16 @@ class Examiner:
     def child_for(self, case: Case) -> Child:
         """A child that is set up for a case, and lives on until a variant of it fails."""
         options = Options(self.sandbox.limits.memory, case.guard, threads=case.threads, pooled=case.pooled)
-        return self.sandbox.child(case.onednn is not False, options, case.needs_gpu)
+        return self.sandbox_for(case).child(case.onednn is not False, options, case.needs_gpu)
 
-    def explain(self, outcome: Outcome, case: Case) -> Observation:
-        """Diagnose a failure, with one more run where guard pages leave a doubt."""
+    def explain(self, outcome: Outcome, case: Case) -> Observation | None:
+        """Diagnose a failure, with one more run where guard pages leave a doubt. None if it may be the dry driver's."""
+
+        def rerun(sandbox: Sandbox) -> Outcome:
+            return replace(self, sandbox=sandbox).run(case, render.body(case))
+
+        if self.is_dry(case) and dry_rules.objection(outcome, case, self.ops, self.sandbox, rerun):
+            return None
         seen = diagnose(outcome, case, self.ops)
         block = seen.fault.block
         if block and seen.fault.found_late is FoundLate.CANARY:
@@ -121,9 +142,10 @@ class Examiner:
         """`plain` is how it fails without guard pages, which is the signal that a user of the script will get."""
         seen = replace(seen, signal=plain.signal) if plain else seen
         diagnosis = Diagnosis(seen.signal, seen.title, seen.evidence, seen.log, seen.fault.site)
-        return Finding(
-            seen.identity, diagnosis, Reproduction(case, hits=int(plain is not None), tries=1), self.needs(case)
-        )
+        known = Reproduction(case, hits=int(plain is not None), tries=1)
+        found = Finding(seen.identity, diagnosis, known, self.needs(case))
+        found.mark_dry(self.is_dry(case))
+        return found
 
     def measure(self, finding: Finding) -> Finding:
         """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
@@ -139,7 +161,7 @@ class Examiner:
             )
             finding.repro.tries += len(outcomes)
         if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):
-            finding.diagnosis.gpu_only, finding.diagnosis.title = True, f"{finding.diagnosis.title} (GPU only)"
+            finding.mark_gpu_only()
         # Forks share one heap layout, so they cannot show that such a fault is sure. A new interpreter can.
         finding.repro.flaky = (
             finding.repro.hits < finding.repro.tries
@@ -152,30 +174,37 @@ class Examiner:
         """The bugs that a case shows alone, with and without guard pages. An overrun can come before a CHECK."""
         if case.threaded and (on_one_thread := self.examine(replace(case, threaded=False))):
             return on_one_thread
+        if case.unpooled and (in_a_pool := self.examine(replace(case, unpooled=False))):
+            return in_a_pool
         if case.main and case.mode != Mode.EAGER and not case.before:
             # In a graph nothing shows which call was running. It may be one that only makes a handle.
             prefix = select_calls(case, range(case.main))
             if (alone := self.observe(prefix)) and alone.identity.kind is not Kind.HANG:
                 return self.examine(prefix)
+        found = self._failures(case)
+        # A bug that the CPU shows too is better reported there, where anybody can run it.
+        on_the_cpu = self.examine(case.on_the_cpu()) if found and case.needs_gpu else []
+        found = [one for one in found if not any(other.identity.is_same(one.identity) for other in on_the_cpu)]
+        if self.is_dry(case):
+            found = [one for one in found if self.controls.survive(one.identity, case.mode, self.sandbox)]
+        return [*map(self.measure, found), *on_the_cpu]
+
+    def _failures(self, case: Case) -> list[Finding]:
         bare = replace(case, guard="")
         plain = self.observe_patiently(bare) if could_be_a_hang(case) else self.observe(bare)
         if plain and plain.identity.kind is Kind.HANG and not could_be_a_hang(case):
             return []
-        if case.needs_gpu:
-            # A bug that the CPU shows too is better reported there, where anybody can run it.
-            found = self.examine(bare.on_the_cpu()) if plain else []
-            own = plain and not any(finding.identity.is_same(plain.identity) for finding in found)
-            return [self.measure(self.finding(plain, bare, plain)), *found] if plain and own else found
         if plain and plain.identity.kind is not Kind.CRASH:
-            return [self.measure(self.finding(plain, bare, plain))]
-        found, guarded = [], self._bad_accesses(case)
+            return [self.finding(plain, bare, plain)]
+        has_guards = not case.needs_gpu or self.is_dry(case)
+        found, guarded = [], self._bad_accesses(case) if has_guards else []
         # Guard pages stop at the first bad access, and a later one may be worse.
         if plain and not any(_is_access(plain) and not plain.identity.is_worse_than(s.identity) for s, _ in guarded):
             found.append(self.finding(plain, bare, plain))
         for seen, case in guarded:
             alike = plain and plain.identity.crash_key() == seen.identity.crash_key()
             found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
-        return [self.measure(finding) for finding in found]
+        return found
 
     def _bad_accesses(self, case: Case) -> list[tuple[Observation, Case]]:
         """The worst bad access that guard pages show, and an earlier one in another function."""
@@ -210,4 +239,6 @@ def open_examiner(environment: Environment, limits: Limits | None = None) -> Ite
             other = stack.enter_context(open_examiner(second, limits))[0]
         sandbox = stack.enter_context(open_sandbox(environment, limits))
         catalog = load_catalog(sandbox)
-        yield Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, other, catalog.admits), catalog
+        shipped = functools.cache(lambda: seeds.load([seeds.shipped_folder()], catalog))
+        controls = dry_rules.Controls(lambda name: shipped().get(name, ()))
+        yield Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, other, catalog.admits, controls), catalog

@@ -11,15 +11,16 @@ from fuzzcrash.triage.crash_log import Fault, parse
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Identity, Kind, Signature
 from fuzzcrash.triage.severity import Failure, classify
 
-_SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so")
+_SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so|dry_driver\.")
 # Code that every kernel calls, and that fails only because its caller did not check something.
 _COMMON = re.compile(
-    r"(std|absl|Eigen|google|__gnu_cxx|llvm|ml_dtypes|tsl|ducc0|dnnl|gemmlowp|icu\w*)::|dnnl_|mkldnn|_*(mem|str)[a-z]{3}|__|\?$"
+    r"(std|absl|Eigen|google|__gnu_cxx|llvm|ml_dtypes|tsl|ducc0|dnnl|gemmlowp|icu\w*)::|stream_executor::|cub::|dnnl_|mkldnn|_*(mem|str)[a-z]{3}|__|\?$"
     r"|xla::(Shape|XlaBuilder|Literal|MutableLiteral|LayoutUtil|primitive_util|[A-Z]\w+$|internal|operator)"
     r"|tensorflow::(internal|gtl|core|strings|errors|port|thread|Tensor(Shape\w*|Buffer|Reference)?::|PartialTensorShape"
     r"|Op(KernelContext|KernelConstruction|InputList|OutputList)::|XlaOpKernelContext::|Get(Tensor|Filter)\w*Dim|Shard|Variant::"
     r"|BCast|TypedAllocator|Buffer::|\w*Allocator::|ShapeFromFormat|TensorShapeTo|MklDnn|TFShapeTo|CalculateTFStrides"
     r"|PrepareToUpdateVariable|EnsureSparseVariableAccess|GetInputTensorFromVariable|GetResourceFromContext"
+    r"|GetGpu\w*LaunchConfig|GpuLaunchKernel"
     r"|LookupResource|HandleFromInput|CheckNotInComputeAsync|AttachDef"
     r"|sparse::|shape_inference::InferenceContext::|batch_util::|tensor::|ConstantFolding::|MakeShape|Conv\w+Dimensions)"
 )
@@ -86,7 +87,9 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
     fault = parse(log)
     fault = fault if trust_block else replace(fault, block=None)
     rule = classify(Failure(outcome.ending, outcome.signal, fault))
-    api, op = _attribute(case, fault, ops)
+    # A fault on the device shows later, in whichever op comes next.
+    is_late = rule.category is Category.GPU_FAULT
+    api, op = _attribute(case, replace(fault, python_function="") if is_late else fault, ops)
     # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
     blind = fault.found_late or rule.category in (Category.HEAP_CORRUPTION, Category.HANG, Category.OUT_OF_MEMORY)
     where = ("" if blind else culprit(fault)) or op or api
@@ -94,7 +97,7 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
         # The stack ends anywhere in a cycle of calls, so the cycle is named by its most frequent member.
         names = sorted(frame.function for frame in fault.frames if not _COMMON.match(frame.function))
         where = max(names, key=names.count, default=where)
-    if rule.category is Category.GPU_FAULT:
+    if is_late:
         where = op or api
     if case and case.pooled and rule.category in MEMORY_ERRORS:
         where = _POOL  # Each kernel that fills the tiny block faults in its own code, and one fix mends them all.

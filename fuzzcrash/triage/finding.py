@@ -11,6 +11,10 @@ from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
 
 UNCONFIRMED = " (unconfirmed)"
 """Ends the title of a finding that has not happened again."""
+GPU_ONLY, DRY = " (GPU only)", " (dry)"
+NO_DEVICE_CODE = (
+    "Found on the dry driver: TensorFlow's host code ran, and no device code. No real GPU has confirmed it."
+)
 
 
 def now() -> str:
@@ -87,6 +91,8 @@ class Diagnosis:
     site: str = ""
     gpu_only: bool = False
     """The same case does not fail on the CPU."""
+    dry: bool = False
+    """It has been seen only on the dry driver, where no device code runs."""
     reach: Reach | None = None
     comparison: Comparison | None = None
 
@@ -208,6 +214,13 @@ class Finding:
         if not self.repro.confirmed:
             self.repro.confirmed, self.diagnosis.title = True, self.diagnosis.title.removesuffix(UNCONFIRMED)
 
-    def rank(self) -> tuple[int, int, bool, bool, bool]:
+    def mark_dry(self, dry: bool) -> None:
+        self.diagnosis.dry, self.diagnosis.title = dry, self.diagnosis.title.removesuffix(DRY) + DRY * dry
+
+    def mark_gpu_only(self) -> None:
+        self.diagnosis.gpu_only, self.diagnosis.title = True, self.diagnosis.title.removesuffix(DRY) + GPU_ONLY
+        self.mark_dry(self.diagnosis.dry)
+
+    def rank(self) -> tuple[int, int, bool, bool, bool, bool]:
         """Sorts the most serious first, and of those the surest."""
-        return (*self.identity.rank, not self.repro.confirmed, self.repro.silent, self.repro.flaky)
+        return (*self.identity.rank, not self.repro.confirmed, self.diagnosis.dry, self.repro.silent, self.repro.flaky)

@@ -48,7 +48,7 @@ _SIDES = {"openvino": _OPENVINO, "tflite": _LITERT}
 # A log has only the names of files. These must match from the start, or `my_tf_ops.so` would pass for TensorFlow.
 _TENSORFLOWS_LIBRARY = re.compile(r"libtensorflow(_cc|_framework)?\.so|libtfkernel_|(lib)?_pywrap_|_tf_stack\.so")
 _SYSTEM_LIBRARY = re.compile(
-    r"lib(c|m|stdc\+\+|gcc_s|pthread|ffi)[.-]|ld-|shim\.so|(lib)?python[\d.]*(m?\.so|$)|.*\.cpython-"
+    r"lib(c|m|stdc\+\+|gcc_s|pthread|ffi)[.-]|ld-|shim\.so|dry_driver\.|(lib)?python[\d.]*(m?\.so|$)|.*\.cpython-"
     r"|lib(cuda|cudart|cudnn\w*|cublas\w*|cufft|cusolver|cusparse)\.so"
 )
 _LITERTS_FUNCTION = re.compile(r"tflite::|mlir::TFL::")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.model import Case
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.triage.finding import Comparison, Differs, Finding
+from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Finding
 
 # Unlike `replay`, this needs only the script, which is all that a report carries.
 _UNDER_GUARD_PAGES = "fuzzcrash import THIS_FILE"
@@ -16,9 +16,10 @@ def header(finding: Finding) -> list[str]:
     comparison = finding.diagnosis.comparison
     other = f" against {comparison.other}" if comparison and comparison.other else ""
     lines = [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
+    lines += [NO_DEVICE_CODE] if finding.diagnosis.dry else []
     if finding.repro.guard:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
-        lines += [f"  {_UNDER_GUARD_PAGES}"]
+        lines += [f"  {_UNDER_GUARD_PAGES}{' --device dry' if finding.needs_gpu else ''}"]
     return lines
 
 
@@ -56,6 +57,8 @@ def _variables(case: Case) -> dict[str, str]:
     variables = {"TF_NUM_INTRAOP_THREADS": f'"{case.threads}"'} if case.threaded else {}
     if case.pooled:
         variables["TF_ONEDNN_USE_SYSTEM_ALLOCATOR"] = '"0"'
+    if case.unpooled:
+        variables["TF_GPU_ALLOCATOR"] = '"cuda_malloc"'
     if case.side == "onednn":
         variables["TF_ENABLE_ONEDNN_OPTS"] = '"0" if "OTHER_SIDE" in os.environ else "1"'
     elif case.onednn is not None:

@@ -33,7 +33,8 @@ def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
 
 def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: str) -> int | None:
     sources, last = [render.body(case) for case in cases], cases[-1]
-    outcomes = examiner.sandbox.fork(sources, last.onednn is not False, guard, threads=last.threads, gpu=last.needs_gpu)
+    sandbox = examiner.sandbox_for(last)
+    outcomes = sandbox.fork(sources, last.onednn is not False, guard, threads=last.threads, gpu=last.needs_gpu)
     return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
 
 
@@ -64,9 +65,12 @@ def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Ite
 
 
 def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
-    """The search builds tensors from arrays. A scalar from a Python number has no block of its own to guard."""
+    """The search builds tensors from arrays. A scalar from a Python number has no block of its own to guard.
+
+    On the dry driver, `tf.ones` and the like are kernels that do not run, while an array is copied.
+    """
     from_arrays = in_form(case, "numpy")
-    return examiner.examine(from_arrays) if case.guard and from_arrays != case else []
+    return examiner.examine(from_arrays) if (case.guard or examiner.is_dry(case)) and from_arrays != case else []
 
 
 def _comes_by_chance(found: Finding) -> bool:
@@ -76,6 +80,8 @@ def _comes_by_chance(found: Finding) -> bool:
 def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
     """The findings behind a case that crashed a child. `recent` is what that child ran before it."""
     alone = examiner.examine(case) or _from_arrays(examiner, case)
+    if examiner.is_dry(case):
+        return alone  # Most crashes that are left are the driver's, and each try would show them again.
     if not alone or any(map(_comes_by_chance, alone)):
         # The store keeps the surer of two findings of one bug.
         alone += _repeated(examiner, case)

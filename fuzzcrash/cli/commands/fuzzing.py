@@ -64,6 +64,8 @@ def run(arguments: Namespace) -> int:
         status = campaign.status()
         size = f"targets: {status.targets:,}, lanes: {campaign.lane_count}"
         display.note(f"TensorFlow {status.tensorflow}, {size}, seed: {status.seed}")
+        if arguments.device == "auto" and campaign.could_run_dry():
+            display.note("no GPU is in use: `--device dry` fuzzes the host code of GPU kernels without one")
         if campaign.resumed:
             left = f", with {clock(status.time_left)} left" if status.time_left else ""
             display.note(f"resuming after {clock(status.elapsed)} and {status.calls:,} calls{left}")
@@ -91,6 +93,7 @@ def run(arguments: Namespace) -> int:
                     for side, n in standing.compared.items()
                 },
                 "unconfirmed": status.unconfirmed,
+                "dismissed": standing.dismissed,
                 "new": campaign.new,
                 "seed": status.seed,
                 "warnings": campaign.warnings + campaign.notices + caveats,
@@ -119,10 +122,11 @@ def run(arguments: Namespace) -> int:
 
 
 def targets(arguments: Namespace) -> int:
+    options = named_gpu_options(arguments)
     with open_target(arguments) as (examiner, catalog):
         chosen, layers = catalog.match(arguments.patterns, arguments.exclude), examiner.sandbox.layers
-    has_gpu = arguments.device != "cpu" and gpus.survey(named_gpu_options(arguments)).usable
-    devices = ["cpu"] * (arguments.device != "gpu") + ["gpu"] * bool(has_gpu)
+    has_gpu = options.is_dry or gpus.survey(options).usable
+    devices = ["cpu"] * (not options.without_the_cpu) + ["gpu"] * bool(has_gpu)
     tallies = Database(arguments.out).tallies(catalog.versions["tensorflow"])
     rows = [
         {"name": one.name, "skipped": skip_reason(one, layers, devices), "kind": one.kind, "aliases": one.aliases}

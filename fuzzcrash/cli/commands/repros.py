@@ -18,6 +18,7 @@ from fuzzcrash.minimizer.replay import Replay, check_runnable
 from fuzzcrash.minimizer.replay import replay as replay_finding
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report.views import View
+from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
@@ -116,6 +117,14 @@ def minimize(arguments: Namespace) -> int:
     return status
 
 
+def _confirm_on_a_real_gpu(view: View, environment: Environment) -> None:
+    if os.access(view.path.parent, os.W_OK):
+        with findings.editing(view.path) as stored:
+            stored.mark_dry(False)
+            findings.save(view.path, stored, repro.script(stored, environment))
+        display.note(f"a real GPU confirms {stored.id}, so it is no longer marked dry")
+
+
 def replay(arguments: Namespace) -> int:
     views = named_views(arguments)
     environments = [named_environment(arguments, python) for python in arguments.python or [None]]
@@ -128,6 +137,10 @@ def replay(arguments: Namespace) -> int:
             version = catalog.versions["tensorflow"]
             with display.activity(f"replaying on TensorFlow {version}"):
                 verdicts = [replay_finding(v.finding, examiner, catalog, arguments.run_script) for v in views]
+            if examiner.sandbox.gpu and not examiner.sandbox.is_dry:
+                for view, (verdict, _) in zip(views, verdicts, strict=True):
+                    if view.finding.diagnosis.dry and verdict is ReplayVerdict.FAILS:
+                        _confirm_on_a_real_gpu(view, environment)
         columns.append((environment.python, version, verdicts))
     rows = []
     for index, view in enumerate(views):

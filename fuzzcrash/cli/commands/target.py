@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.errors import CannotRun
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox import gpus
+from fuzzcrash.sandbox.dry import open_dry
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.triage.confirm import Examiner, open_examiner
@@ -31,16 +33,25 @@ def named_limits(arguments: Namespace) -> Limits:
 def open_target(
     arguments: Namespace, environment: Environment | None = None, views: Iterable[View] = ()
 ) -> Iterator[tuple[Examiner, Catalog]]:
-    """The target, with a GPU if the command line or one of the findings needs it and the machine has one."""
-    needed = arguments.device == "gpu" or "gpu" in getattr(arguments, "compare", {})
-    with open_examiner(environment or named_environment(arguments), named_limits(arguments)) as (examiner, catalog):
-        if not (needed or any(view.finding.needs_gpu for view in views)):
-            yield examiner, catalog
-            return
-        with gpus.open_gpus(examiner.sandbox, named_gpu_options(arguments), Mode.XLA in catalog.modes, 1) as (
-            sandbox,
-            _,
-        ):
-            if needed:
-                sandbox.require_gpu()
-            yield replace(examiner, sandbox=sandbox), catalog
+    """The target, with a GPU if the command line or one of the findings needs it and the machine has one.
+
+    Where it has none, findings of the dry driver get that.
+    """
+    options, sides = named_gpu_options(arguments), getattr(arguments, "compare", {})
+    options.check_sides([side for side in sides if side == "gpu"])
+    needed = options.without_the_cpu or "gpu" in sides
+    on_a_gpu = [view.finding for view in views if view.finding.needs_gpu]
+    with contextlib.ExitStack() as stack:
+        target = open_examiner(environment or named_environment(arguments), named_limits(arguments))
+        examiner, catalog = stack.enter_context(target)
+        sandbox = examiner.sandbox
+        if needed or on_a_gpu:
+            sandbox, _ = stack.enter_context(gpus.open_gpus(sandbox, options, Mode.XLA in catalog.modes, 1))
+        if needed:
+            sandbox.require_gpu()
+        elif on_a_gpu and not sandbox.gpu and options.device == "auto" and all(one.diagnosis.dry for one in on_a_gpu):
+            try:
+                sandbox = stack.enter_context(open_dry(sandbox, options.memory))
+            except CannotRun as error:
+                sandbox = replace(sandbox, no_gpu=f"{sandbox.no_gpu}, and {error}".rstrip("."))
+        yield replace(examiner, sandbox=sandbox, scripts_on_gpu=options.without_the_cpu), catalog

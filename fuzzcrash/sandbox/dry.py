@@ -1,0 +1,44 @@
+"""The dry driver as a sandbox's GPU: how it is opened, and what it says in a log. Its code is in `harness/dry`."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from fuzzcrash.errors import CannotRun, GpuLost
+from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.runner import Sandbox
+
+OTHER_FILLS = (1, -1)
+"""Device memory holds zeros at first. These two give a count or an index that is plausible, and one that is not."""
+
+
+def pin(memory: int) -> Pin:
+    return Pin("0", memory, "", dry=True, fault=os.environ.get("FUZZCRASH_DRY_FAULT", ""))
+
+
+@contextlib.contextmanager
+def open_dry(sandbox: Sandbox, memory: int) -> Iterator[Sandbox]:
+    """The sandbox on the dry driver. Raises CannotRun unless TensorFlow starts a GPU on it."""
+    if not sandbox.environment.dry_driver():
+        raise CannotRun("--device dry needs the dry driver. Install fuzzcrash again with a C compiler at hand.")
+    with sandbox.with_gpu(pin(memory)) as able:
+        try:
+            able.fork(["pass"], gpu=True)
+        except GpuLost as error:
+            raise CannotRun(
+                f"{sandbox.environment.python} cannot use --device dry ({str(error).removeprefix('RuntimeError: ')}). "
+                "It needs a `tensorflow` wheel for CUDA 11 or 12, which is 2.4 or newer, and not `tensorflow-cpu`."
+            ) from None
+        yield able
+
+
+def doubt(log: str) -> str:
+    """Why the driver may have taken the process where a real one would not have, or ""."""
+    found = re.search(r"^fuzzcrash: dry doubt: (.*)", log, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def read_unknown_memory(log: str) -> bool:
+    """Whether the host has read device memory that a kernel should have written. If not, no fill can matter."""
+    return "\nfuzzcrash: dry read\n" in log
