@@ -31,10 +31,10 @@ def mismatches(path: Path, version: str) -> list[Bug]:
     return [Bug(row["api"], row.get("op") or "", row["code"], "", "", row["mode"], row.get("id", "")) for row in rows]
 
 
-def crashes(path: Path, version: str) -> list[Bug]:
-    """The rows that crash this version of TensorFlow."""
+def crashes(path: Path, version: str, gpu: bool = False) -> list[Bug]:
+    """The rows that crash this version of TensorFlow on the CPU, or else those that need a GPU."""
     bugs = []
-    for row in _rows(path):
+    for row in (row for row in _rows(path) if (row["mode"] == "gpu") == gpu):
         result = row["results"].get(version, {})
         if result.get("outcome", "").startswith("SIG"):
             site = re.search(r"([\w.-]+:\d+)\]", result.get("message") or "")

@@ -15,6 +15,7 @@ from fuzzcrash.case import render
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.gpus import GpuOptions
 from fuzzcrash.triage.confirm import Examiner, open_examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Kind
@@ -47,6 +48,7 @@ def hunt(bugs: list[known.Bug], examiner: Examiner, catalog: Catalog, arguments:
 
     side, findings = bugs[0].side, []
     budget = {"sides": [side], "seconds": 2 * arguments.seconds} if side else {"seconds": arguments.seconds}
+    budget["gpus"] = GpuOptions(arguments.device)
     try:
         with fresh_campaign(
             examiner, catalog, [bugs[0].api], jobs=arguments.jobs, seed=arguments.seed, **budget
@@ -73,6 +75,7 @@ def main() -> None:
     parser.add_argument("--kind", choices=["crash", "wrong-result"], action="append", help="default: both")
     parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose id starts so")
     parser.add_argument("--show", action="store_true", help="print the finding that counts, or all if none does")
+    parser.add_argument("--device", choices=["cpu", "gpu", "dry"], default="cpu", help="the last two take the GPU's rows")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
     add_weight_option(parser)
@@ -81,9 +84,8 @@ def main() -> None:
     with open_examiner(probe(arguments.python)) as (examiner, catalog):
         version = catalog.versions["tensorflow"]
         for kind in arguments.kind or ["crash", "wrong-result"]:
-            bugs = (
-                known.crashes(arguments.file, version) if kind == "crash" else known.mismatches(arguments.file, version)
-            )
+            crashes = known.crashes(arguments.file, version, gpu=arguments.device != "cpu")
+            bugs = crashes if kind == "crash" else known.mismatches(arguments.file, version)
             bugs = [bug for bug in bugs if re.match(arguments.rows, bug.id)]
             runs = dict.fromkeys((bug.api, bug.side) for bug in bugs)
             found = sum(hunt([b for b in bugs if (b.api, b.side) == run], examiner, catalog, arguments) for run in runs)

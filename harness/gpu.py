@@ -64,6 +64,9 @@ def _variables(gpu: dict[str, Any], guarded: bool) -> dict[str, str]:
     if gpu["dry"]:
         # Each tensor is then a block that the dry driver can bound and fill. Some releases fail with "cuda_malloc".
         variables["TF_GPU_ALLOCATOR"] = "cuda_malloc_async"
+        # Tuning a convolution would check megabytes around each buffer, for overruns of kernels that have not run.
+        variables["TF_DISABLE_RZ_CHECK"] = "1"
+        variables["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 {os.environ.get('XLA_FLAGS', '')}"
     elif gpu["unpooled"]:
         variables["TF_GPU_ALLOCATOR"] = "cuda_malloc"
     if gpu["for_scripts"]:

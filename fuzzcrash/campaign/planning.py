@@ -62,8 +62,11 @@ def make_plan(
     """The plan, but for its seed, and the targets that can run."""
     if missing := set(settings.modes) - set(catalog.modes):
         raise CannotRun(f"TensorFlow {catalog.versions['tensorflow']} has no --mode {missing.pop()}. It needs 2.5.")
-    modes, layers = tuple(mode for mode in MODES if mode in (settings.modes or catalog.modes)), examiner.sandbox.layers
-    has_gpu = any(slot.device != "cpu" for slot in slots)
+    # XLA needs CUDA's own compiler on most releases, which a machine without a GPU seldom has.
+    usual = [mode for mode in catalog.modes if not (settings.gpus.is_dry and mode is Mode.XLA)]
+    modes, layers = tuple(mode for mode in MODES if mode in (settings.modes or usual)), examiner.sandbox.layers
+    on_gpus = [slot for slot in slots if slot.device != "cpu"]
+    has_gpu = bool(on_gpus)
     if "gpu" in settings.sides and not has_gpu:
         raise CannotRun("a GPU is not available: the cluster has none. Leave the side gpu out.")
     if settings.gpus.without_the_cpu and modes == (Mode.SESSION,):
@@ -71,11 +74,11 @@ def make_plan(
     devices = ("gpu",) if settings.gpus.without_the_cpu else DEVICES[: 1 + has_gpu]
     plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
     plan = replace(plan, devices=devices, feedback=settings.guide)
-    plan = replace(plan, dry=settings.gpus.is_dry, shares_gpus=settings.gpus.share)
+    plan = replace(plan, dry=settings.gpus.is_dry, unpools=all(slot.pin and slot.pin.may_unpool for slot in on_gpus))
     check_sides(settings.sides, examiner)
     if settings.sides:
         plan = replace(plan, sides=tuple(settings.sides), comparing=_COMPARING_WHEN_ASKED)
-    elif not settings.modes and Mode.XLA in modes and not plan.dry:
+    elif not settings.modes and Mode.XLA in modes:
         sides = ("xla", "heap") * ("cpu" in devices) + ("gpu",) * has_gpu
         plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(devices))
     runnable = _runnable(chosen, layers, plan)

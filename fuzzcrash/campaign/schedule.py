@@ -73,7 +73,8 @@ class Plan:
     feedback: str = "errors"
     dry: bool = False
     """The GPU is the dry driver."""
-    shares_gpus: bool = False
+    unpools: bool = False
+    """Its GPUs may do without a pool of memory."""
 
 
 def _worth(target: Target) -> float:
@@ -206,8 +207,7 @@ class Schedule:
             configs = _CONFIGS if device == "cpu" else _CONFIGS_OF_THE_DRY_DRIVER
             return configs[turn % len(configs)]
         config = _CONFIGS_OF_A_GPU[streak // _STREAKS_OF_A_GPU % len(_CONFIGS_OF_A_GPU)]
-        # Without a pool there is no cap on memory, and other people's jobs must not run out of it.
-        return config._replace(unpooled=False) if self.plan.shares_gpus else config
+        return config if self.plan.unpools else config._replace(unpooled=False)
 
     def next(self, calls_left: int | None = None, device: str = "cpu") -> Slice:
         clock, _, name = self._queues[device][0]

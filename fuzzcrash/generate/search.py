@@ -38,6 +38,7 @@ class Source(Enum):
     HAVOC = auto()
     EXTENSION = auto()
     SHARDED = auto()
+    NEIGHBOUR = auto()
 
 
 @dataclass(slots=True)

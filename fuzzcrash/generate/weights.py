@@ -54,6 +54,8 @@ class Weights:
     deaths_of_a_move: int = 2
     """After this many crashes, moves of one kind are passed over."""
     deaths_in_steering: int = 4
+    neighbours_of_a_slice: int = 3
+    """How many cases beside a target's crashes open each of its later slices. Most of them cost a child."""
     exact_reads: int = 24
     """How many reads of each kernel the search checks. Confirmation checks many more."""
     exact_bounds: int = 1

@@ -1,14 +1,14 @@
 """Run a slice that looks for crashes: generate cases, run them in a child, and examine each death."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
 from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode, waits_by_design
-from fuzzcrash.generate import doc_examples
+from fuzzcrash.generate import doc_examples, neighbours
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.sweep import Sweep
@@ -37,6 +37,8 @@ class Lane:
         self._confirmed: set[tuple[str, CrashKey]] = set()
         """Crashes in a call that only makes an argument. Every target that needs such a one meets them again."""
         self._pooled_tries: Counter[str] = Counter()
+        self._neighbours: dict[tuple[str, bool], deque[Iterator[Case]]] = defaultdict(deque)
+        """For each target on the CPU and on the GPU, the untried neighbours of each of its crashes."""
 
     def close(self) -> None:
         self._child.close()
@@ -72,8 +74,21 @@ class Lane:
             # The search has less memory than the user allows, so only a second death is a finding.
             result.settled.add(key)
             result.add(key, examiner.examine(case), report)
+        # Which lane meets a crash first depends on the clock, and the cases of a counted run must not.
+        if key in result.settled and outcome.ending is Ending.CRASHED and work.seconds is not None:
+            ctx = MutationContext.on_pool(work.target, Random(work.seed), work.pool)
+            self._neighbours[work.target.name, gpu].append(neighbours.of_a_crash(self._child.recent[-1], ctx))
         if key in result.settled and api != work.target.name:
             self._confirmed.add((api, key))
+
+    def _next_neighbours(self, work: Slice) -> list[Proposal]:
+        """A few of them, from each of the target's crashes in turn."""
+        crashes, taken = self._neighbours.get((work.target.name, work.config.gpu)), list[Proposal]()
+        while crashes and work.learning and len(taken) < WEIGHTS.neighbours_of_a_slice:
+            if case := next(first := crashes.popleft(), None):
+                taken.append(Proposal(in_mode(case, work.mode), Source.NEIGHBOUR))
+                crashes.append(first)
+        return taken
 
     def _try_pooled(self, work: Slice, case: Case, result: SliceResult, report: ReportFindings) -> None:
         if self._pooled_tries[work.target.name] < WEIGHTS.pooled_tries and not work.config.gpu:
@@ -100,7 +115,7 @@ class Lane:
             self._follow_up(work, known.valid, failure, result, report)
         # A call from the corpus may be another version's. It must be accepted here before it is trusted.
         unproven = [] if known.proven or not work.learning else list(known.valid)
-        waiting = [Proposal(in_mode(case, work.mode), Source.GUESS) for case in unproven]
+        waiting = [Proposal(in_mode(case, work.mode), Source.GUESS) for case in unproven] or self._next_neighbours(work)
         size = _BATCHES[work.mode] // (1 if work.target.kind == "op" else 2)
 
         def has_room(ahead: int = 0) -> bool:

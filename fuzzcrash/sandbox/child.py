@@ -39,6 +39,8 @@ class Pin:
     mps: bool = False
     start: float = 120.0
     """Seconds for a child to start CUDA and run its first op."""
+    may_unpool: bool = False
+    """Whether the search may set `unpooled`."""
     unpooled: bool = False
     """Each tensor is an allocation of its own, which the cap on memory does not count."""
     for_scripts: bool = False

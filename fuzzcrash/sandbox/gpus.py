@@ -67,6 +67,7 @@ class Gpu:
     mps: bool = False
     mig: bool = False
     exclusive: bool = False
+    may_unpool: bool = False
 
     def room(self, memory: int) -> int:
         """How many lanes fit."""
@@ -156,7 +157,7 @@ def _objection(gpu: Gpu, gpu_options: GpuOptions) -> str:
 
 def pin(gpu: Gpu, gpu_options: GpuOptions) -> Pin:
     (cache_folder() / "cuda").mkdir(exist_ok=True)
-    return Pin(gpu.uuid, gpu_options.memory, str(cache_folder() / "cuda"), gpu.mps)
+    return Pin(gpu.uuid, gpu_options.memory, str(cache_folder() / "cuda"), gpu.mps, may_unpool=gpu.may_unpool)
 
 
 def _advice() -> str:
@@ -223,12 +224,13 @@ def open_gpus(
     elif widest:
         with sandbox.with_gpu(widest) as able:
             for gpu in (gpu for gpu in free if len(found.usable) != most):
-                if failure := failed_proof(
-                    replace(able, gpu=replace(pin(gpu, gpu_options), start=_LONGEST_PROOF)), has_xla
-                ):
+                pinned = replace(able, gpu=replace(pin(gpu, gpu_options), start=_LONGEST_PROOF))
+                if failure := failed_proof(pinned, has_xla):
                     found.broken.append(f"TensorFlow cannot use GPU {gpu.index}, {gpu.name} ({failure}; {_advice()})")
                 else:
-                    found.usable.append(gpu)
+                    # Without a pool there is no cap, which other people's jobs need. Some releases cannot start so.
+                    may_unpool = not gpu_options.share and not failed_proof(pinned.with_pin(unpooled=True), False)
+                    found.usable.append(replace(gpu, may_unpool=may_unpool))
             found.problems += found.broken
             if found.usable:
                 yield replace(able, gpu=pin(found.usable[0], gpu_options)), found

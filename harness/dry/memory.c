@@ -151,11 +151,15 @@ static char *bytes_at(struct block *block, const char *address) {
     return block->bytes ? block->bytes + (address - block->start) : NULL;
 }
 
+static void repeat(char *to, size_t size, uint64_t word) {
+    for (; size >= sizeof word; to += sizeof word, size -= sizeof word) memcpy(to, &word, sizeof word);
+    memcpy(to, &word, size);
+}
+
 static int copy_to_host(char *to, struct block *source, const char *from, size_t size) {
     if (is_known(source)) return memcpy(to, source->bytes + (from - source->start), size), SUCCESS;
     say("dry read");
-    for (size_t i = 0; i < size; i++) to[i] = fill >> 8 * (i % sizeof fill);
-    return SUCCESS;
+    return repeat(to, size, fill), SUCCESS;
 }
 
 static int copy_to_device(struct block *target, char *to, struct block *source, const char *from, size_t size) {
@@ -201,7 +205,7 @@ static int set(char *to, uint32_t word, size_t size) {
     struct block *block = block_for(to, size, 1);
     const int is_zero_already = block && !block->bytes && !word;
     char *bytes = block ? bytes_at(block, to) : NULL;
-    for (size_t i = 0; bytes && !is_zero_already && i < size; i++) bytes[i] = word >> 8 * (i % sizeof word);
+    if (bytes && !is_zero_already) repeat(bytes, size, word * 0x100000001UL);
     if (bytes) block->set_at = launches, block->is_copied &= size < block->size;
     pthread_mutex_unlock(&lock);
     return bytes ? SUCCESS : block ? OUT_OF_MEMORY : INVALID_VALUE;
