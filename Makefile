@@ -4,7 +4,7 @@ TEST_JOBS ?= 2
 ONLY ?= -m "not gpu"
 PYTEST := $(BIN)/pytest -q -n $(TEST_JOBS) --dist loadgroup
 
-.PHONY: run test test-all test-gpu lint corpus bench clean
+.PHONY: run test test-old test-all test-gpu lint corpus bench clean
 
 run: .venv/.installed
 	$(BIN)/fuzzcrash run 'tf.raw_ops.*' --time 2m
@@ -12,8 +12,11 @@ run: .venv/.installed
 test: .venv/.developed
 	$(PYTEST) -m "not old and not slow and not gpu"
 
+test-old: .venv/.developed .envs/tf211/.installed .envs/tf22/.installed
+	$(PYTEST) -m "old and not slow"
+
 # ONLY="-m slow", say, chooses some of them.
-test-all: .venv/.developed .envs/tf211/.installed .envs/tf22/.installed
+test-all: .venv/.developed .envs/tf211/.installed .envs/tf22/.installed .envs/tf29/.installed
 	$(PYTEST) $(ONLY)
 
 # Needs an NVIDIA GPU that nobody else is using.
@@ -57,4 +60,8 @@ clean:
 
 .envs/tf22/.installed:
 	tests/make_environment.sh $(@D) 3.7 tensorflow==2.2.0 tensorflow-addons==0.8.3 'protobuf<3.21' 'numpy<1.19' 'typeguard<3'
+	touch $@
+
+.envs/tf29/.installed:
+	tests/make_environment.sh $(@D) 3.10 tensorflow==2.9.0 'numpy<1.24' nvidia-cudnn-cu11==8.6.0.163
 	touch $@

@@ -75,7 +75,9 @@ def main() -> None:
     parser.add_argument("--kind", choices=["crash", "wrong-result"], action="append", help="default: both")
     parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose id starts so")
     parser.add_argument("--show", action="store_true", help="print the finding that counts, or all if none does")
-    parser.add_argument("--device", choices=["cpu", "gpu", "dry"], default="cpu", help="the last two take the GPU's rows")
+    parser.add_argument(
+        "--device", choices=["cpu", "gpu", "dry"], default="cpu", help="the last two take the GPU's rows"
+    )
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=1)
     add_weight_option(parser)

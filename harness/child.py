@@ -54,7 +54,7 @@ def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], o
         context.ensure_initialized()
         runtime.TFE_ContextSetRunEagerOpAsFunction(context._handle, False)
     if options["placed"]:
-        placement = context.device("/GPU:0")
+        placement = names["tf"].device("/GPU:0")
         placement.__enter__()
     counter = cover.Counter() if options["cover"] else None
     while True:

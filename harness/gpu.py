@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import glob
 import importlib
 import os
 import re
-from typing import Any
+import sys
+from typing import Any, Callable
 
 WAIT = "(tf.zeros([]) + 1).numpy()"
 """Returns once all earlier kernels have run, because TensorFlow has one compute stream."""
@@ -26,7 +28,8 @@ FAULTS = {
 UNNAMED_FAULT = "an error that TensorFlow does not name"
 # From TensorFlow 2.18, this is all that the thread which polls for events says of a fault.
 _POLLER_FAILED = "Unexpected Event status"
-_cuda: ctypes.CDLL | None = None
+_wait: Callable[[], None] | None = None
+"""Set once this process has started its GPU."""
 
 
 def fault_in(text: str) -> str:
@@ -92,27 +95,38 @@ def pin(gpu: dict[str, Any], guarded: bool) -> None:
         raise RuntimeError("TensorFlow finds no GPU" if built else "this TensorFlow is built without CUDA")
     config.set_virtual_device_configuration(found[0], [config.VirtualDeviceConfiguration(gpu["memory"] >> 20)])
     tf.config.set_soft_device_placement(False)
+    _wait_in_tensorflow()
+    global _wait
+    _wait = _wait_in_tensorflow
+    with contextlib.suppress(OSError):  # A GPU that a plug-in provides has no CUDA driver.
+        cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        if not (cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or cuda.cuCtxSetCurrent(context)):
+            _wait = functools.partial(_wait_in_the_driver, cuda)
+
+
+def _wait_in_tensorflow() -> None:
+    tf = sys.modules["tensorflow"]
     with tf.device("/GPU:0"):
         eval(WAIT, {"tf": tf})
-    join_the_context()
 
 
-def join_the_context() -> None:
-    """Let this thread wait for the device through the driver. `WAIT` costs more than most cases do."""
-    global _cuda
-    _cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    if _cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or _cuda.cuCtxSetCurrent(context):
-        raise RuntimeError("the driver gives no context")
+def _wait_in_the_driver(cuda: ctypes.CDLL) -> None:
+    """This names the error, and `WAIT` costs more than most cases do."""
+    number, name = cuda.cuCtxSynchronize(), ctypes.c_char_p()
+    if number:
+        cuda.cuGetErrorName(number, ctypes.byref(name))
+        raise RuntimeError((name.value or b"an unknown error").decode())
 
 
 def end_on_a_fault(error: str) -> None:
     """Wait for the device after a case. A fault poisons the process, and must not be blamed on the next case."""
-    number = _cuda.cuCtxSynchronize() if _cuda else 0
-    if _cuda and number:
-        name = ctypes.c_char_p()
-        _cuda.cuGetErrorName(number, ctypes.byref(name))
-        error += f"\nwaiting for the GPU fails with {(name.value or b'an unknown error').decode()}"
-    if number or (not _cuda and fault_in(error)):
-        with contextlib.suppress(OSError):
-            os.write(2, f"\n{error}\n".encode(errors="replace"))
-        os._exit(1)
+    try:
+        if _wait:
+            return _wait()
+        if not fault_in(error):
+            return None
+    except Exception as late:
+        error += f"\nwaiting for the GPU fails: {late}"
+    with contextlib.suppress(OSError):
+        os.write(2, f"\n{error}\n".encode(errors="replace"))
+    os._exit(1)

@@ -1,8 +1,11 @@
 """GPUs, against a stand-in for the driver's tool and a logical device. `make test-gpu` runs the ones for real ones."""
 
 import contextlib
+import json
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +13,16 @@ import pytest
 from builders import call
 from conftest import ROOT
 
+from fuzzcrash.case import render
 from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.lanes.workers import arrange
-from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.sandbox import gpus
-from fuzzcrash.triage import repro
+from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.store import findings
+from fuzzcrash.triage.diagnosis import diagnose
 
 ZERO_DIMENSION = """import numpy as np
 import tensorflow as tf
@@ -104,20 +109,18 @@ def on_the_stand_in(examiner, request):
         yield opened
 
 
-def test_pinning_placement_a_late_fault_and_a_wrong_answer(on_the_stand_in, examiner, catalog):
+def test_pinning_placement_and_a_wrong_answer(on_the_stand_in):
     pinned, survey = on_the_stand_in
     assert "TensorFlow cannot use GPU 0" in survey.broken[0] and "fuzzcrash[gpu]" in survey.broken[0]
     ask = "import os\n__answer__ = os.environ['CUDA_VISIBLE_DEVICES'], tf.stand_in_megabytes, "
     ask += "tf.config.get_soft_device_placement(), (tf.ones([]) + 1).device[-5:]"
     assert pinned.sandbox.fork([on_the_gpu(ask)], gpu=True)[0].text == "('GPU-11111111', 1024, False, 'CPU:1')"
 
-    (fault,) = pinned.examine(Case((call("tf.raw_ops.Neg", x=tensor("float32", [0])),), device="gpu"))
-    assert (fault.diagnosis.title, fault.environment.device) == (
-        "CUDA fault in Neg: CUDA_ERROR_ILLEGAL_ADDRESS (GPU only)",
-        "gpu",
-    )
-    assert 'with tf.device("/GPU:0"):' in repro.script(fault, pinned.sandbox.environment)
-    assert (replay(fault, pinned, catalog).verdict, replay(fault, examiner, catalog).verdict) == ("fails", "cannot run")
+    assert ("nvidia-modprobe -u" in survey.broken[0]) != os.path.exists("/dev/nvidia-uvm")
+    ask = "import os\n__answer__ = os.environ.get('TF_GPU_ALLOCATOR'), os.environ['CUDA_MPS_PIPE_DIRECTORY']"
+    answers = [pinned.run(Case((), device="gpu", unpooled=unpooled), ask).text for unpooled in (False, True)]
+    assert answers == [str((allocator, os.environ["CUDA_MPS_PIPE_DIRECTORY"])) for allocator in (None, "cuda_malloc")]
+    assert pinned.sandbox.gpu.may_unpool
 
     everywhere = call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0)
     assert [one.environment.device for one in pinned.examine(Case((everywhere,), device="gpu"))] == ["cpu"]
@@ -126,23 +129,23 @@ def test_pinning_placement_a_late_fault_and_a_wrong_answer(on_the_stand_in, exam
     assert wrong.diagnosis.title == "Wrong values in Abs: 2 in eager mode, and -2 under gpu"
 
 
-def test_a_campaign_finds_the_fault_and_carries_on_when_its_gpu_dies(sandbox, request, fuzz):
+def test_a_campaign_carries_on_when_its_gpu_dies(sandbox, request, fuzz):
     sandbox.ready()
     install, devices = request.getfixturevalue("driver"), []
     install(row(0))
 
     def until(run):
         devices.append([lane.device for lane in run.status().lanes])
-        if run.new:
+        if run.calls:
             install(row(0), dead="GPU-00000000")
         return run.notices and run.status().lanes
 
     run = fuzz("tf.raw_ops.Neg", calls=10**5, jobs=2, until=until)
-    assert [(one.identity.category, one.diagnosis.gpu_only) for one in run.findings()] == [("gpu-fault", True)]
     assert "GPU 0 is retired" in run.notices[0]
     assert (devices[0], [one for one in devices if one][-1]) == (["gpu0", "cpu"], ["cpu", "cpu"])
 
 
+@pytest.mark.slow
 def test_a_single_lane_takes_turns_on_the_gpu_and_the_cpu(sandbox, request, fuzz):
     sandbox.ready()
     request.getfixturevalue("driver")(row(0))
@@ -150,12 +153,78 @@ def test_a_single_lane_takes_turns_on_the_gpu_and_the_cpu(sandbox, request, fuzz
     assert run.schedule.progress["planted.Correct"].calls and "gpu" in run.schedule.progress["tf.raw_ops.Square"].clocks
 
 
+@pytest.mark.slow
 def test_a_gpu_that_tensorflow_cannot_use_is_a_set_up_error(sandbox, request, prepare, monkeypatch):
     sandbox.ready()
     request.getfixturevalue("driver")(row(0))
     monkeypatch.delenv("PYTHONPATH")
     with pytest.raises(CannotRun, match=r"cannot use GPU 0.*fuzzcrash\[gpu\]"):
         prepare("tf.raw_ops.Neg", calls=9, gpus=gpus.GpuOptions("gpu"))
+
+
+@pytest.mark.slow
+def test_a_replay_on_a_real_gpu_clears_the_dry_mark(driver, cli, tmp_path):
+    driver(row(0))
+    aborts = Case((call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0),), device="gpu")
+    (tmp_path / "max.py").write_text(render.body(aborts.on_the_cpu()))
+    path = tmp_path / cli("import", "max.py", "--json").json["file"]
+    with findings.editing(path) as stored:
+        stored.repro.case, stored.environment.device = aborts, "gpu"
+        stored.mark_dry(True)
+    assert cli("replay", path, "--json").json[0]["results"][0]["verdict"] == "fails"
+    shown = cli("show", path, "--json").json
+    assert (shown["dry"], shown["device"], "dry" in shown["title"] + shown["script"]) == (False, "gpu", False)
+
+
+LAUNCH = "F0000 00:00:1.0 7 fill_functor.cu.cc:40] Non-OK-status: GpuLaunchKernel(Fill<T>, config.block_count, 0, d.stream())"
+IN_THE_WAIT = '\n  File "/tensorflow/python/ops/gen_math_ops.py", line 9 in add_v2\n'
+
+
+@pytest.mark.parametrize(
+    ("log", "category"),
+    [
+        ("F0000 00:00:1.0 7 device_event_mgr.cc:226] Unexpected Event status: 1", "gpu-fault"),
+        (f"{LAUNCH}\nStatus: INTERNAL: an illegal memory access was encountered", "gpu-fault"),
+        (f"{LAUNCH} status: INTERNAL: misaligned address", "gpu-fault"),
+        (f"{LAUNCH}\nStatus: INTERNAL: invalid configuration argument", "failed-check"),
+    ],
+)
+def test_a_fault_is_signed_by_the_op_of_its_case_in_the_words_of_any_release(log, category):
+    ops = {"neg": "Neg", "_abs": "Abs", "add_v2": "AddV2"}
+    death = Outcome(Ending.CRASHED, log + IN_THE_WAIT * (category == "gpu-fault"), "SIGABRT")
+    seen = [diagnose(death, Case((call(f"tf.raw_ops.{op}"),), device="gpu"), ops).identity for op in ("Neg", "Abs")]
+    assert [(one.category, one.op) for one in seen] == [(category, "Neg"), (category, "Abs")]
+    assert not seen[0].is_same(seen[1])
+
+
+# A container hides parts of /proc under other mounts, which a user namespace inside it may not take away.
+IN_A_CONTAINER = """
+import json, sys
+from dataclasses import replace
+from fuzzcrash.harness import contain
+from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.server import find_layers
+
+inside, outside = sys.argv[1:]
+answers = [find_layers(replace(probe(), without=("landlock",)), Pin("GPU-0", 0, inside)).files]
+answers.append(contain.confine_writes(inside, ["landlock"], ["/proc"]))
+for write in lambda: open(outside, "w"), lambda: contain.confine_writes(inside, ["landlock"], ["/nonexistent"]):
+    try:
+        answers.append(bool(write()))
+    except OSError as error:
+        answers.append(str(error).rpartition("] ")[2].partition(":")[0])
+print(json.dumps(answers))
+"""
+
+
+def test_mounts_hold_where_proc_has_mounts_inside_and_else_nothing_runs(tmp_path):
+    (inside := tmp_path / "inside").mkdir()
+    hide = 'mount -t tmpfs none /proc/fs && exec unshare --user --map-root-user --mount "$@"'
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", hide, "sh", sys.executable, "-c"]
+    answers = json.loads(subprocess.check_output([*command, IN_A_CONTAINER, inside, tmp_path / "outside"]))
+    refusal = "the file sandbox cannot allow writes to /nonexistent"
+    assert answers == [["mounts"], ["mounts"], "Read-only file system", refusal]
 
 
 @pytest.mark.gpu

@@ -1,6 +1,6 @@
 """Makes a second logical CPU device pass for the GPU that CUDA_VISIBLE_DEVICES names, unless `dead` lists that.
 
-On it, Neg of an empty tensor faults as CUDA does: it returns, and the next wait for the device raises. Abs is wrong.
+It serves where the dry driver cannot: for a GPU that computes, and so counts as real. On it, Abs is wrong.
 """
 
 import importlib.machinery
@@ -10,25 +10,13 @@ from pathlib import Path
 
 
 def _misbehave(tf):
-    faults, real_device, real_zeros = [], tf.device, tf.zeros
-    real_neg, real_abs = tf.raw_ops.Neg, tf.raw_ops.Abs
+    real_device, real_abs = tf.device, tf.raw_ops.Abs
 
     def is_on_it():
         return sys.modules["tensorflow.python.eager.context"].context().device_name.endswith("CPU:1")
 
-    def neg(x):
-        result = real_neg(x=x)
-        faults.extend(["CUDA_ERROR_ILLEGAL_ADDRESS: an illegal memory access"] * (is_on_it() and 0 in result.shape))
-        return result
-
-    def zeros(*arguments):
-        if faults:
-            raise tf.errors.InternalError(None, None, f"could not synchronize: {faults[0]}")
-        return real_zeros(*arguments)
-
     tf.device = lambda name: real_device(name.replace("GPU:0", "CPU:1"))
-    tf.zeros, tf.raw_ops.Neg = zeros, neg
-    tf.raw_ops.Abs = lambda x: real_neg(x=real_abs(x=x)) if is_on_it() else real_abs(x=x)
+    tf.raw_ops.Abs = lambda x: tf.negative(real_abs(x=x)) if is_on_it() else real_abs(x=x)
 
 
 def _pretend(tf):

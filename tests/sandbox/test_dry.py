@@ -1,0 +1,205 @@
+"""TensorFlow's GPU kernels on the dry driver: what the driver answers, what counts as a finding, and injected faults."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from builders import call
+from conftest import FIXTURES
+
+from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.case.sides.gpu import on_the_gpu
+from fuzzcrash.errors import CannotRun
+from fuzzcrash.minimizer.import_script import import_script
+from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.report import html, markdown, sarif
+from fuzzcrash.report.views import View
+from fuzzcrash.sandbox import dry
+from fuzzcrash.sandbox.child import Options
+from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.gpus import GpuOptions
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.store import finding_file
+from fuzzcrash.triage import dry_rules, repro
+from fuzzcrash.triage.diagnosis import diagnose
+
+pytestmark = pytest.mark.xdist_group("dry")
+
+
+def bias_add(dtype, rows=3):
+    value, bias = tensor(dtype, [rows, 4]), tensor(dtype, [4])
+    return Case((call("tf.raw_ops.BiasAdd", value=value, bias=bias, data_format="NCHW"),), device="gpu")
+
+
+# The first is a public bug of the GPU's kernel for int32.
+ABORTS, VALID = bias_add("int32"), bias_add("float32")
+A_BLOCK = """import ctypes
+cuda, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(12))
+"""
+
+
+@pytest.fixture(scope="module")
+def on_dry(examiner):
+    with dry.open_dry(examiner.sandbox, 1 << 30) as sandbox:
+        yield replace(examiner, sandbox=sandbox, controls=dry_rules.Controls(lambda _: [VALID]))
+
+
+def ask_the_driver(libraries, **variables):
+    command = [sys.executable, Path(__file__).with_name("ask_the_driver.py"), *libraries]
+    return json.loads(subprocess.check_output(command, env=os.environ | variables, stderr=subprocess.DEVNULL))
+
+
+def test_the_dry_driver_answers_as_a_real_one_did():
+    answers = ask_the_driver(
+        ["libcudart.so.12", "libcudnn.so.9", "libcufft.so.11"], LD_PRELOAD=str(probe().dry_driver())
+    )
+    assert answers == json.loads((FIXTURES / "real_driver.json").read_text())
+
+
+def test_a_call_into_each_library_returns_on_the_gpu_and_a_hidden_gpu_is_not_there(on_dry):
+    calls = [
+        "tf.matmul(tf.ones([2, 2]), tf.ones([2, 2]))",
+        "tf.nn.conv2d(tf.ones([1, 4, 4, 2]), tf.ones([2, 2, 2, 3]), 1, 'VALID')",
+        "tf.nn.avg_pool2d(tf.ones([1, 4, 4, 2]), 2, 1, 'VALID')",
+        "tf.signal.fft(tf.ones([4], tf.complex64))",
+        "tf.linalg.cholesky(tf.eye(2))",
+        "tf.linalg.tridiagonal_solve(tf.ones([3, 4]), tf.ones([4, 1]))",
+    ]
+    outcomes = on_dry.sandbox.fork([on_the_gpu(f"__answer__ = {one}.device[-5:]") for one in calls], gpu=True)
+    assert [outcome.text for outcome in outcomes] == ["GPU:0"] * len(calls)
+    with pytest.raises(CannotRun, match="finds no GPU"):
+        on_dry.sandbox.with_pin(uuid="-1").fork(["pass"], gpu=True)
+
+
+def test_what_was_copied_comes_back_and_what_a_kernel_should_write_is_the_fill(on_dry):
+    source = on_the_gpu("x = tf.constant([5, 6], tf.int64)\n__answer__ = x.numpy().tolist(), (x + x).numpy().tolist()")
+    answers = [on_dry.sandbox.with_pin(fill=fill).fork([source], gpu=True)[0].text for fill in (0, 1, -1)]
+    assert answers == [str(([5, 6], [fill, fill])) for fill in (0, 1, -1)]
+
+
+@pytest.mark.parametrize(
+    ("source", "category", "evidence"),
+    [
+        ("cuda.cuMemcpyHtoD_v2(block, bytes(13), ctypes.c_size_t(13))", "out-of-bounds-write", "write 0 bytes past"),
+        ("cuda.cuMemcpyDtoH_v2(bytes(13), block, ctypes.c_size_t(13))", "out-of-bounds-read", "a 12-byte block"),
+        ("ctypes.string_at(block, 4)", "wild-address", "read at"),
+    ],
+)
+def test_a_copy_beyond_its_block_and_the_host_touching_the_device_are_memory_errors(on_dry, source, category, evidence):
+    seen = diagnose(on_dry.sandbox.fork([A_BLOCK + source], guard="overflow", gpu=True)[0], None, {})
+    assert (seen.identity.category, evidence in seen.evidence) == (category, True)
+
+
+@pytest.mark.parametrize(
+    ("condition", "objection"),
+    [
+        ("True", ""),
+        ("tf.ones([1], tf.int64).numpy()[0] < 9", ""),
+        ("tf.ones([1], tf.int64).numpy()[0] <= 0", "depends on device memory"),
+        ("tf.ones([1], tf.int64).numpy()[0] >= 0", "depends on device memory"),
+        ("ctypes.CDLL('libcublas.so.12').cublasSdot_v2() == 15", "it lacks cublasSdot_v2"),
+        ("cuda.cuMemsetD8_v2(block, 0, ctypes.c_size_t(13)) == 1", "a pool of memory would have allowed"),
+    ],
+)
+def test_a_crash_that_leans_on_the_driver_does_not_count(on_dry, condition, objection):
+    def run(sandbox):
+        return sandbox.fork([A_BLOCK + on_the_gpu(f"if {condition}: __import__('os').abort()")], gpu=True)[0]
+
+    said = dry_rules.objection(outcome := run(on_dry.sandbox), None, {}, on_dry.sandbox, run)
+    assert outcome.signal == "SIGABRT" and objection in said and bool(said) == bool(objection)
+
+
+@pytest.mark.parametrize("valid", [[], [ABORTS], [bias_add("string")]])
+def test_a_crash_counts_only_if_a_valid_call_of_its_op_returns(on_dry, valid):
+    assert replace(on_dry, controls=dry_rules.Controls(lambda _: valid)).examine(ABORTS) == []
+
+
+def test_a_finding_is_gpu_only_and_is_marked_dry_everywhere(on_dry, tmp_path):
+    found = minimize(on_dry, *on_dry.examine(ABORTS))
+    assert found.diagnosis.title == "SIGABRT in BiasAdd: Check failed: d < dims() (GPU only) (dry)"
+    script = repro.script(found, on_dry.sandbox.environment)
+    assert 'with tf.device("/GPU:0"):' in script and "no device code" in script and "fuzzcrash" not in script
+    view = View(tmp_path / "crash_0001.pkl", finding_file.loads(finding_file.dumps(found)))
+    assert [view.document()[name] for name in ("dry", "gpu_only", "device")] == [True, True, "gpu"]
+    assert all("no device code" in report.render([view]) for report in (markdown, sarif, html))
+
+
+def test_a_bug_that_the_cpu_has_too_is_a_finding_of_the_cpu(on_dry):
+    case = Case((call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0),), device="gpu")
+    assert [(one.environment.device, one.diagnosis.dry) for one in on_dry.examine(case)] == [("cpu", False)]
+
+
+@pytest.mark.parametrize("kind", ["late", "sticky"])
+def test_a_fault_on_the_device_is_blamed_on_the_case_that_caused_it(on_dry, kind):
+    faulty = replace(on_dry, sandbox=on_dry.sandbox.with_pin(fault=f"{kind}:*BiasNCHWKernelId*"))
+    in_doubles = bias_add("float64")
+    (found,) = faulty.examine(in_doubles)
+    assert (found.identity.category, found.identity.op, found.diagnosis.gpu_only) == ("gpu-fault", "BiasAdd", True)
+    sources = ["tf.raw_ops.BiasAdd(value=tf.ones([3, 4], d), bias=tf.ones([4], d), data_format='NCHW')"] * 3
+    sources = [
+        f"d = {dtype!r}\n{source}" for dtype, source in zip(["float32", "float64", "float32"], sources, strict=True)
+    ]
+    outcomes = faulty.sandbox.child(True, Options(1 << 30, placed=True), gpu=True).run(sources, 30)
+    assert [outcome.ending for outcome in outcomes] == [Ending.RETURNED, Ending.CRASHED]
+    assert diagnose(outcomes[1], in_doubles, on_dry.ops).identity.category == "gpu-fault"
+
+
+def test_a_campaign_finds_the_bug_unaided_and_ends_when_its_device_is_lost(fuzz, tmp_path, monkeypatch, on_dry):
+    monkeypatch.setenv("FUZZCRASH_DRY_FAULT", f"lost:{tmp_path / 'lost'}")
+    found = []
+
+    def until(run):
+        found[:] = run.findings()
+        if found:
+            (tmp_path / "lost").touch()
+
+    with pytest.raises(CannotRun, match="no GPU is left"):
+        fuzz("tf.raw_ops.MatrixInverse", calls=20_000, gpus=GpuOptions("dry"), until=until)
+    assert [(one.diagnosis.dry, one.diagnosis.gpu_only, one.repro.confirmed) for one in found] == [(True, True, True)]
+
+
+def test_the_dry_driver_cannot_compare(cli):
+    for command in ["run"], ["import", __file__]:
+        cli(*command, "--device", "dry", "--compare", "gpu").refused(2, "--compare gpu", "--device dry")
+
+
+@pytest.mark.slow
+def test_a_replay_on_the_dry_driver_calls_only_its_own_findings_gone(on_dry, examiner, catalog):
+    (found,) = on_dry.examine(ABORTS)
+    mended, of_a_real_gpu = found.copy(), found.copy()
+    mended.repro.case = of_a_real_gpu.repro.case = VALID
+    of_a_real_gpu.mark_dry(False)
+    verdicts = [replay(one, on_dry, catalog).verdict for one in (found, mended, of_a_real_gpu)]
+    assert [*verdicts, replay(found, examiner, catalog).verdict] == ["fails", "gone", "cannot run", "cannot run"]
+
+
+@pytest.mark.slow
+def test_an_imported_script_gives_its_call_and_one_that_reads_the_fill_gives_nothing(on_dry, catalog):
+    importer, start = replace(on_dry, scripts_on_gpu=True), "import os\nimport tensorflow as tf\n"
+    source = "tf.raw_ops.MatrixInverse(input=tf.constant(2.0))"
+    found = import_script(Script(start + source), "a.py", importer, catalog)
+    assert (found.case.device, found.identity.op, found.diagnosis.dry) == ("gpu", "MatrixInverse", True)
+    with pytest.raises(CannotRun, match="depends on device memory"):
+        import_script(Script(start + "(tf.ones([1]) + 1).numpy()[0] or os.abort()"), "b.py", importer, catalog)
+
+
+@pytest.mark.old
+def test_a_wheel_without_cuda_is_refused(cli, old_python):
+    cli("doctor", "--device", "dry", "--python", old_python("tf211")).refused(3, "without CUDA", "--device dry")
+
+
+@pytest.mark.old
+@pytest.mark.slow
+def test_the_zero_dimension_in_a_layer_is_found_unaided_in_the_real_cudnn(cli, old_python):
+    old = ["--python", old_python("tf29")]
+    run = cli("run", "tf.keras.layers.Conv3DTranspose", "--device", "dry", "--calls", 3000, "--seed", 1, "--json", *old)
+    found = next(one for one in run.json["findings"] if "cudnnSetTensorNdDescriptor" in one["title"])
+    (smaller,) = cli("minimize", found["id"], "--json", *old).json
+    assert [smaller[name] for name in ("minimized", "gpu_only", "dry")] == [True] * 3
