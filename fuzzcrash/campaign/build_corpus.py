@@ -16,7 +16,7 @@ from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode, Seq, Tensor, walk
 from fuzzcrash.case.safe_strings import strings_are_harmless
-from fuzzcrash.case.traits import is_ordinary, traits
+from fuzzcrash.case.traits import is_ordinary, scalars, traits
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.catalog.skips import skip_reason, unsafe_reason
 from fuzzcrash.catalog.targets import Target
@@ -46,9 +46,16 @@ def _substance(case: Case) -> float:
     return sum(filled) / (len(filled) or 1) - sum(part == Seq(()) for part in parts) / 2 - len(case.calls) / 10
 
 
+def _asks_for_nothing(case: Case) -> bool:
+    """Whether it asks for an empty result. A kernel returns that at once, whatever the other arguments are."""
+    wanted = case.calls[case.main].get("output_shape")
+    return wanted is not None and 0 in scalars(wanted)
+
+
 def _choose(cases: Sequence[Case], count: int) -> list[Case]:
     """The call with most substance, and then those that differ most from the ones chosen."""
-    left = sorted({repr(case): case for case in cases if is_ordinary(case)}.values(), key=_substance, reverse=True)
+    cases = [case for case in cases if is_ordinary(case) and not _asks_for_nothing(case)]
+    left = sorted({repr(case): case for case in cases}.values(), key=_substance, reverse=True)
     chosen, seen = left[:1], traits(left.pop(0)) if left else set()
     while left and len(chosen) < count:
         best = max(left, key=lambda case: len(traits(case) - seen) + 2 * _substance(case))
