@@ -29,9 +29,7 @@ def main() -> None:
                 used = [tree_cpu()]
                 run_campaign(campaign, lambda _, used=used: used.append(tree_cpu()))
             speeds[device] = campaign.calls / (max(used) - used[0])
-            print(
-                f"{device}: {speeds[device]:,.0f} calls for each CPU-second, {campaign.accepted / campaign.calls:.0%} accepted"
-            )
+            print(f"{device}: {speeds[device]:,.0f} calls for each CPU-second")
         print(f"dry against cpu: {speeds['dry'] / speeds['cpu']:.2f}")
 
 

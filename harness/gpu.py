@@ -14,8 +14,9 @@ from typing import Any, Callable
 
 WAIT = "(tf.zeros([]) + 1).numpy()"
 """Returns once all earlier kernels have run, because TensorFlow has one compute stream."""
+ILLEGAL_ADDRESS = "CUDA_ERROR_ILLEGAL_ADDRESS"
 FAULTS = {
-    "CUDA_ERROR_ILLEGAL_ADDRESS": "an illegal memory access",
+    ILLEGAL_ADDRESS: "an illegal memory access",
     "CUDA_ERROR_MISALIGNED_ADDRESS": "misaligned address",
     "CUDA_ERROR_LAUNCH_FAILED": "unspecified launch failure",
     "CUDA_ERROR_ILLEGAL_INSTRUCTION": "an illegal instruction was",

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from fuzzcrash.case.model import Mode
 from fuzzcrash.minimizer.run_script import for_a_script, in_fork
 from fuzzcrash.minimizer.syntax import tidy, with_prologue
-from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage import dry_rules
 from fuzzcrash.triage.confirm import Examiner
@@ -40,7 +41,9 @@ def dry_objection(finding: Finding, examiner: Examiner) -> str:
     sandbox, script, guard = for_a_script(examiner), finding.repro.statements, finding.repro.guard
     if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, guard)).failed:
         return "it did not happen again"
-    if finding.identity.op and not examiner.controls.survive(finding.identity, Mode.EAGER, examiner.sandbox):
+    if not finding.identity.op:
+        return "no op was running, so no valid call can show that the dry driver is not the cause"
+    if not examiner.controls.survive(finding.identity, Mode.EAGER, examiner.sandbox):
         return dry_rules.NO_VALID_CALL
     return dry_rules.objection(outcome, None, examiner.ops, sandbox, lambda other: other.interpreter(script, guard))
 
@@ -66,8 +69,13 @@ def keep_script(script: Script, seen: Observation, guard: str, examiner: Examine
     known.confirmed = bool(shown)
     is_unsure = finding.identity.category in LAYOUT_DEPENDENT or finding.identity.kind is Kind.OOM
     known.flaky = known.hits < known.tries or is_unsure
-    if shown and examiner.scripts_on_gpu and not in_fork(examiner.sandbox, Script(shown), guard).failed:
-        finding.mark_gpu_only()
+    if shown and examiner.scripts_on_gpu:
+        on_the_cpu = replace(examiner, scripts_on_gpu=False)
+        outcome = for_a_script(on_the_cpu).interpreter(shown, guard)
+        if shows(outcome):
+            return keep_script(script, diagnose(outcome, None, examiner.ops), guard, on_the_cpu)
+        if outcome.ending is Ending.RETURNED:
+            finding.mark_gpu_only()
     if not shown:
         finding.diagnosis.title += " (unconfirmed)"
     return finding

@@ -15,7 +15,7 @@ from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_asser
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.minimizer.run_script import for_a_script
-from fuzzcrash.sandbox import sanitizer
+from fuzzcrash.sandbox import dry, sanitizer
 from fuzzcrash.sandbox.environment import library_name
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
@@ -122,25 +122,31 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
     if examiner.is_dry(finding.case):
         return Replay(verdict, f"{detail} (on the dry driver)")
     script = repro.script(finding, examiner.sandbox.environment)
-    if finding.needs_gpu and (access := sanitizer.first_bad_access(examiner.sandbox, script)):
+    # The tool needs Unix sockets, which somebody's script must not have.
+    if finding.needs_gpu and finding.case and (access := sanitizer.first_bad_access(examiner.sandbox, script)):
         # An overrun that no longer faults is still there.
         is_it = verdict is ReplayVerdict.FAILS or finding.identity.category is Category.GPU_FAULT
         return Replay(ReplayVerdict.FAILS if is_it else ReplayVerdict.DIFFERS, f"{detail}; {access}")
+    if verdict is ReplayVerdict.GONE and finding.diagnosis.dry and finding.repro.silent:
+        return Replay(ReplayVerdict.CANNOT_RUN, "only the dry driver's bounds show it. Give --device dry.")
     return Replay(verdict, detail)
 
 
 def _beyond_the_dry_driver(finding: Finding, outcome: Outcome, examiner: Examiner) -> str:
     """Why a run on the dry driver says nothing of a finding, or ""."""
+
+    def rerun(sandbox: Sandbox) -> Outcome:
+        return _run_until_it_fails(finding, replace(examiner, sandbox=sandbox))
+
     if outcome.failed:
-
-        def rerun(sandbox: Sandbox) -> Outcome:
-            return _run_until_it_fails(finding, replace(examiner, sandbox=sandbox))
-
         objection = dry_rules.objection(outcome, finding.case, examiner.ops, examiner.sandbox, rerun)
         return objection and f"it crashes, but {objection}"
     if not finding.diagnosis.dry:
         return "it does not fail on the dry driver, which runs no device code"
-    return f"it raises {outcome.text} on the dry driver" if _OF_THE_DRY_DRIVER.match(outcome.text) else ""
+    if _OF_THE_DRY_DRIVER.match(outcome.text):
+        return f"it raises {outcome.text} on the dry driver"
+    others = (rerun(examiner.sandbox.with_pin(fill=fill)) for fill in dry.OTHER_FILLS)
+    return dry_rules.DEPENDS_ON_MEMORY if any(other.failed for other in others) else ""
 
 
 def _verdict(finding: Finding, outcome: Outcome, examiner: Examiner, catalog: Catalog) -> Replay:

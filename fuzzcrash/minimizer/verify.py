@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.compare.side_runner import check_sides
-from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.minimizer.reduce_case import OnProgress, minimize
 from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
@@ -73,6 +73,8 @@ def _smaller_mismatches(
 def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgress = lambda *_: None) -> Finding:
     """Raises DoesNotFail unless the result's script has failed in a new interpreter."""
     examiner = replace(examiner, scripts_on_gpu=finding.needs_gpu)
+    if examiner.is_dry(finding.case) and not finding.diagnosis.dry:
+        raise CannotRun(f"{finding.id} is from a real GPU, and the dry driver would weaken it. Give --device gpu.")
     done = finding.repro.minimized and finding.tensorflow == examiner.versions["tensorflow"]
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     if finding.case and finding.identity.kind is Kind.MISMATCH:
@@ -100,8 +102,7 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
         results.append(_proven(option, examiner))
         if results[-1].repro.hits:
             proven = results[-1].copy()
-            # A real GPU has now confirmed it, or the dry driver alone has seen it in this form.
-            proven.mark_dry(examiner.is_dry(proven.case) and (finding.diagnosis.dry or proven.case != finding.case))
+            proven.mark_dry(examiner.is_dry(proven.case))  # A real GPU clears the mark.
             return proven
     best = results[0]
     if best.repro.guard:

@@ -5,12 +5,15 @@ import os
 import re
 from collections.abc import Iterator
 
+from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun, GpuLost
 from fuzzcrash.sandbox.child import Pin
 from fuzzcrash.sandbox.runner import Sandbox
 
 OTHER_FILLS = (1, -1)
 """Device memory holds zeros at first. These two give a count or an index that is plausible, and one that is not."""
+_READS_THE_FILL = on_the_gpu("__answer__ = (tf.constant([5], tf.int64) * 2).numpy()[0]")
+_LONGEST_PROOF = 60.0
 
 
 def pin(memory: int) -> Pin:
@@ -24,12 +27,15 @@ def open_dry(sandbox: Sandbox, memory: int) -> Iterator[Sandbox]:
         raise CannotRun("--device dry needs the dry driver. Install fuzzcrash again with a C compiler at hand.")
     with sandbox.with_gpu(pin(memory)) as able:
         try:
-            able.fork(["pass"], gpu=True)
+            (outcome,) = able.with_pin(fill=1).with_timeout(_LONGEST_PROOF).fork([_READS_THE_FILL], gpu=True)
+            failure = "" if outcome.text == "1" else "it does not take its device memory from the dry driver"
         except GpuLost as error:
+            failure = str(error).removeprefix("RuntimeError: ")
+        if failure:
             raise CannotRun(
-                f"{sandbox.environment.python} cannot use --device dry ({str(error).removeprefix('RuntimeError: ')}). "
-                "It needs a `tensorflow` wheel for CUDA 11 or 12, which is 2.4 or newer, and not `tensorflow-cpu`."
-            ) from None
+                f"{sandbox.environment.python} cannot use --device dry ({failure}). "
+                "It needs a `tensorflow` wheel for CUDA 11 or 12, which is 2.5 or newer, and not `tensorflow-cpu`."
+            )
         yield able
 
 

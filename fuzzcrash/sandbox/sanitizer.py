@@ -2,6 +2,7 @@
 
 import shutil
 
+from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
@@ -12,7 +13,8 @@ _WRAPPER = """import re, subprocess, sys
 with open("under_the_sanitizer.py", "w", encoding="utf-8") as file:
     file.write({script!r})
 command = [{tool!r}, "--tool=memcheck", "--padding=256", "--report-api-errors=no", "--show-backtrace=no"]
-said = subprocess.run([*command, sys.executable, file.name], stdout=subprocess.PIPE).stdout.decode(errors="replace")
+ran = subprocess.run([*command, sys.executable, file.name], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+said = ran.stdout.decode(errors="replace")
 found = re.search(r"^=+ (Invalid .*)\\n=+ +(at .*)", said, re.MULTILINE)
 sys.exit(found and {report!r} + " ".join(found.groups()))
 """
@@ -25,6 +27,9 @@ def first_bad_access(sandbox: Sandbox, script: str) -> str:
         return ""
     # A pool would be one allocation to the tool, so it goes even on a GPU that is shared.
     watched = sandbox.with_timeout(_SECONDS).with_pin(for_scripts=True, unpooled=True, sanitized=True)
-    outcome = watched.interpreter(_WRAPPER.format(script=script, tool=tool, report=_REPORT))
+    try:
+        outcome = watched.interpreter(_WRAPPER.format(script=script, tool=tool, report=_REPORT))
+    except CannotRun:
+        return ""
     _, report, access = outcome.text.partition(_REPORT)
     return report + access if outcome.ending is Ending.RAISED else ""

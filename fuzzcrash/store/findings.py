@@ -99,6 +99,8 @@ def _is_the_bug_of(found: Finding, stored: Finding) -> bool:
 def _is_better(found: Finding, stored: Finding) -> bool:
     if found.repro.confirmed != stored.repro.confirmed:
         return found.repro.confirmed
+    if found.diagnosis.dry and not stored.diagnosis.dry:
+        return False
     replaces_a_script = stored.case is None and found.case is not None and found.identity.rank <= stored.identity.rank
     return found.rank() < stored.rank() or replaces_a_script
 

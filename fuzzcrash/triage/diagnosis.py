@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fuzzcrash.case.model import Case
+from fuzzcrash.harness.gpu import ILLEGAL_ADDRESS, UNNAMED_FAULT
 from fuzzcrash.native.symbols import name_frames
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.crash_log import Fault, parse
@@ -89,7 +90,7 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
     rule = classify(Failure(outcome.ending, outcome.signal, fault))
     # A fault on the device shows later, in whichever op comes next.
     is_late = rule.category is Category.GPU_FAULT
-    api, op = _attribute(case, replace(fault, python_function="") if is_late else fault, ops)
+    api, op = _attribute(case, replace(fault, python_function="") if is_late and case else fault, ops)
     # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
     blind = fault.found_late or rule.category in (Category.HEAP_CORRUPTION, Category.HANG, Category.OUT_OF_MEMORY)
     where = ("" if blind else culprit(fault)) or op or api
@@ -102,7 +103,9 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
     if case and case.pooled and rule.category in MEMORY_ERRORS:
         where = _POOL  # Each kernel that fills the tiny block faults in its own code, and one fix mends them all.
     kind = {Ending.HUNG: Kind.HANG, Ending.OUT_OF_MEMORY: Kind.OOM}.get(outcome.ending, Kind.CRASH)
-    signature = Signature.of_death(rule.category, where, fault.site, fault.words)
+    # Whether a fault is named depends on which thread sees it first, and most are illegal addresses.
+    error = ILLEGAL_ADDRESS if fault.words == UNNAMED_FAULT else fault.words
+    signature = Signature.of_death(rule.category, where, fault.site, error)
     condition = fault.words if rule.category is Category.FAILED_CHECK else ""
     evidence = rule.evidence(fault) + (f" (under {case.side})" if case and case.side else "")
     identity = Identity(kind, api, op, signature, rule.category, rule.severity, condition)

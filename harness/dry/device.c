@@ -179,8 +179,8 @@ const struct entry DEVICE_ENTRIES[] = {
     {"nvmlInit_v2 nvmlShutdown", succeed},
     {"nvmlDeviceGetHandleByPciBusId_v2", nvml_device},
     {"nvmlSystemGetDriverVersion", nvml_version},
-    /* A real card with no links and no fabric gives this answer too. */
-    {"nvmlDeviceGet@(NvLink*|FieldValues|GpuFabricInfo*|CurrPcie*|MaxPcie*)", nvml_absent},
+    /* A real card with no links, no fabric and no MIG gives this answer too. */
+    {"nvmlDeviceGet@(NvLink*|FieldValues|GpuFabricInfo*|CurrPcie*|MaxPcie*|MigMode)", nvml_absent},
     {"nvmlErrorString", nvml_error_words},
     {0},
 };

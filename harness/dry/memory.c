@@ -1,7 +1,7 @@
 /* Device memory. Its addresses cannot be touched by the host, as on a real GPU, and its bytes are kept elsewhere.
  *
- * No kernel runs, so the content of a block is known only if the host has copied it there, or has set it and launched
- * nothing since. Any other block reads as the fill. The sandbox hears of such a read, and tries other fills. */
+ * No kernel runs, and any kernel might write to any block. So bytes are known only if the host has copied or set them,
+ * and launched nothing since. All others read as the fill. The sandbox hears of such a read, and tries other fills. */
 #include "dry.h"
 
 #include <pthread.h>
@@ -9,14 +9,15 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { GAP = 1 << 16, GRANULE = 2 << 20, NEVER = -1 };
+enum { GAP = 1 << 16, GRANULE = 2 << 20 };
 static const size_t SPACE = 1UL << 40;
 
 struct block {
     char *start, *bytes; /* A device block has bytes once they are written. Pinned memory of the host is its own. */
     size_t size;
-    long set_at; /* The number of launches when it was last set, or NEVER. */
-    int is_copied, is_charged;
+    size_t known_from, known_to; /* The offsets between which the host has written. */
+    long known_at; /* The number of launches when it did. */
+    int is_charged;
 };
 
 size_t memory_size = 2UL << 30;
@@ -81,7 +82,7 @@ static int new_block(char **address, size_t size, size_t alignment, int is_charg
     if (context_error() || !size) return size ? context_error() : INVALID_VALUE;
     pthread_mutex_lock(&lock);
     char *start = !is_charged || size <= memory_size - charged ? free_addresses(size, alignment) : NULL;
-    if (start) add_block((struct block){.start = start, .size = size, .set_at = NEVER, .is_charged = is_charged});
+    if (start) add_block((struct block){.start = start, .size = size, .is_charged = is_charged});
     pthread_mutex_unlock(&lock);
     /* A crash that follows may be the doing of our own cap. A real allocator waits and then raises. */
     if (!start) say("refused %zu", size);
@@ -143,7 +144,19 @@ static struct block *block_for(const char *address, size_t size, int is_written)
     return NULL;
 }
 
-static int is_known(const struct block *block) { return block->is_copied || block->set_at == launches; }
+static int is_known(const struct block *block, const char *address, size_t size) {
+    const size_t from = address - block->start;
+    return block->known_at == launches && block->known_from <= from && from + size <= block->known_to;
+}
+
+/* A block keeps one known range, which grows by a write that touches it. */
+static void note_written(struct block *block, const char *address, size_t size) {
+    const size_t from = address - block->start, to = from + size;
+    const int touches = block->known_at == launches && from <= block->known_to && block->known_from <= to;
+    if (!touches || from < block->known_from) block->known_from = from;
+    if (!touches || to > block->known_to) block->known_to = to;
+    block->known_at = launches;
+}
 
 static char *bytes_at(struct block *block, const char *address) {
     if (!block->bytes) block->bytes = calloc(1, block->size);
@@ -157,21 +170,17 @@ static void repeat(char *to, size_t size, uint64_t word) {
 }
 
 static int copy_to_host(char *to, struct block *source, const char *from, size_t size) {
-    if (is_known(source)) return memcpy(to, source->bytes + (from - source->start), size), SUCCESS;
+    if (is_known(source, from, size)) return memcpy(to, source->bytes + (from - source->start), size), SUCCESS;
     say("dry read");
     return repeat(to, size, fill), SUCCESS;
 }
 
 static int copy_to_device(struct block *target, char *to, struct block *source, const char *from, size_t size) {
-    if (source && !is_known(source)) return target->is_copied = 0, target->set_at = NEVER, SUCCESS;
+    if (source && !is_known(source, from, size)) return target->known_from = target->known_to = 0, SUCCESS;
     char *bytes = bytes_at(target, to);
     if (!bytes) return OUT_OF_MEMORY;
     memmove(bytes, source ? source->bytes + (from - source->start) : from, size);
-    /* A kernel may be what writes the rest of a block, or what counts up from a number that was set. */
-    const int is_whole = size == target->size || !target->is_charged;
-    if (is_whole && (!source || source->is_copied)) target->is_copied = 1;
-    else target->is_copied &= !source || source->is_copied, target->set_at = launches;
-    return SUCCESS;
+    return note_written(target, to, size), SUCCESS;
 }
 
 static int copy(char *to, int to_device, const char *from, int from_device, size_t size) {
@@ -179,11 +188,11 @@ static int copy(char *to, int to_device, const char *from, int from_device, size
     if (error || !size) return error;
     if (!to || !from) return INVALID_VALUE;
     /* All memory shares one space of addresses, so the real driver goes by where a pointer lies. */
-    to_device = is_on_device(to) || (to_device && !is_on_device(to) && !from_device && !is_on_device(from));
-    if (!to_device && !is_on_device(from)) {
-        if (from_device) doubt("it was asked to copy from host memory as if from the device");
-        return from_device ? INVALID_VALUE : (memmove(to, from, size), SUCCESS);
+    if (!is_on_device(to) && !is_on_device(from)) {
+        if (!to_device && !from_device) return memmove(to, from, size), SUCCESS;
+        return doubt("it was asked to copy host memory as if it were on the device"), INVALID_VALUE;
     }
+    to_device = is_on_device(to);
     pthread_mutex_lock(&lock);
     struct block *source = is_on_device(from) ? block_for(from, size, 0) : NULL;
     struct block *target = to_device ? block_for(to, size, 1) : NULL;
@@ -201,12 +210,13 @@ static int runtime_copy(char *to, const char *from, size_t size) { return runtim
 
 static int set(char *to, uint32_t word, size_t size) {
     if (context_error() || !size) return context_error();
+    if (to && !is_on_device(to)) return doubt("it was asked to set host memory as if on the device"), INVALID_VALUE;
     pthread_mutex_lock(&lock);
     struct block *block = block_for(to, size, 1);
     const int is_zero_already = block && !block->bytes && !word;
     char *bytes = block ? bytes_at(block, to) : NULL;
     if (bytes && !is_zero_already) repeat(bytes, size, word * 0x100000001UL);
-    if (bytes) block->set_at = launches, block->is_copied &= size < block->size;
+    if (bytes) note_written(block, to, size);
     pthread_mutex_unlock(&lock);
     return bytes ? SUCCESS : block ? OUT_OF_MEMORY : INVALID_VALUE;
 }
@@ -230,7 +240,10 @@ static int address_range(char **start, size_t *size, const char *address) {
 
 static int pointer_attribute(void *answer, int which, const char *address) {
     enum { CONTEXT = 1, MEMORY_TYPE = 2, DEVICE = 9, HOST_MEMORY = 1, DEVICE_MEMORY = 2 };
-    if (address_range(NULL, NULL, address)) return INVALID_VALUE;
+    if (address_range(NULL, NULL, address)) {
+        if (is_on_device(address)) doubt("it refused an address that a pool of memory would have held");
+        return INVALID_VALUE;
+    }
     if (which == CONTEXT) return *(void **)answer = &the_context, SUCCESS;
     if (which == MEMORY_TYPE) return *(int *)answer = is_on_device(address) ? DEVICE_MEMORY : HOST_MEMORY, SUCCESS;
     if (which == DEVICE) return *(int *)answer = 0, SUCCESS;

@@ -1,4 +1,4 @@
-"""TensorFlow's GPU kernels on the dry driver: what the driver answers, what counts as a finding, and injected faults."""
+"""TensorFlow's GPU kernels on the dry driver: its answers, what counts as a finding, and injected faults."""
 
 import json
 import os
@@ -17,6 +17,7 @@ from fuzzcrash.errors import CannotRun
 from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox import dry
@@ -32,13 +33,13 @@ from fuzzcrash.triage.diagnosis import diagnose
 pytestmark = pytest.mark.xdist_group("dry")
 
 
-def bias_add(dtype, rows=3):
-    value, bias = tensor(dtype, [rows, 4]), tensor(dtype, [4])
+def bias_add(dtype, shape=(3, 4, 2, 2)):
+    value, bias = tensor(dtype, shape), tensor(dtype, [4])
     return Case((call("tf.raw_ops.BiasAdd", value=value, bias=bias, data_format="NCHW"),), device="gpu")
 
 
-# The first is a public bug of the GPU's kernel for int32.
-ABORTS, VALID = bias_add("int32"), bias_add("float32")
+# The first is a public bug of the GPU's kernel.
+ABORTS, VALID = bias_add("float32", (3, 4)), bias_add("float32")
 A_BLOCK = """import ctypes
 cuda, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(12))
@@ -79,9 +80,21 @@ def test_a_call_into_each_library_returns_on_the_gpu_and_a_hidden_gpu_is_not_the
 
 
 def test_what_was_copied_comes_back_and_what_a_kernel_should_write_is_the_fill(on_dry):
-    source = on_the_gpu("x = tf.constant([5, 6], tf.int64)\n__answer__ = x.numpy().tolist(), (x + x).numpy().tolist()")
-    answers = [on_dry.sandbox.with_pin(fill=fill).fork([source], gpu=True)[0].text for fill in (0, 1, -1)]
-    assert answers == [str(([5, 6], [fill, fill])) for fill in (0, 1, -1)]
+    source = """x = tf.constant([5, 6], tf.int64)
+__answer__ = [tf.identity(x).numpy().tolist(), (x + x).numpy().tolist()]
+in_place = tf.Variable(tf.constant([7, 8], tf.int64))
+__answer__.append(in_place.assign_add(x).numpy().tolist())"""
+    answers = [on_dry.sandbox.with_pin(fill=fill).fork([on_the_gpu(source)], gpu=True)[0].text for fill in (0, 1, -1)]
+    assert answers == [str([[5, 6], [fill, fill], [fill, fill]]) for fill in (0, 1, -1)]
+
+
+def test_writing_part_of_a_block_leaves_the_rest_unknown(on_dry):
+    source = """cuda.cuMemsetD8_v2(block, 7, ctypes.c_size_t(4))
+host, __answer__ = ctypes.create_string_buffer(8), []
+for size in 4, 8:
+    cuda.cuMemcpyDtoH_v2(host, block, ctypes.c_size_t(size))
+    __answer__.append(host.raw[size - 1])"""
+    assert on_dry.sandbox.with_pin(fill=-1).fork([A_BLOCK + source], gpu=True)[0].text == "[7, 255]"
 
 
 @pytest.mark.parametrize(
@@ -142,7 +155,7 @@ def test_a_fault_on_the_device_is_blamed_on_the_case_that_caused_it(on_dry, kind
     in_doubles = bias_add("float64")
     (found,) = faulty.examine(in_doubles)
     assert (found.identity.category, found.identity.op, found.diagnosis.gpu_only) == ("gpu-fault", "BiasAdd", True)
-    sources = ["tf.raw_ops.BiasAdd(value=tf.ones([3, 4], d), bias=tf.ones([4], d), data_format='NCHW')"] * 3
+    sources = ["tf.raw_ops.BiasAdd(value=tf.ones([3, 4, 2], d), bias=tf.ones([4], d), data_format='NCHW')"] * 3
     sources = [
         f"d = {dtype!r}\n{source}" for dtype, source in zip(["float32", "float64", "float32"], sources, strict=True)
     ]
@@ -178,15 +191,17 @@ def test_a_replay_on_the_dry_driver_calls_only_its_own_findings_gone(on_dry, exa
     of_a_real_gpu.mark_dry(False)
     verdicts = [replay(one, on_dry, catalog).verdict for one in (found, mended, of_a_real_gpu)]
     assert [*verdicts, replay(found, examiner, catalog).verdict] == ["fails", "gone", "cannot run", "cannot run"]
+    with pytest.raises(CannotRun, match="is from a real GPU"):
+        minimize_and_verify(of_a_real_gpu, on_dry)
 
 
 @pytest.mark.slow
 def test_an_imported_script_gives_its_call_and_one_that_reads_the_fill_gives_nothing(on_dry, catalog):
     importer, start = replace(on_dry, scripts_on_gpu=True), "import os\nimport tensorflow as tf\n"
-    source = "tf.raw_ops.MatrixInverse(input=tf.constant(2.0))"
+    source = "tf.raw_ops.BiasAdd(value=tf.constant([[2.0]]), bias=tf.constant([1.0]), data_format='NCHW')"
     found = import_script(Script(start + source), "a.py", importer, catalog)
-    assert (found.case.device, found.identity.op, found.diagnosis.dry) == ("gpu", "MatrixInverse", True)
-    with pytest.raises(CannotRun, match="depends on device memory"):
+    assert (found.case.device, found.identity.op, found.diagnosis.dry) == ("gpu", "BiasAdd", True)
+    with pytest.raises(CannotRun, match="no op was running"):
         import_script(Script(start + "(tf.ones([1]) + 1).numpy()[0] or os.abort()"), "b.py", importer, catalog)
 
 

@@ -176,7 +176,7 @@ def test_a_replay_on_a_real_gpu_clears_the_dry_mark(driver, cli, tmp_path):
     assert (shown["dry"], shown["device"], "dry" in shown["title"] + shown["script"]) == (False, "gpu", False)
 
 
-LAUNCH = "F0000 00:00:1.0 7 fill_functor.cu.cc:40] Non-OK-status: GpuLaunchKernel(Fill<T>, config.block_count, 0, d.stream())"
+LAUNCH = "F0000 00:00:1.0 7 fill_functor.cu.cc:40] Non-OK-status: GpuLaunchKernel(Fill<T>, blocks, 0, d.stream())"
 IN_THE_WAIT = '\n  File "/tensorflow/python/ops/gen_math_ops.py", line 9 in add_v2\n'
 
 
@@ -195,6 +195,13 @@ def test_a_fault_is_signed_by_the_op_of_its_case_in_the_words_of_any_release(log
     seen = [diagnose(death, Case((call(f"tf.raw_ops.{op}"),), device="gpu"), ops).identity for op in ("Neg", "Abs")]
     assert [(one.category, one.op) for one in seen] == [(category, "Neg"), (category, "Abs")]
     assert not seen[0].is_same(seen[1])
+
+
+def test_a_fault_is_one_bug_whichever_thread_sees_it():
+    logs = "F0000 00:00:1.0 7 device_event_mgr.cc:226] Unexpected Event status: 1", "CUDA_ERROR_ILLEGAL_ADDRESS"
+    case = Case((call("tf.raw_ops.Neg"),), device="gpu")
+    one, other = (diagnose(Outcome(Ending.CRASHED, log, "SIGABRT"), case, {"neg": "Neg"}) for log in logs)
+    assert one.identity.is_same(other.identity) and "does not name" in one.title
 
 
 # A container hides parts of /proc under other mounts, which a user namespace inside it may not take away.
