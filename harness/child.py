@@ -47,6 +47,7 @@ def _run(source: str | list[Any], names: dict[str, Any]) -> bytes:
 def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any]) -> None:
     """Run batches. Standard error is emptied before each case, so at a crash it holds that case's words alone."""
     names["note"] = lambda text: board.add(protocol.NOTE + text.encode())
+    names["share"] = names.update
     context = sys.modules["tensorflow.python.eager.context"].context()
     once = names["once"] = shorthand.Memo(names, context)
     runtime = sys.modules["tensorflow.python.pywrap_tfe"]

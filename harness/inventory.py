@@ -14,6 +14,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import kernels, op_def_registry
 
+from . import packages
+
 # Modules that compute on tensors. The rest of `tf` configures, distributes, saves or profiles.
 _NAMESPACES = (
     "math nn image linalg sparse ragged strings signal io random data data.experimental experimental.numpy "
@@ -325,7 +327,7 @@ def describe_library(name: str, library: Any) -> str:
 
 def describe(modules: list[str], libraries: dict[str, Any]) -> str:
     """Return the inventory as one line of JSON."""
-    ops = _op_targets({"tf.raw_ops": tf.raw_ops, **libraries})
+    ops = _op_targets({"tf.raw_ops": tf.raw_ops, **libraries, **packages.owners()})
     build = dict(getattr(tf.sysconfig, "get_build_info", dict)())
     versions = {
         "tensorflow": tf.__version__,
@@ -337,4 +339,5 @@ def describe(modules: list[str], libraries: dict[str, Any]) -> str:
         "flags": " ".join(flag for flag in tf.sysconfig.get_compile_flags() if not flag.startswith("-I")),
         "cuda": str(build.get("cuda_version") or ("built in" if tf.test.is_built_with_cuda() else "")),
     }
-    return json.dumps({"versions": versions, "targets": ops + _python_targets(modules)})
+    found = {"versions": versions, "targets": ops + _python_targets(modules)}
+    return json.dumps({**found, "package_ops": packages.recipes, "package_libraries": packages.libraries})

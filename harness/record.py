@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
-from . import inventory
+from . import inventory, packages
 
 _MOST_CALLS = 4000
 _MOST_TEXT = 24 << 20
@@ -44,8 +44,8 @@ def _scalar(value: Any) -> Any:
     return {"complex": [value.real, value.imag]} if isinstance(value, complex) else value
 
 
-def _array(form: str, dtype: str, shape: list[int], array: Any) -> Any:
-    flat = np.asarray(array, object if dtype == "string" else None).reshape(-1)[:_MOST_VALUES]
+def encode_array(form: str, dtype: str, shape: list[int], array: Any, most: int = _MOST_VALUES) -> Any:
+    flat = np.asarray(array, object if dtype == "string" else None).reshape(-1)[:most]
     if dtype.startswith("q") or dtype == "bfloat16":
         flat = flat.astype(np.float32) if dtype == "bfloat16" else flat.view(dtype[1:])
     values = [item.encode() if isinstance(item, str) else item for item in flat.tolist()]
@@ -66,8 +66,9 @@ class Recorder:
         self._made: dict[int, tuple[Any, int, int | None]] = {}
         self._names: dict[int, str] = {}
         self._methods: dict[str, list[str]] = {"predict": ["tf.keras.Model.predict"]}
-        wrappers = inventory.op_wrappers({"tf.raw_ops": tf.raw_ops, **libraries})
+        wrappers = inventory.op_wrappers({"tf.raw_ops": tf.raw_ops, **libraries, **packages.owners()})
         self._ops = {name.rpartition(".")[2]: (name, wrapper, op) for name, wrapper, op in wrappers}
+        self._ops.update({op.name: (name, wrapper, op) for name, wrapper, op in self._ops.values()})
         self._known = [*inventory.python_api(modules), *((name, "op", f) for name, f, _ in self._ops.values())]
         self._known += [
             (f"{name}.{op}", "op", getattr(library, inspect.unwrap(getattr(library, op)).__name__))
@@ -104,17 +105,19 @@ class Recorder:
                     made, part, 0
                 ) is handle:
                     return {"result": [number, part]}
-        return _OPAQUE
+        # Any other variable is recorded by its value. This raises for a handle of another kind.
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=handle._handle_data.shape_and_type[0].dtype)
+        return encode_array("handle", value.dtype.name, value.shape.as_list(), value.numpy())
 
     def _value(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str, bytes, complex):
             return _scalar(value)
         if _is_data(value):
             size = value.shape.num_elements()
-            return _array("tensor", value.dtype.name, value.shape.as_list(), value.numpy() if size else [0])
+            return encode_array("tensor", value.dtype.name, value.shape.as_list(), value.numpy() if size else [0])
         if isinstance(value, (np.ndarray, np.generic)):
             dtype = "string" if value.dtype.kind in "OSU" else value.dtype.name
-            return _array("numpy", dtype, list(value.shape), value)
+            return encode_array("numpy", dtype, list(value.shape), value)
         if isinstance(value, tf.SparseTensor) and _is_eager(value.values):
             return self._built(
                 "tf.SparseTensor", indices=value.indices, values=value.values, dense_shape=value.dense_shape
@@ -207,21 +210,25 @@ class Recorder:
             return self._encode(tf.as_dtype(value) if kind == "type" else tf.TensorShape(value))
         return value.decode() if isinstance(value, bytes) else self._encode(value)
 
-    def _on_op(self, name: str, inputs: Any, attrs: Any, *_: Any, graph: Any = None, **__: Any) -> None:
+    def note_op(self, name: str, inputs: Any, attrs: Any) -> int:
+        """Note an op by the arguments of its execution, and return the number of the note."""
+        api, wrapper, op = self._ops[name]
+        words, given, left = inventory.keywords(wrapper, op), dict(zip(attrs[::2], attrs[1::2])), list(inputs)
+        args = []
+        for arg in op.input_arg:
+            count = given[arg.number_attr] if arg.number_attr else len(given.get(arg.type_list_attr, [0]))
+            taken, left = [self._encode(item) for item in left[:count]], left[count:]
+            args.append((words[arg.name], taken if arg.number_attr or arg.type_list_attr else taken[0]))
+        for attr in op.attr:
+            if attr.name in words and given.get(attr.name) is not None:
+                args.append((words[attr.name], self._attribute(attr.type, given[attr.name])))
+        return self._add(api, args, void=not op.output_arg, inner=True)
+
+    def _on_op(self, name: str, inputs: Any, attrs: Any, outputs: Any, *_: Any, graph: Any = None, **__: Any) -> None:
         if graph is not None or self._busy or name not in self._ops:
             return
         with contextlib.suppress(Exception):
-            api, wrapper, op = self._ops[name]
-            words, given, left = inventory.keywords(wrapper, op), dict(zip(attrs[::2], attrs[1::2])), list(inputs)
-            args = []
-            for arg in op.input_arg:
-                count = given[arg.number_attr] if arg.number_attr else len(given.get(arg.type_list_attr, [0]))
-                taken, left = [self._encode(item) for item in left[:count]], left[count:]
-                args.append((words[arg.name], taken if arg.number_attr or arg.type_list_attr else taken[0]))
-            for attr in op.attr:
-                if attr.name in words and given.get(attr.name) is not None:
-                    args.append((words[attr.name], self._attribute(attr.type, given[attr.name])))
-            self._add(api, args, void=not op.output_arg, inner=True)
+            self.note_op(name, inputs, attrs)
 
     def run(self, sources: list[str], names: dict[str, Any], examples: bool) -> None:
         """Run sources in one scope. In `examples`, ops are noted too, and an error ends only its own source."""

@@ -21,7 +21,7 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from . import child, contain, cover, gpu, native, protocol, script, supervise
+from . import child, contain, cover, gpu, native, packages, protocol, script, supervise
 
 OLDEST_TENSORFLOW = (2, 2)
 
@@ -37,8 +37,7 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
         tf.keras.layers  # noqa: B018 (Keras loads on first use, which takes a second.)
     for module in config["modules"]:
         protocol.send(status, {"loading": module})
-        importlib.import_module(module)
-        names[module.partition(".")[0]] = sys.modules[module.partition(".")[0]]
+        packages.load(module, names)
     for name, path in config["libraries"].items():
         protocol.send(status, {"loading": path})
         names[name] = tf.load_op_library(path)

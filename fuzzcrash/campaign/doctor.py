@@ -62,7 +62,7 @@ def _check_gpus(checkup: Checkup, sandbox: Sandbox, gpu_options: gpus.GpuOptions
 
 def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions) -> Checkup:
     """The server loads no library, so that one which cannot be loaded is a result here and not an error."""
-    with open_sandbox(replace(environment, modules=(), libraries={}), limits) as sandbox:
+    with open_sandbox(replace(environment, modules=(), libraries={}, model=None), limits) as sandbox:
         catalog = load_catalog(sandbox)
         checkup = Checkup(environment, catalog.versions, sandbox.layers)
         lenient = sandbox.with_timeout(120)

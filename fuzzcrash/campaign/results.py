@@ -102,6 +102,7 @@ class Results:
             standing.last_news = standing.elapsed
         # Only a call that a target's own simplest mode accepted belongs in the corpus. The dry driver accepts too much.
         is_sure = work.mode == work.target.modes[0] and not self._schedule.plan.dry
+        is_sure &= not work.target.entry  # A corpus is shared, and another model's signature may have the same name.
         if result.known.proven and not work.known.proven and is_sure:
             self._learned.add(name)
         self._schedule.record(work, result, len(self.new) - before)

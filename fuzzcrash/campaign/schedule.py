@@ -14,7 +14,7 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.generate.seeds import Corpus, Donors
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
+from fuzzcrash.lanes.slice import CONFIGS_OF_A_MODEL, ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import NO_TARGET
 from fuzzcrash.store.campaign_state import SETTLED, Progress, Standing
 
@@ -79,6 +79,8 @@ class Plan:
 
 def _worth(target: Target) -> float:
     """Most of the Python API only passes its arguments on to an op, and an op with one argument has no tie to break."""
+    if target.entry:
+        return 1.0
     if target.kind != "op":
         return WEIGHTS.worth_of_the_python_api
     return min(0.25 * (1 + sum(param.kind == "input" or "int" in param.kind for param in target.params)), 1.5)
@@ -231,10 +233,12 @@ class Schedule:
         teacher = next(one for one in plan.devices if self._modes(target, one))
         learning = device == teacher and mode == self._modes(target, device)[0]
         config = self._config(device, progress.turns if learning and not side else streak, streak)
+        config = CONFIGS_OF_A_MODEL[progress.turns % len(CONFIGS_OF_A_MODEL)] if target.entry else config
         progress.turns += learning and not side
         sweeps = config.guard == "exact" or (config.gpu and not plan.dry)
         # Exact bounds cost time in each kernel, and a graph or a Python function runs many that are swept as ops.
-        if config.guard == "exact" and not (WEIGHTS.exact_bounds and mode is Mode.EAGER and target.kind == "op"):
+        is_exact = WEIGHTS.exact_bounds and mode is Mode.EAGER and target.kind in ("op", "signature")
+        if config.guard == "exact" and not is_exact:
             config = config._replace(guard="overflow")
         return Slice(
             target=target,

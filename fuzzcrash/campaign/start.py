@@ -21,6 +21,8 @@ from fuzzcrash.triage.load_errors import Cause
 def open_campaign(environment: Environment, settings: Settings, tell: Tell = lambda _: None) -> Iterator[Campaign]:
     """A campaign that is ready to run. Bad input is refused before anything on disk has changed."""
     settings.gpus.check_sides(settings.sides)
+    if environment.model and (settings.ray or settings.gpus.without_the_cpu):
+        raise FuzzcrashError("--model runs on this machine's CPU only. Leave --ray and --device out.")
     findings.check_writable(settings.out, "--out")
     findings.check_writable(settings.corpus, "--corpus")
     if full := resources.full_disk(settings.folders()):

@@ -5,16 +5,20 @@ import math
 import secrets
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from random import Random
 
 from fuzzcrash.campaign import coverage_summary
 from fuzzcrash.campaign.followups import Followups
 from fuzzcrash.campaign.planning import make_plan, may_run, open_lanes
 from fuzzcrash.campaign.results import Results
 from fuzzcrash.campaign.schedule import Plan, Schedule
+from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate import seeds
+from fuzzcrash.generate import model_inputs, model_mutations, seeds
 from fuzzcrash.lanes.jobs import Job, Recheck, describe
 from fuzzcrash.lanes.local import Tell
 from fuzzcrash.lanes.settings import Settings
@@ -48,13 +52,14 @@ class Campaign:
         try:
             examiner.start()
             self._corpus = seeds.load([settings.corpus, *[seeds.shipped_folder()] * settings.shipped], catalog)
+            unread = self._add_examples(examiner, catalog)
             lanes = open_lanes(settings, examiner, catalog, tell)
             examiner, self.lanes, wanted, problems = self._open.enter_context(lanes)
             self._prepare(examiner, catalog, *make_plan(settings, chosen, examiner, catalog, wanted))
         except BaseException:
             self._open.close()
             raise
-        self.warnings = examiner.sandbox.layers.warnings() + problems
+        self.warnings = examiner.sandbox.layers.warnings() + problems + unread
         self._has_dry_driver = bool(examiner.sandbox.environment.dry_driver())
         self.lane_count = len(wanted)
         self.stopped_by: int | None = None
@@ -62,12 +67,23 @@ class Campaign:
         self._speeds = deque([(self.standing.elapsed, self.standing.calls)], _SAVES_IN_A_SPEED)
         self._began = self._tidied = time.monotonic()
 
+    def _add_examples(self, examiner: Examiner, catalog: Catalog) -> list[str]:
+        """Start a model's signatures from the inputs that come with it. Returns warnings."""
+        model = examiner.sandbox.environment.model
+        examples, warnings = signatures.read_examples(examiner.sandbox, model) if model else ([], [])
+        for name, cases in seeds.group(examples).items():
+            if target := catalog.get(name):
+                self._corpus[name] = [model_inputs.guess(target, Random(0), case) for case in cases]
+        return warnings
+
     def _prepare(self, examiner: Examiner, catalog: Catalog, plan: Plan, targets: list[Target]) -> None:
         settings, environment, version = self.settings, examiner.sandbox.environment, self.versions["tensorflow"]
         examiner.sandbox.ready()
         self.foreign = [found for found, _ in abi.try_all(environment, examiner) if found]
         """The findings of op libraries that were built against another TensorFlow."""
         foreign = tuple(f"{library_name(path)}." for found in self.foreign for path in found.environment.libraries)
+        files = [Path(path).name for found in self.foreign for path in found.environment.libraries]
+        foreign += tuple(name for name, (_, text) in environment.package_ops.items() if any(f in text for f in files))
         targets = [one for one in targets if not one.name.startswith(foreign)]
         self.store = Store(settings.out)
         self.store.create()
@@ -155,10 +171,23 @@ class Campaign:
             f"the run ended before it could tell whether slow calls of {_some(suspects)} hang or crash": bool(suspects),
             f"crashes that the dry driver may have caused were not stored: {_some(dismissed, '; ')}": dismissed,
         }
-        return list(filter(caveats.get, caveats))
+        return [*filter(caveats.get, caveats), *self._refusals()]
+
+    def unreached(self) -> list[str]:
+        """The targets that were called, and accepted nothing."""
+        return [name for name, one in self.schedule.progress.items() if one.calls and not one.accepted]
+
+    def _refusals(self) -> Iterator[str]:
+        for name in self.unreached():
+            if entry := self.schedule.targets[name].entry:
+                error = self.schedule.progress[name].known.error or "no call ended in time"
+                inputs = " or ".join(model_mutations.refused_inputs(entry, error))
+                yield f"{name} refused the input {inputs} ({error}). Give it a valid request with --example"
 
     def could_run_dry(self) -> bool:
         """Whether it has no GPU, and a TensorFlow that the dry driver could give one."""
+        if any(target.entry for target in self.schedule.targets.values()):
+            return False
         return self.schedule.plan.devices == ("cpu",) and bool(self.versions.get("cuda")) and self._has_dry_driver
 
     def findings(self) -> list[Finding]:

@@ -23,6 +23,8 @@ TRACED = (Mode.GRAPH, Mode.XLA)
 """The modes that run a case inside `tf.function`."""
 DEVICES = ("cpu", "gpu")
 SEVERAL_THREADS = 4
+SERVED = "served"
+"""What the names of a model's signatures begin with."""
 GUARDS = ("", "overflow", "underflow", "exact")
 FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sparse", "ragged")
 """How a tensor is passed, simplest first. A "handle" is that of a variable, and a "ref" needs a session.
@@ -189,6 +191,10 @@ class Case:
     @property
     def needs_gpu(self) -> bool:
         return "gpu" in (self.device, self.side)
+
+    @property
+    def runs_a_model(self) -> bool:
+        return any(call.api.startswith(f"{SERVED}.") for call in self.calls)
 
     @property
     def threads(self) -> int:

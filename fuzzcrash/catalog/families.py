@@ -1,9 +1,10 @@
 """Families: the targets that work on one kind of handle or object, so that calls of them can be put in a row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from fuzzcrash.case.dtypes import HANDLES
 from fuzzcrash.catalog.skips import RULES, opens_files
 from fuzzcrash.catalog.targets import Target
 
@@ -38,8 +39,20 @@ def _is_operation(target: Target, family: str) -> bool:
     return target.has_cpu_kernel and (family != _VARIABLE or bool(_CHANGES_A_VARIABLE.search(target.op)))
 
 
+def _with_makers(targets: Sequence[Target]) -> Iterator[Target]:
+    """TensorFlow's own handles have producers in `generate.handles`. Nothing knows those of other people's ops."""
+    foreign = [one for one in targets if one.op and not one.name.startswith("tf.")]
+    for target in targets:
+        owner, handle = target.name.rpartition(".")[0], target.handle
+        is_foreign = target.op and handle and not target.name.startswith("tf.")
+        own = [one for one in foreign if one.name.rpartition(".")[0] == owner] if is_foreign else []
+        makers = tuple(one for one in own if set(one.outputs) & set(HANDLES) and not one.handle and one.modes)
+        yield replace(target, makers=makers) if makers else target
+
+
 def with_relatives(targets: Sequence[Target]) -> list[Target]:
     """The targets, each with the operations of its family that run in its simplest mode."""
+    targets = list(_with_makers(targets))
     classes = {target.name.rpartition(".")[0] for target in targets if target.kind == "method"}
     families = [_family(target, classes) for target in targets]
     operations: dict[str, list[tuple[Target, bool]]] = {}

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from fuzzcrash import harness
-from fuzzcrash.case.model import MODES, Call, Case, Mode
+from fuzzcrash.case.model import MODES, SERVED, Call, Case, Mode
 from fuzzcrash.case.safe_strings import strings_are_harmless
+from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.families import with_relatives
 from fuzzcrash.catalog.skips import unsafe_reason
 from fuzzcrash.catalog.targets import Target, from_inventory
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.files import cache_folder, write_atomically
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.model import Entry
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
@@ -27,10 +29,16 @@ _INVENTORY_TIMEOUT = 300.0
 
 
 class Catalog:
-    def __init__(self, inventory: dict[str, Any]) -> None:
+    def __init__(self, inventory: dict[str, Any], entries: Sequence[Entry] = ()) -> None:
+        """`entries` are the signatures of a model."""
+        self.entries = tuple(entries)
+        self.package_ops = {name: (line, text) for name, (line, text) in inventory["package_ops"].items()}
+        self.package_libraries = tuple(dict.fromkeys(inventory["package_libraries"]))
         self.versions: dict[str, str] = inventory["versions"]
         self.targets = with_relatives([from_inventory(entry) for entry in inventory["targets"]])
+        self.targets += map(signatures.as_target, entries)
         self.docs: dict[str, str] = {entry["name"]: entry["doc"] for entry in inventory["targets"]}
+        self.docs |= {entry.api: "" for entry in entries}
         self.ops: dict[str, str] = {entry["function"]: entry["op"] for entry in inventory["targets"] if "op" in entry}
         """Each op, by the name of its generated Python function, which is what a traceback shows."""
         self._by_name = {name: target for target in self.targets for name in (*target.aliases, target.name)}
@@ -45,10 +53,10 @@ class Catalog:
         return MODES if has_xla else (Mode.EAGER, Mode.GRAPH, Mode.SESSION)
 
     def match(self, patterns: Sequence[str], exclude: Sequence[str] = ()) -> list[Target]:
-        """The targets that any pattern names, by any alias. Without patterns, all of them."""
+        """The targets that any pattern names, by any alias. Without patterns, those of the model, or else all."""
         names = {name: target for name, target in self._by_name.items() if target.kind != "constructor"}
         chosen: set[str] = set()
-        for pattern in patterns or ["*"]:
+        for pattern in patterns or [f"{SERVED}.*" if self.entries else "*"]:
             found = [pattern] if pattern in names else fnmatch.filter(names, pattern)
             if not found:
                 raise FuzzcrashError(
@@ -89,6 +97,11 @@ class Catalog:
         plain = not (case.before or case.side or case.needs_gpu or case.repeats > 1 or case.pooled or case.threaded)
         return plain and self.allows(case) and strings_are_harmless(case)
 
+    def completed(self, environment: Environment) -> Environment:
+        """The environment, with what a script needs in order to call the model and the ops of modules."""
+        model = environment.model and replace(environment.model, entries=self.entries)
+        return replace(environment, model=model, package_ops=self.package_ops, package_libraries=self.package_libraries)
+
     def renamed(self, call: Call) -> Call:
         """The call under its target's own name."""
         target = self.get(call.api)
@@ -114,12 +127,13 @@ def _cache_file(environment: Environment) -> Path:
 
 
 def load_catalog(sandbox: Sandbox) -> Catalog:
-    """The catalog of the sandbox's environment. Only the first time does this import TensorFlow."""
+    """The catalog of the sandbox's environment. Without a model, only the first time does this import TensorFlow."""
     environment, path = sandbox.environment, _cache_file(sandbox.environment)
+    entries = signatures.read_entries(sandbox, environment.model) if environment.model else ()
     # A module under development changes without a trace in its top folder, so its targets are listed every time.
     if not environment.modules:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            return Catalog(json.loads(path.read_bytes()))
+            return Catalog(json.loads(path.read_bytes()), entries)
     libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
     source = "from fuzzcrash_harness import inventory\n"
     source += f"__answer__ = inventory.describe({list(environment.modules)!r}, {{{libraries}}})"
@@ -129,4 +143,4 @@ def load_catalog(sandbox: Sandbox) -> Catalog:
         raise CannotRun(f"{environment.python} cannot list its ops ({cause}). Repair it, or give another --python.")
     with contextlib.suppress(OSError):
         write_atomically(path, outcome.text.encode())
-    return Catalog(json.loads(outcome.text))
+    return Catalog(json.loads(outcome.text), entries)

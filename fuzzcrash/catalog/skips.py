@@ -65,6 +65,7 @@ def runs_on(target: Target, device: str) -> bool:
             (not target.op or "GPU" in target.devices)
             and target.modes != (Mode.SESSION,)
             and ".data." not in target.name
+            and not target.entry
         )
     return not target.op or target.has_cpu_kernel or Mode.XLA in target.modes
 

@@ -7,6 +7,7 @@ from typing import Any
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Const, DType, Mode, Seq, Value
 from fuzzcrash.case.safe_strings import is_harmless
+from fuzzcrash.sandbox.model import Entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class Param:
 class Target:
     name: str
     kind: str
-    """"op", "function", "method", "layer", or "constructor" for what only builds arguments."""
+    """"op", "function", "method", "layer", a model's "signature", or "constructor" for what only builds arguments."""
     params: tuple[Param, ...] = ()
     aliases: tuple[str, ...] = ()
     op: str | None = None
@@ -50,6 +51,9 @@ class Target:
     """"dataset", "transformation" or "callable", for a function whose result must be used before anything runs."""
     relatives: tuple["Target", ...] = field(default=(), compare=False, repr=False)
     """The operations on the kind of handle or object that this one takes or makes."""
+    makers: tuple["Target", ...] = field(default=(), compare=False, repr=False)
+    """For an op of a package or a library that takes a handle, those of its other ops that return one."""
+    entry: Entry | None = field(default=None, compare=False, repr=False)
 
     def param(self, name: str) -> Param | None:
         return next((param for param in (*self.params, *self.inputs) if param.name == name), None)

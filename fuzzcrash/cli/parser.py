@@ -63,6 +63,10 @@ def _target_options(parser: argparse.ArgumentParser, many_pythons: bool = False)
     add("--python", metavar="PATH", action="append" if many_pythons else "store", help=about)
     add("--module", metavar="NAME", action="append", default=[], help="import this module and add its targets")
     add("--op-library", metavar="FILE.so", action="append", default=[], help="load this library and add its ops")
+    about = "fuzz the inputs of this SavedModel, .keras or .tflite file; a model is a program, and runs in the sandbox"
+    add("--model", metavar="PATH", help=about)
+    about = "let Keras load the Python lambdas of the model, which can do anything"
+    add("--unsafe-lambdas", action=argparse.BooleanOptionalAction, default=False, help=about)
     add("--timeout", metavar="10s", type=_typed(units.duration), default=10.0, help="time for one call")
     add("--memory", metavar="4G", type=_typed(units.memory), default=4 << 30, help="memory for one child")
     about = "default: auto, the CPU and each free GPU; dry runs the host code of GPU kernels with no GPU"
@@ -85,6 +89,8 @@ def _run_options(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="what guides the search (default: coverage, or errors with --calls)",
     )
+    about = "valid inputs of the model: .npz, .npy, .json, .tfrecord, or any other file for a string input"
+    add("--example", metavar="FILE", action="append", default=[], help=about)
     add("--fail-on", choices=["any", "new", "high"], help="exit 1 if the run hits such a finding")
     add("--until-plateau", metavar="1h", type=_typed(units.duration), help="stop once nothing is new for this long")
     add("--ray", metavar="ADDRESS", default="", help="run the lanes on the Ray cluster at HOST:PORT, or `auto`")
@@ -104,14 +110,14 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         sub.add_argument("--out", metavar="DIR", type=Path, default=Path("crashes"), help="findings (default: crashes)")
         sub.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
         sub.add_argument("--config", metavar="FILE", type=Path, help=f"defaults for the flags (default: {config.FILE})")
-    for name in "run", "targets", "minimize", "replay", "import", "triage", "doctor":
+    for name in "run", "targets", "minimize", "replay", "import", "triage", "doctor", "learn", "list":
         _target_options(made[name], many_pythons=name == "replay")
     for name in "run", "targets":
         made[name].add_argument(
             "patterns", metavar="PATTERN", nargs="*", default=[], help="such as 'tf.raw_ops.Sparse*' (default: all)"
         )
         made[name].add_argument("--exclude", metavar="PATTERN", action="append", default=[], help="leave these out")
-    for name in "run", "triage":
+    for name in "run", "triage", "learn":
         about = "valid calls that campaigns learn (default: corpus/learned)"
         made[name].add_argument("--corpus", metavar="DIR", type=Path, default=Path("corpus/learned"), help=about)
     for name, many in {"show": 1, "minimize": "+", "replay": "+", "triage": "*", "report": "*"}.items():
@@ -127,6 +133,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     made["list"].add_argument("--status", choices=list(FindingStatus), action="append", help="only this status")
     made["list"].add_argument("--all", action="store_true", help="also the ignored, the fixed, and severity none")
     made["minimize"].add_argument("-o", "--output", metavar="repro.py", type=Path, help="also write the script here")
+    made["learn"].add_argument("paths", metavar="SCRIPT.py|FOLDER", nargs="+", type=Path)
     made["import"].add_argument("script", metavar="SCRIPT.py", type=Path)
     made["triage"].add_argument("--mark", choices=["reported", "ignored", "fixed", "new"], help="set the status")
     made["triage"].add_argument("--link", metavar="URL", help="where it was reported")
@@ -149,11 +156,12 @@ def _apply_settings(arguments: argparse.Namespace, argv: Sequence[str] | None) -
         action.default = None
     flags = vars(parser.parse_known_args(argv)[0]) | {"patterns": getattr(arguments, "patterns", None) or None}
     # A side that the file names for campaigns would change what `import` looks for.
-    unwanted = ["compare"] * (arguments.name == "import")
+    # Its model would hide findings from `list`.
+    unwanted = {"import": ["compare"], "list": ["model"], "learn": ["model"]}.get(arguments.name, [])
     taken = [name for name in values if hasattr(arguments, name) and flags[name] is None and name not in unwanted]
     for name in taken:
         setattr(arguments, name, [values[name]] if (name, arguments.name) == ("python", "replay") else values[name])
-    if taken and hasattr(arguments, "python"):
+    if taken and hasattr(arguments, "python") and (arguments.name != "list" or arguments.model):
         display.note(f"settings from {path}")
 
 

@@ -51,10 +51,10 @@ class MutationContext:
 
     def text(self, old: bytes) -> bytes:
         if self.chance(WEIGHTS.file_content):
-            return content(self.target.name, self.rng, self._header_field)
+            return content(self.target.name, self.rng, self.header_field)
         return self.edge(edges.STRINGS)(old, self.rng.randrange(len(old) + 1))
 
-    def _header_field(self, right: int) -> int:
+    def header_field(self, right: int) -> int:
         return self.integer() if self.chance(WEIGHTS.lying_field) else right
 
     def scalar(self, old: dtypes.Scalar) -> dtypes.Scalar:

@@ -63,40 +63,40 @@ def wav(field: Field) -> bytes:
     return b"RIFF" + _pack("<I", field(44)) + b"WAVEfmt " + layout + b"data" + _pack("<I", field(8)) + b"abcdefgh"
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     number %= 2**64
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
-def _proto(*fields: tuple[int, int | bytes]) -> bytes:
+def proto(*fields: tuple[int, int | bytes]) -> bytes:
     return b"".join(
-        _varint(tag << 3) + _varint(value)
+        varint(tag << 3) + varint(value)
         if isinstance(value, int)
-        else _varint(tag << 3 | 2) + _varint(len(value)) + value
+        else varint(tag << 3 | 2) + varint(len(value)) + value
         for tag, value in fields
     )
 
 
 def _feature(field: Field) -> bytes:
-    return _proto((field(2), _proto((1, struct.pack("<f", 1.0) * (field(1) % 5)))))
+    return proto((field(2), proto((1, struct.pack("<f", 1.0) * (field(1) % 5)))))
 
 
 def example(field: Field) -> bytes:
     """An Example with the float feature "a", the integer feature "i" and the string feature "s"."""
-    integers = _proto((field(3), _proto((1, _varint(field(1)) * (field(1) % 5)))))
-    strings = _proto((field(1), _proto(*[(1, b"a")] * (field(1) % 5))))
+    integers = proto((field(3), proto((1, varint(field(1)) * (field(1) % 5)))))
+    strings = proto((field(1), proto(*[(1, b"a")] * (field(1) % 5))))
     features = (b"a", _feature(field)), (b"i", integers), (b"s", strings)
-    return _proto((1, _proto(*((1, _proto((1, key), (2, feature))) for key, feature in features))))
+    return proto((1, proto(*((1, proto((1, key), (2, feature))) for key, feature in features))))
 
 
 def sequence_example(field: Field) -> bytes:
-    return example(field) + _proto((2, _proto((1, _proto((1, b"b"), (2, _proto((1, _feature(field)))))))))
+    return example(field) + proto((2, proto((1, proto((1, b"b"), (2, proto((1, _feature(field)))))))))
 
 
 def tensor_proto(field: Field) -> bytes:
     """A float32 vector of two."""
-    shape = _proto(*[(2, _proto((1, field(2))))] * (field(1) % 300))
-    return _proto((1, field(1)), (2, shape), (field(4), struct.pack("<ff", 1.0, 2.0)))
+    shape = proto(*[(2, proto((1, field(2))))] * (field(1) % 300))
+    return proto((1, field(1)), (2, shape), (field(4), struct.pack("<ff", 1.0, 2.0)))
 
 
 def _masked_crc32c(data: bytes) -> bytes:

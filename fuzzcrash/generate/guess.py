@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from random import Random
 
 from fuzzcrash.case import dtypes
@@ -70,9 +71,24 @@ def _attribute(kind: str, param: Param, b: CallBuilder, hint: Value | None) -> V
     return Const(pick([False, True]))
 
 
+def _from_a_maker(param: Param, b: CallBuilder) -> Value | None:
+    """A handle from another op of the same package, most likely from one whose name is like the target's."""
+    makers = [one for one in b.target.makers if param.dtypes[0] in one.outputs]
+    if not makers or not chance(b.rng, WEIGHTS.handle_of_the_package):
+        return None
+    own = b.target.op or ""
+    likeness = [SequenceMatcher(None, own, one.op or "").find_longest_match().size ** 2 + 1 for one in makers]
+    maker = b.rng.choices(makers, likeness)[0]
+    inner = CallBuilder(maker, b.rng, b.first + len(b.calls))
+    inner.dtype, inner.size = b.dtype, b.size
+    made = Call(maker.name, tuple(arguments(maker.params, inner)))
+    b.calls += [*inner.calls, made]
+    return Ref(b.first + len(b.calls) - 1, maker.outputs.index(param.dtypes[0]) if maker.outputs[1:] else None)
+
+
 def _input(param: Param, b: CallBuilder, hint: Value | None) -> Value:
     if param.dtypes[0] in dtypes.HANDLES or (param.ref and param.dtypes == ("string",)):
-        return producer(handles.HANDLES, f"{b.target.op}:{param.name}")(b)
+        return _from_a_maker(param, b) or producer(handles.HANDLES, f"{b.target.op}:{param.name}")(b)
     if isinstance(hint, Ref):
         return hint
     dtype, form = b.dtype_among(param.dtypes, param.group), "ref" if param.ref else "tensor"

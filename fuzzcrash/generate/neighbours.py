@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import is_affordable
-from fuzzcrash.generate import ties
+from fuzzcrash.generate import model_mutations, ties
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.mutate_case import Seed, mutate_once
 from fuzzcrash.generate.ties import Part, Way
@@ -17,6 +17,9 @@ _MOST_MUTATIONS = 24
 
 def of_a_crash(case: Case, ctx: MutationContext) -> Iterator[Case]:
     """Cases one step from one that has crashed: each size as 1, last axes first, each other setting, and mutations."""
+    if ctx.target.entry:
+        yield from (model_mutations.mutate(Seed(case), ctx) for _ in range(_MOST_MUTATIONS))
+        return
     moves = [move for move in ties.moves(case, ctx.target) if len(move.places) == 1]
     to_one = [move for move in moves if move.new == 1 and move.places[0].part is Part.SIZE and move.way is Way.SMALLER]
     to_one.sort(key=lambda move: -move.places[0].position)

@@ -30,6 +30,8 @@ def without_boilerplate(error: str) -> str:
 def template(error: str) -> str:
     """An error without what varies from one call to the next. A new template is a check that was not reached before."""
     text = without_boilerplate(error)
+    if found := re.match(r"\w+: at node (\S+): (.*)", text):
+        return f"{found[1]} {template(found[2])}"  # A model may have one check in many nodes.
     text = re.sub(r"Exception encountered when calling.*?\)\. ", "", text)
     return " ".join(re.findall(r"[A-Za-z_]+", _VARYING.sub(" ", text[:300]))[:14])
 

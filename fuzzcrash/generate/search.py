@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from fuzzcrash.case.model import TRACED, Call, Case, Mode
-from fuzzcrash.case.traits import EXTREME, Trait, in_form, in_mode, is_affordable, is_ordinary, traits
-from fuzzcrash.generate import extensions, pool
+from fuzzcrash.case.traits import EXTREME, Aspect, Trait, in_form, in_mode, is_affordable, is_ordinary, traits
+from fuzzcrash.generate import extensions, model_inputs, model_mutations, pool
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.guess import guess
 from fuzzcrash.generate.havoc import havoc, is_parser
@@ -16,6 +16,7 @@ from fuzzcrash.generate.strategies import whole_calls
 from fuzzcrash.generate.sweep import Step, Sweep
 from fuzzcrash.generate.target_state import MOST_COVERAGE_SEEDS, ErrorSeed, TargetState
 from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.sandbox.model import Entry
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 MOST_VALID, MOST_ERRORS = 24, 48
@@ -104,7 +105,8 @@ class Explorer:
         return self._seeds[id(case)]
 
     def _mutated(self, case: Case) -> Proposal:
-        return Proposal(mutate(self._seed(case), self._ctx), Source.MUTATION, case)
+        change = model_mutations.mutate if self._ctx.target.entry else mutate
+        return Proposal(change(self._seed(case), self._ctx), Source.MUTATION, case)
 
     def _draw_calls(self) -> None:
         strategy = whole_calls(self._ctx.target, tuple(self.known.valid), self._donors)
@@ -137,14 +139,31 @@ class Explorer:
         start = self._rng.choices(seeds, [seed.hits**-WEIGHTS.rarity_of_an_error for seed in seeds])[0]
         if ctx.chance(WEIGHTS.mutate_error_seed):
             return self._mutated(start.case)
-        case = repair(self._seed(start.case), start.error, ctx)
+        mend = model_mutations.repaired if ctx.target.entry else repair
+        case = mend(self._seed(start.case), start.error, ctx)
         while ctx.chance(WEIGHTS.repair_again):
-            case = repair(Seed(case), start.error, ctx)
+            case = mend(Seed(case), start.error, ctx)
         return Proposal(case, Source.REPAIR, start.case, error_seed=start)
+
+    def _propose_inputs(self, entry: Entry) -> Proposal:
+        """The next case for a model's signature."""
+        known, ctx, rng = self.known, self._ctx, self._rng
+        if known.valid and self.suggested:
+            return Proposal(model_inputs.conformed(self.suggested.pop(), entry, known.valid[0]), Source.OPERANDS)
+        has_strings = any(one.dtype == "string" for one in entry.inputs)
+        if has_strings and ctx.chance(WEIGHTS.havoc_in_an_input) and (case := havoc(known, ctx.target, rng)):
+            return Proposal(case, Source.HAVOC)
+        if known.valid and ctx.chance(WEIGHTS.accepted_seed):
+            return self._from_an_accepted_seed()
+        if known.error_seeds and ctx.chance(WEIGHTS.error_seed_at_first):
+            return self._from_an_error_seed()
+        return Proposal(model_inputs.guess(ctx.target, rng), Source.GUESS)
 
     def _propose(self) -> Proposal:
         known, ctx = self.known, self._ctx
         ctx.edges = 0
+        if ctx.target.entry:
+            return self._propose_inputs(ctx.target.entry)
         if self.suggested:
             return Proposal(self.suggested.pop(), Source.OPERANDS)
         if self._parses and ctx.chance(WEIGHTS.havoc) and (case := havoc(known, ctx.target, self._rng)):
@@ -174,6 +193,8 @@ class Explorer:
         known = self.known
         sweep.offer([*known.valid[:_FIRST_BASES], *known.coverage_seeds, *known.valid[_FIRST_BASES:]])
         steps = sweep.take(size, [trait for trait, risk in self._deadly.items() if risk > 0.5])
+        if entry := self._ctx.target.entry:
+            steps = [step for step in steps if not model_inputs.misfit(step.case, entry) and is_affordable(step.case)]
         return [Proposal(in_mode(step.case, self._mode), Source.SWEEP, step.base.case, step=step) for step in steps]
 
     def finish(self, unrun: Sequence[Proposal]) -> None:
@@ -192,11 +213,13 @@ class Explorer:
             if proposal.case.mode != self._mode:
                 proposal.case = in_mode(proposal.case, self._mode)
             risk = max(self._deadly.get(trait, 0.0) for trait in proposal.traits) if self._deadly else 0
-            if is_affordable(proposal.case) and not (risk and self._ctx.chance(risk)):
+            # A model's fixed shapes may be of any size, and its own mutations bound the open ones.
+            if (self._ctx.target.entry or is_affordable(proposal.case)) and not (risk and self._ctx.chance(risk)):
                 proposals.append(proposal)
             if len(proposals) == size:
                 break
-        return proposals or [Proposal(in_mode(guess(self._ctx.target, self._rng), self._mode), Source.GUESS)]
+        fresh = model_inputs.guess if self._ctx.target.entry else guess
+        return proposals or [Proposal(in_mode(fresh(self._ctx.target, self._rng), self._mode), Source.GUESS)]
 
     def _rate_traits(self) -> None:
         """Once a trait is deadly, each further death halves the share of its cases that run."""
@@ -229,7 +252,7 @@ class Explorer:
         elif (seed := known.error_seeds.get(key := template(outcome.text))) is not None:
             seed.hits += 1
             keep = WEIGHTS.keep_repair if proposal.error_seed is seed else WEIGHTS.keep_raising
-            if ctx.chance(keep) and proposal.is_ordinary:
+            if ctx.chance(keep) and self._is_ordinary(proposal):
                 seed.case, seed.error = proposal.case, outcome.text
         else:
             if len(known.error_seeds) >= MOST_ERRORS:
@@ -258,6 +281,12 @@ class Explorer:
             known.coverage_seeds.append(case)
             known.new_seeds.append(case)
 
+    def _is_ordinary(self, proposal: Proposal) -> bool:
+        """The valid inputs of a model are often large, which those of an op need never be."""
+        if self._ctx.target.entry and proposal.source in (Source.GUESS, Source.REPAIR):
+            return {trait.aspect for trait in proposal.traits} & EXTREME <= {Aspect.LARGE_AXIS}
+        return proposal.is_ordinary
+
     def _accepted(self, proposal: Proposal) -> None:
         """Keep an accepted call that has a trait which no seed has."""
         known, case = self.known, proposal.case
@@ -265,7 +294,7 @@ class Explorer:
             return
         if self._seen is None:
             self._seen = set().union(*map(traits, known.valid + known.accepted_broken))
-        described, ordinary = proposal.traits, proposal.is_ordinary
+        described, ordinary = proposal.traits, self._is_ordinary(proposal)
         if described <= self._seen and (known.valid or not ordinary):
             return
         self._seen |= described

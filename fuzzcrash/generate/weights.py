@@ -287,11 +287,22 @@ class Weights:
     rank_from_name: float = 0.8
     strings_from_name: float = 0.7
     structured_elements: float = 0.3
+    handle_of_the_package: float = 0.7
     filled_handle: float = 0.7
     function_from_name: float = 0.9
     usual_shape: float = 0.85
     usual_dtype: float = 0.85
     usual_length: float = 0.7
+
+    # A model's inputs.
+    values_of_an_input: int = 16
+    shape_of_an_input: int = 6
+    order_of_an_input: int = 4
+    lies_in_an_input: int = 4
+    havoc_in_an_input: float = 0.1
+    follow_the_graph: float = 0.85
+    guess_an_input_again: float = 0.5
+    size_of_a_model: float = 0.4
 
     # Cases for comparing.
     compare_broken_seed: float = 0.15

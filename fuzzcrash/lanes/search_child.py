@@ -1,5 +1,7 @@
 """The long-lived children in which a lane runs its cases. One is replaced when it dies, or has grown old."""
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -8,16 +10,18 @@ from fuzzcrash.case import render, wire
 from fuzzcrash.case.model import SEVERAL_THREADS, Case, Mode
 from fuzzcrash.case.traits import traces_eagerly
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.lanes.slice import COSTS, ChildConfig, Slice, SliceResult
+from fuzzcrash.lanes.slice import CONFIGS_OF_A_MODEL, COSTS, ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.child import Child, Options
-from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 
 _COST_OF_A_CHILD = 250
 # Processor seconds after which the search gives a call up. Only a call that should be quick is then tried in full.
 _TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SEARCH_MEMORY, _SEARCH_TENSOR = 768 << 20, 8 << 20
+_MODEL_TENSOR = 32 << 20
+_SLOWER_THAN_USUAL = 10
 _RECENT = 96
 # Each setting needs a child of its own. A few are kept, so that a change of setting seldom costs a fork.
 _MOST_KEPT = 3
@@ -29,6 +33,10 @@ _GPU_TIMEOUT = 3.0
 @dataclass
 class _Life:
     child: Child
+    serves: bool
+    """Whether it has loaded the model."""
+    paces: dict[str, float] = field(default_factory=dict)
+    """For each signature, the seconds for an accepted call in the last batch that had one."""
     age: int = 0
     recent: deque[Case] = field(default_factory=lambda: deque(maxlen=_RECENT))
 
@@ -50,9 +58,10 @@ class SearchChild:
     def start_slice(self, work: Slice) -> None:
         """End the children that are of no more use. A counted slice must not depend on what ran before it."""
         life = self._lives.pop(work.config, None)
+        kept = len(CONFIGS_OF_A_MODEL) if work.target.entry else _MOST_KEPT
         # An idle child of a GPU would hold its share of the memory there.
         for config in list(self._lives):
-            if work.seconds is None or (config.gpu and self._is_real) or len(self._lives) >= _MOST_KEPT:
+            if work.seconds is None or (config.gpu and self._is_real) or len(self._lives) >= kept:
                 self._lives.pop(config).child.close()
         if life:
             self._lives[work.config] = life
@@ -61,6 +70,8 @@ class SearchChild:
 
     def _live(self, work: Slice) -> _Life:
         life = self._lives.get(work.config)
+        if life and work.target.entry and not life.serves:
+            life.child.close()
         if not (life and life.child.alive):
             onednn, guard, direct, gpu, threaded, unpooled = work.config
             sandbox = self._sandbox.with_pin(unpooled=unpooled)
@@ -68,7 +79,10 @@ class SearchChild:
             cover = self._coverage.cover if self._coverage and not (gpu and self._is_real) else None
             threads = SEVERAL_THREADS if threaded else 1
             options = replace(options, cover=cover, steps=WEIGHTS.exact_reads, reuse=True, threads=threads, placed=gpu)
-            life = self._lives[work.config] = _Life(sandbox.child(onednn, options, gpu))
+            if model := work.target.entry and sandbox.environment.model:
+                options = replace(options, memory=sandbox.limits.memory, largest=_MODEL_TENSOR + model.size)
+                sandbox = replace(sandbox, serves=True)
+            life = self._lives[work.config] = _Life(sandbox.child(onednn, options, gpu), sandbox.serves)
         life.child.owner, self.recent = work.owner, life.recent
         return life
 
@@ -87,11 +101,17 @@ class SearchChild:
         # A new child starts the runtime in its first call, and Keras does much work in Python.
         timeout = _TIMEOUT[work.mode] * (2 if work.target.kind == "layer" else 1) + (0 if life.age else 0.5)
         timeout += _TIMEOUT[Mode.GRAPH] * any(map(traces_eagerly, cases))
+        if work.target.entry:
+            # Only its own calls tell how slow a model is, and the first one also optimizes its graph.
+            timeout += _SLOWER_THAN_USUAL * life.paces.get(work.target.name, math.inf)
         timeout = min(timeout + _GPU_TIMEOUT * gpu, self._sandbox.limits.timeout)
         sources = [wire.plain_call(case) or render.fast_body(case) for case in cases]
+        began = time.monotonic()
         life.child.send(sources, forget=not result.calls)
         meanwhile()
         outcomes = life.child.collect(timeout, cpu_clock=True)
+        if work.target.entry and (accepted := sum(one.ending is Ending.RETURNED for one in outcomes)):
+            life.paces[work.target.name] = (time.monotonic() - began) / accepted
         life.age += len(outcomes) * COSTS[work.mode]
         life.recent.extend(cases[: len(outcomes)])
         result.calls += len(outcomes)

@@ -47,6 +47,7 @@ class Settings:
         what = [sorted(self.patterns), sorted(self.exclude), sorted(self.modes), sorted(self.sides), self.gpus.device]
         budget = [self.seconds, self.calls, self.plateau, self.seed, self.isolate, self.guide]
         target = [os.path.dirname(environment.python), sorted(environment.modules), sorted(environment.libraries)]
+        what += [environment.model.path] if environment.model else []
         return hashlib.sha256(ascii([what, budget, target, environment.other_python]).encode()).hexdigest()[:24]
 
     def folders(self) -> list[Path]:

@@ -39,6 +39,15 @@ class ChildConfig(NamedTuple):
     unpooled: bool = False
 
 
+CONFIGS_OF_A_MODEL = (
+    ChildConfig(direct=False),
+    ChildConfig(onednn=False, guard="exact", direct=False),
+    ChildConfig(guard="overflow", direct=False),
+    ChildConfig(onednn=False, guard="underflow", direct=False),
+)
+"""Loading a model is slow, so a lane keeps a child for each of these."""
+
+
 @dataclass(frozen=True)
 class Slice:
     target: Target

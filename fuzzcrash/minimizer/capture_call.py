@@ -12,9 +12,9 @@ from fuzzcrash.minimizer.run_script import for_a_script, recorded, wants_onednn
 from fuzzcrash.minimizer.syntax import with_prologue
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Observation, culprit
+from fuzzcrash.triage.diagnosis import Observation, fails_alike
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category, Kind
+from fuzzcrash.triage.identity import Kind
 
 _LAST_CALLS = 3
 _MOST_EARLIER = 4
@@ -24,18 +24,6 @@ _EAGERLY = "(getattr(tf.config, 'run_functions_eagerly', 0) or tf.config.experim
 def eagerly(script: Script) -> Script:
     """The arguments of a traced function have no values. Run eagerly, they do."""
     return script.with_source(with_prologue(script.source, [_EAGERLY]))
-
-
-def _same_failure(script: Observation, seen: Observation | None) -> bool:
-    """Whether one call fails as a whole script does. A script has no API, so their signatures may differ in place."""
-    if seen is None or seen.identity.fault != script.identity.fault:
-        return False
-    # Damage that is noticed late has the stack of whoever noticed it.
-    late = script.fault.found_late or Category.HEAP_CORRUPTION in (script.identity.category, seen.identity.category)
-    anywhere = bool(late) or script.identity.kind is not Kind.CRASH
-    # A script that has set signal handlers of its own leaves no stack.
-    same_place = not script.fault.frames or culprit(seen.fault) == culprit(script.fault)
-    return anywhere or (seen.fault.site == script.fault.site and same_place)
 
 
 def _suspects(recording: Recording, modes: list[Mode]) -> Iterator[Case]:
@@ -73,7 +61,7 @@ def capture_call(
         if repr(case) in tried or not catalog.allows(case) or (is_hang and not could_be_a_hang(case)):
             continue
         tried.add(repr(case))
-        if _same_failure(seen, examiner.observe(case)):
+        if fails_alike(seen, examiner.observe(case)):
             found = examiner.examine(case)
             if alike := [one for one in found if one.identity.fault == seen.identity.fault]:
                 return alike[0]

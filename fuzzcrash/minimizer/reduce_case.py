@@ -9,6 +9,7 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Const, Mode, Tensor, Value
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
+from fuzzcrash.generate import model_inputs
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.child import Child
 from fuzzcrash.triage.confirm import Examiner
@@ -63,10 +64,15 @@ class _Search:
             sandbox.limits.timeout,
             _TIMEOUT * (1 if case.mode == Mode.EAGER and not (case.side or case.needs_gpu) else 5),
         )
+        timeout = sandbox.limits.timeout if case.runs_a_model else timeout
         outcome = self._child.run([render.body(case)], timeout, cpu_clock=True)[0]
         return self.examiner.explain(outcome, case) if outcome.failed else None
 
     def holds(self, case: Case) -> bool:
+        model = self.examiner.sandbox.environment.model
+        entry = model and model.entry(case.calls[case.main].api)
+        if entry and model_inputs.misfit(case, entry):
+            return False
         if not is_affordable(case) and is_affordable(self.finding.case or case):
             return False
         if not self.keeps_the_bug(self._observe(case)):
@@ -118,7 +124,7 @@ def _restated(search: _Search, case: Case) -> Finding | None:
     restated = examiner.finding(seen, case, plain)
     restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
     restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, search.finished
-    return examiner.measure(restated)
+    return examiner.measure(restated, lambda alone, fails: smallest(alone, fails, search.deadline, lambda *_: None)[0])
 
 
 def minimize(

@@ -14,9 +14,11 @@ from fuzzcrash.catalog.skips import uncontained_reason
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.generate import model_inputs
 from fuzzcrash.minimizer.run_script import for_a_script
 from fuzzcrash.sandbox import dry, sanitizer
 from fuzzcrash.sandbox.environment import library_name
+from fuzzcrash.sandbox.model import Model
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import dry_rules, repro
@@ -71,6 +73,16 @@ def _check_device(finding: Finding, sandbox: Sandbox) -> None:
         raise CannotRun(f"{finding.id} is a wrong answer, and the dry driver computes none. Give --device gpu.")
 
 
+def _check_model(finding: Finding, case: Case, model: Model | None) -> None:
+    """The model may have moved, or have been saved again in its place. Any other says nothing of the finding."""
+    stored = finding.environment
+    if not model or (model.path != stored.model and model.digest != stored.model_hash):
+        raise CannotRun(f"{finding.id} needs the model {stored.model}. If you trust it, give it with --model.")
+    entry = model.entry(case.calls[case.main].api)
+    if not entry or model_inputs.misfit(case, entry):
+        raise CannotRun(f"{model.path} no longer takes the inputs of {finding.id}. Give the --model that it was.")
+
+
 def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts: bool, here: bool = True) -> None:
     """Refuse a finding that needs what the command line does not name, or that calls what the catalog lacks.
 
@@ -87,6 +99,8 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
         layers.require_both()
         return
     roots = {api.partition(".")[0] for api in finding.case.apis()}
+    if finding.environment.model:
+        _check_model(finding, finding.case, environment.model)
     for module in finding.environment.modules:
         if module.partition(".")[0] in roots - set(environment.places):
             raise CannotRun(f"{finding.id} needs the module {module}. If you trust it, give --module {module}.")
@@ -121,6 +135,8 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
     verdict, detail = _verdict(finding, outcome, examiner, catalog)
     if examiner.is_dry(finding.case):
         return Replay(verdict, f"{detail} (on the dry driver)")
+    if (model := examiner.sandbox.environment.model) and finding.environment.model_hash not in ("", model.digest):
+        return Replay(verdict, f"{detail} (the model has changed since)")
     script = repro.script(finding, examiner.sandbox.environment)
     # The tool needs Unix sockets, which somebody's script must not have.
     if finding.needs_gpu and finding.case and (access := sanitizer.first_bad_access(examiner.sandbox, script)):
@@ -229,7 +245,7 @@ def _run_until_it_fails(finding: Finding, examiner: Examiner) -> Outcome:
         if number < _MOST_INTERPRETERS or finding.case is None:
             outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
         else:
-            outcome = examiner.run(replace(finding.case, guard=guard), script)
+            outcome = examiner.run(replace(finding.case, guard=guard), script, is_script=True)
         if outcome.failed or _LACKING.search(outcome.text):
             break
     if outcome.ending is Ending.HUNG and finding.identity.kind is not Kind.HANG:

@@ -32,7 +32,8 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
         raise DoesNotFail(
             f"{finding.id} fails differently {where} ({seen.title}). Give the --python that it was found with."
         )
-    return replace(finding, identity=replace(seen.identity, api=finding.identity.api, op=finding.identity.op))
+    identity = replace(seen.identity, api=finding.identity.api, op=finding.identity.op)
+    return replace(finding, identity=identity)
 
 
 def _shows(finding: Finding, outcome: Outcome, examiner: Examiner) -> bool:
@@ -76,6 +77,7 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
     if examiner.is_dry(finding.case) and not finding.diagnosis.dry:
         raise CannotRun(f"{finding.id} is from a real GPU, and the dry driver would weaken it. Give --device gpu.")
     done = finding.repro.minimized and finding.tensorflow == examiner.versions["tensorflow"]
+    done &= not finding.environment.model  # The script of its op is text, which may be a stranger's.
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     if finding.case and finding.identity.kind is Kind.MISMATCH:
         for smaller in filter(None, _smaller_mismatches(finding, examiner, done, progress)):
@@ -86,6 +88,7 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
     if finding.case is None:
         options = [finding if done else reduce_script(finding, examiner), finding]
     else:
+        finding = replace(finding, repro=replace(finding.repro, op_script=""))
         here = _as_it_is_here(finding, examiner)
         options = [finding if done else minimize(examiner, here, progress=progress) or here]
         # The smallest overrun that kills a fork may not kill a new interpreter, whose heap is laid out otherwise.

@@ -132,7 +132,7 @@ class Exchange:
 def _index_all(environment: Environment, tell: Callable[[str], None], gpu: bool) -> tuple[dict[str, Blocks], list[str]]:
     home, found, reasons = Path(environment.places["tensorflow"]).parent, dict[str, Blocks](), []
     wheel = [str(path) for pattern in _WHEEL for path in sorted(home.glob(pattern))]
-    for path in [*wheel, *environment.libraries.values()]:
+    for path in [*wheel, *environment.libraries.values(), *environment.package_libraries]:
         try:
             found[path] = blocks.load(path, list(found.values()) if path in wheel else [], tell, gpu)
         except (Unindexable, ELFError, OSError) as error:

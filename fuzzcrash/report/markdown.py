@@ -47,7 +47,7 @@ def _nightly(finding: Finding) -> str:
 def _one(view: View) -> str:
     finding, facts, versions = view.finding, view.facts(), view.finding.environment.versions
     advice = _advice(ruling(finding))
-    shown = ["API", "Also", "Class", "The docs say", "Reproduces", "Dry", "Replays"]
+    shown = ["API", "Also", "Fails", "Class", "The docs say", "Reproduces", "Dry", "Replays"]
     shown += ["Reach", "Policy"] if finding.diagnosis.reach else ["Policy"]
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown if name in facts)
     expected = "The call should return or raise an exception."
@@ -65,7 +65,7 @@ def _one(view: View) -> str:
         "OS platform and distribution": _code(versions.get("os", "")),
         "Python version": _code(versions.get("python", "")),
         "Current behavior?": f"{_code(finding.diagnosis.title)}\n\n{expected}\n\n{behaviour}",
-        "Standalone code to reproduce the issue": _fenced(view.script(), "python"),
+        "Standalone code to reproduce the issue": _fenced(finding.repro.op_script or view.script(), "python"),
         "Relevant log output": _fenced("\n".join(finding.diagnosis.log.strip().splitlines()[:_LOG_LINES]), "shell"),
     }
     return "\n\n".join(

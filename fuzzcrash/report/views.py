@@ -17,7 +17,8 @@ from fuzzcrash.triage.security_policy import describe_reach, policy
 
 FIELDS = (
     "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "
-    "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed"
+    "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed "
+    "model model_hash node steered_by op_script"
 )
 """Those of a finding's own that its JSON has."""
 _MOST_FRAMES = 12
@@ -92,10 +93,13 @@ class View(NamedTuple):
         case, replays = finding.case, sorted(finding.history.replays, key=version_key)
         mode = "script" if not case else f"eager and {case.side}" if case.side else case.mode
         onednn = "" if not case or case.onednn is None else f", oneDNN {'on' if case.onednn else 'off'}"
-        count = finding.history.count
+        count, model = finding.history.count, finding.environment.model
         facts = {
             "API": finding.identity.api,
             "Also": ", ".join(finding.history.also),
+            "Model": f"{model} (SHA-256 {finding.environment.model_hash[:12]})" if model else "",
+            "Fails": finding.place_in_the_model(),
+            "Its op alone": str(beside(self.path, ".op.py")) if finding.repro.op_script else "",
             "Class": f"{finding.identity.category}: {finding.diagnosis.evidence}",
             "Severity": finding.identity.severity,
             "The docs say": comparison.promise if (comparison := finding.diagnosis.comparison) else "",

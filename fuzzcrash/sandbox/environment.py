@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fuzzcrash.case.model import SERVED
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.sandbox.model import Model
 
 # Valid in every Python, so that one that is too old can say so.
 _PROBE = """
@@ -44,6 +46,10 @@ class Environment:
     """The interpreter that `--compare python:PATH` names."""
     without: tuple[str, ...] = ()
     """Sandbox layers, or "shim", to do without, as on a machine that lacks them."""
+    model: Model | None = None
+    package_ops: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For each op of a module: a statement that registers it or "", and its wrapper. The catalog tells these."""
+    package_libraries: tuple[str, ...] = ()
 
     def variables(self, home: Path) -> dict[str, str]:
         """The whole environment of a sandboxed process. Tokens and keys in ours stay behind."""
@@ -66,8 +72,10 @@ class Environment:
         }
 
     def builds(self) -> dict[str, str]:
-        """A digest of each op library, which has no version of its own."""
-        return {name: hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for name, path in self.libraries.items()}
+        """A digest of each op library and of the model, which have no version of their own."""
+        paths = self.libraries.items()
+        digests = {name: hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for name, path in paths}
+        return digests | ({SERVED: self.model.digest} if self.model else {})
 
     def _compiled(self, name: str) -> Path | None:
         spec = None if name in self.without else importlib.util.find_spec(f"fuzzcrash.harness.{name}")

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fuzzcrash.errors import CannotRun
-from fuzzcrash.sandbox import scripts
+from fuzzcrash.errors import CannotRun, SandboxLost
+from fuzzcrash.sandbox import model_errors, scripts
 from fuzzcrash.sandbox.child import Child, Options, Pin
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.sandbox.server import Layers, Server, find_layers, open_server
+from fuzzcrash.sandbox.server import LONGEST_IMPORT, Layers, Server, find_layers, open_server
 
 _MEMORY_OF_CUDA = 6 << 30
 # TensorFlow waits 10 s before it refuses an allocation on a GPU, which must not pass for a hang.
 _GPU_ALLOWANCE = 15.0
+_MODEL_ALLOWANCE = 60.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Sandbox:
     gpu: Pin | None = None
     no_gpu: str = "no GPU was asked for"
     """Why there is none."""
+    serves: bool = False
+    """Whether each child first loads the model. That is not timed."""
 
     def start(self) -> None:
         """Start each server that is not running, without waiting for it."""
@@ -60,6 +63,9 @@ class Sandbox:
         """The same sandbox for work of our own, which the user's limits for one call must not cut short."""
         return replace(self, limits=Limits(max(timeout, self.limits.timeout), max(Limits.memory, self.limits.memory)))
 
+    def with_seconds(self, timeout: float) -> "Sandbox":
+        return replace(self, limits=replace(self.limits, timeout=timeout))
+
     def require_gpu(self) -> None:
         if self.gpu is None:
             raise CannotRun(f"a GPU is not available: {self.no_gpu}. See `fuzzcrash doctor`.")
@@ -77,6 +83,10 @@ class Sandbox:
         """The same sandbox with other settings of its GPU, if it has one."""
         return replace(self, gpu=self.gpu and replace(self.gpu, **changes))
 
+    def for_a_script_that_loads(self) -> "Sandbox":
+        """The same sandbox for the script of a case, which loads any model itself and needs time for that."""
+        return replace(self.with_seconds(self.limits.timeout + _MODEL_ALLOWANCE * self.serves), serves=False)
+
     def _on_the_gpu(self, options: Options) -> Options:
         self.require_gpu()
         return replace(options, gpu=self.gpu, memory=options.memory + (0 if self.is_dry else _MEMORY_OF_CUDA))
@@ -88,7 +98,13 @@ class Sandbox:
         key, options = ("gpu", self._on_the_gpu(options)) if gpu else (onednn, options)
         if key in self.servers:
             self.servers[key].ready()
-        return Child(self.addresses[key], options)
+        child, model = Child(self.addresses[key], options), self.environment.model
+        if self.serves and model:
+            (loaded,) = child.run([model.prologue()], LONGEST_IMPORT)
+            if loaded.ending is not Ending.RETURNED:
+                child.close()
+                raise SandboxLost if loaded.signal == "SIGKILL" else model_errors.of_loading(model, loaded)
+        return child
 
     def fork(
         self,
@@ -107,6 +123,8 @@ class Sandbox:
 
     def interpreter(self, script: str | Script, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
         """Run a script in a new interpreter. Its imports are not timed, and an exit before its end is a crash."""
+        if self.serves:
+            return self.for_a_script_that_loads().interpreter(script, guard, watch, gpu)
         options, gpu = Options(self.limits.memory, guard, watch), gpu or self.scripts_use_the_gpu
         options = self._on_the_gpu(options) if gpu else options
         script = Script(script) if isinstance(script, str) else script

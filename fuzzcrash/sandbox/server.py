@@ -44,9 +44,9 @@ class Layers:
     files: tuple[str, ...]
     shim: bool
 
-    def require_both(self) -> None:
+    def require_both(self, what: str = "a script") -> None:
         if not (self.network and self.files):
-            raise CannotRun("a script can do anything, and this kernel cannot hold it in. See `fuzzcrash doctor`.")
+            raise CannotRun(f"{what} can do anything, and this kernel cannot hold it in. See `fuzzcrash doctor`.")
 
     def warnings(self) -> list[str]:
         """What the user loses for each layer that is missing."""

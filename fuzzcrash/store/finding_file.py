@@ -76,7 +76,8 @@ def flatten(finding: Finding) -> dict[str, Any]:
 def dumps(finding: Finding) -> bytes:
     needed = codec.lowest_format(filter(None, [finding.case, finding.repro.original]))
     # An earlier release would pass over the mark, and show a dry finding as one of a real GPU.
-    needed = FORMAT if finding.repro.statements_guard == "exact" or finding.diagnosis.dry else needed
+    if finding.repro.statements_guard == "exact" or finding.diagnosis.dry or finding.environment.model:
+        needed = FORMAT
     return pickle.dumps({"format": needed, **flatten(finding)}, protocol=4)
 
 

@@ -20,7 +20,7 @@ from fuzzcrash.triage.finding import Finding, FindingStatus, now
 from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
-_NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log)")
+_NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log|op\.py)")
 
 
 def load(path: Path) -> Finding:
@@ -61,6 +61,7 @@ def beside(path: Path, suffix: str) -> Path:
 def save(path: Path, finding: Finding, script: str | None = None) -> None:
     """Write a finding, with its script and log if `script` is given. The `.pkl` goes last, so it never lacks them."""
     texts = {} if script is None else {".py": script, ".log": finding.diagnosis.log}
+    texts |= {".op.py": finding.repro.op_script} if texts and finding.repro.op_script else {}
     files = {beside(path, suffix): text.encode(errors="replace") for suffix, text in texts.items()}
     write_together(files | {path: finding_file.dumps(finding)}, durable=True)
 
@@ -102,7 +103,9 @@ def _is_better(found: Finding, stored: Finding) -> bool:
     if found.diagnosis.dry and not stored.diagnosis.dry:
         return False
     replaces_a_script = stored.case is None and found.case is not None and found.identity.rank <= stored.identity.rank
-    return found.rank() < stored.rank() or replaces_a_script
+    # A model that is trained again keeps its bugs, and its old file may be gone.
+    is_of_a_later_model = found.environment.model_hash != stored.environment.model_hash
+    return found.rank() < stored.rank() or replaces_a_script or (is_of_a_later_model and found.rank() == stored.rank())
 
 
 def improve(path: Path, better: Finding, script: str) -> Finding:
@@ -139,7 +142,7 @@ class Store:
         bare = f"crash_{int(name):04d}" if re.fullmatch(r"\d{1,12}", name, re.ASCII) else name
         for path in Path(name), self.folder / name, self.path(bare), Path(f"{name}.pkl"):
             if name and os.path.exists(path) and not os.path.isdir(path):
-                sibling = path.with_suffix(".pkl")
+                sibling = path.with_name(f"{path.name.partition('.')[0]}.pkl")
                 return sibling if _NAME.fullmatch(path.name) and sibling.exists() else path
         raise FuzzcrashError(f"there is no finding {name!r}, here or in {self.folder}. See `fuzzcrash list`.")
 

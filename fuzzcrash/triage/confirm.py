@@ -15,10 +15,11 @@ from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage import dry_rules, repro
-from fuzzcrash.triage.crash_log import FoundLate
+from fuzzcrash.triage.crash_log import FoundLate, parse
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import UNCONFIRMED, Diagnosis, Finding, Reproduction, Setup
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind, Severity, Signature
+from fuzzcrash.triage.model_fault import Investigation, Shrinker
 
 HANG_FACTOR = 2
 
@@ -52,14 +53,17 @@ class Examiner:
             examiner.sandbox.start()
 
     def needs(self, case: Case | None) -> Setup:
-        """A case's device, and the modules and libraries of the command line that it calls. A script may call any."""
+        """A case's device, and what it calls of the modules and libraries. A script or a model may call any."""
         environment = self.sandbox.environment
         roots = {api.partition(".")[0] for api in case.apis()} if case else None
+        model = environment.model if case and case.runs_a_model else None
+        roots = None if model else roots
         return Setup(
             self.versions,
             "gpu" if (case.needs_gpu if case else self.scripts_on_gpu) else "cpu",
             [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
             [path for name, path in environment.libraries.items() if roots is None or name in roots],
+            *([model.path, model.digest] if model else []),
         )
 
     @property
@@ -71,15 +75,16 @@ class Examiner:
         return self.sandbox.is_dry and (case.needs_gpu if case else self.scripts_on_gpu)
 
     def sandbox_for(self, case: Case | None) -> Sandbox:
-        """The sandbox with its GPU set up for a case, or else for a script."""
+        """The sandbox with its GPU and its model set up for a case, or else for a script."""
         if case is None:
             return self.sandbox.with_pin(for_scripts=self.scripts_on_gpu)
-        return self.sandbox.with_pin(unpooled=case.unpooled)
+        return replace(self.sandbox.with_pin(unpooled=case.unpooled), serves=case.runs_a_model)
 
-    def run(self, case: Case, source: str, watch: int = 0) -> Outcome:
+    def run(self, case: Case, source: str, watch: int = 0, is_script: bool = False) -> Outcome:
         """Run a source in a fresh fork that is set up for a case."""
+        sandbox = self.sandbox_for(case).for_a_script_that_loads() if is_script else self.sandbox_for(case)
         for _ in range(2):
-            (outcome,) = self.sandbox_for(case).fork(
+            (outcome,) = sandbox.fork(
                 [source], case.onednn is not False, case.guard, watch, case.threads, case.needs_gpu, case.pooled
             )
             if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
@@ -147,21 +152,29 @@ class Examiner:
         found.mark_dry(self.is_dry(case))
         return found
 
-    def measure(self, finding: Finding) -> Finding:
+    def locate(self, finding: Finding, shrink: Shrinker | None = None) -> None:
+        """Name the op, the node and the inputs of a model's finding. `shrink` makes the op's own call smaller."""
+        case, diagnosis = finding.case, finding.diagnosis
+        if case and case.runs_a_model and finding.identity.kind is not Kind.OOM:
+            seen = Observation(finding.identity, diagnosis.signal, diagnosis.evidence, parse(diagnosis.log), "")
+            Investigation(self.sandbox_for(case), self.ops, self.observe, case, seen).explain(finding, shrink)
+
+    def measure(self, finding: Finding, shrink: Shrinker | None = None) -> Finding:
         """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
         if finding.repro.hits and finding.identity.kind is Kind.CRASH:
             script = repro.script(finding, self.sandbox.environment)
             plain = replace(finding.case or Case(()), guard="")
             # A user's TensorFlow has many threads. A finding of low severity gets one more try only if in doubt.
-            outcomes = [self.run(replace(plain, threaded=True), script)]
+            outcomes = [self.run(replace(plain, threaded=True), script, is_script=True)]
             if finding.identity.severity is not Severity.LOW or outcomes[0].signal != finding.diagnosis.signal:
-                outcomes.append(self.run(plain, script))
+                outcomes.append(self.run(plain, script, is_script=True))
             finding.repro.hits += sum(
                 outcome.ending is Ending.CRASHED and outcome.signal == finding.diagnosis.signal for outcome in outcomes
             )
             finding.repro.tries += len(outcomes)
         if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):
             finding.mark_gpu_only()
+        self.locate(finding, shrink)
         # Forks share one heap layout, so they cannot show that such a fault is sure. A new interpreter can.
         finding.repro.flaky = (
             finding.repro.hits < finding.repro.tries
@@ -239,6 +252,7 @@ def open_examiner(environment: Environment, limits: Limits | None = None) -> Ite
             other = stack.enter_context(open_examiner(second, limits))[0]
         sandbox = stack.enter_context(open_sandbox(environment, limits))
         catalog = load_catalog(sandbox)
+        sandbox = replace(sandbox, environment=catalog.completed(environment))
         shipped = functools.cache(lambda: seeds.load([seeds.shipped_folder()], catalog))
         controls = dry_rules.Controls(lambda name: shipped().get(name, ()))
         yield Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, other, catalog.admits, controls), catalog

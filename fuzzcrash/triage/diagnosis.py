@@ -67,14 +67,28 @@ def culprit(fault: Fault) -> str:
     return ""
 
 
+def fails_alike(whole: Observation, seen: Observation | None) -> bool:
+    """Whether one call fails as a whole script or model does. Their signatures may differ in place."""
+    if seen is None or seen.identity.fault != whole.identity.fault:
+        return False
+    # Damage that is noticed late has the stack of whoever noticed it.
+    late = whole.fault.found_late or Category.HEAP_CORRUPTION in (whole.identity.category, seen.identity.category)
+    anywhere = bool(late) or whole.identity.kind is not Kind.CRASH
+    # A script that has set signal handlers of its own leaves no stack.
+    same_place = not whole.fault.frames or culprit(seen.fault) == culprit(whole.fault)
+    return anywhere or (seen.fault.site == whole.fault.site and same_place)
+
+
 def _attribute(case: Case | None, fault: Fault, ops: Mapping[str, str]) -> tuple[str, str | None]:
     """The API and the op that were running. Building an argument runs ops too, and one of those may be the one."""
     running = ops.get(fault.python_function)
     if case is None:
         return f"tf.raw_ops.{running}" if running else "script", running
     main = case.calls[case.main].api
+    if case.runs_a_model:
+        return main, None  # `model_fault` finds the op, by experiment.
     own = main.rpartition(".")[2]
-    is_op = own in ops.values() and main.count(".") == (2 if main.startswith("tf.raw_ops.") else 1)
+    is_op = own in ops.values() and main.count(".") == (2 if ".raw_ops." in main else 1)
     if named := next((api for api in case.apis() if running and api.endswith(f".{running}")), None):
         return named, running
     if running is None or running in _PLUMBING or (is_op and case.calls[-1].api == "iterate"):
@@ -102,6 +116,8 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
         where = op or api
     if case and case.pooled and rule.category in MEMORY_ERRORS:
         where = _POOL  # Each kernel that fills the tiny block faults in its own code, and one fix mends them all.
+    if case and case.runs_a_model:
+        where += " through a model"  # It must not hide behind the same bug of the bare op, which says less.
     kind = {Ending.HUNG: Kind.HANG, Ending.OUT_OF_MEMORY: Kind.OOM}.get(outcome.ending, Kind.CRASH)
     # Whether a fault is named depends on which thread sees it first, and most are illegal addresses.
     error = ILLEGAL_ADDRESS if fault.words == UNNAMED_FAULT else fault.words

@@ -93,6 +93,10 @@ class Diagnosis:
     """The same case does not fail on the CPU."""
     dry: bool = False
     """It has been seen only on the dry driver, where no device code runs."""
+    node: str = ""
+    """The node of a model that was running, where that could be told."""
+    steered_by: list[str] = field(default_factory=list)
+    """The inputs of a model that decide whether it fails."""
     reach: Reach | None = None
     comparison: Comparison | None = None
 
@@ -108,6 +112,8 @@ class Reproduction:
     statements: str = ""
     original_statements: str = ""
     statements_guard: str = ""
+    op_script: str = ""
+    """For a model's finding, a script in which its op fails alone in the same way."""
     hits: int = 0
     """How many of `tries` runs of the script, without guard pages, died of the finding's signal."""
     tries: int = 0
@@ -135,6 +141,8 @@ class Setup:
     device: str = "cpu"
     modules: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
+    model: str = ""
+    model_hash: str = ""
 
 
 @dataclass
@@ -184,6 +192,11 @@ class Finding:
     def signatures(self) -> list[Signature]:
         """All that it is recognised by, on any version."""
         return [self.identity.signature, *self.history.other_signatures]
+
+    def place_in_the_model(self) -> str:
+        node, inputs = self.diagnosis.node, self.diagnosis.steered_by
+        parts = [f"in the node {node}"] * bool(node) + [f"steered by the input {' and '.join(inputs)}"] * bool(inputs)
+        return ", ".join(parts)
 
     def copy(self) -> "Finding":
         """A finding whose fields can be set without changing this one."""

@@ -67,7 +67,7 @@ def _library(path: PurePath) -> Owner:
 def _add_on(finding: Finding, fault: Fault) -> Owner | None:
     """The owner of a module or an op library, if the fault is there and not in a kernel of TensorFlow's."""
     identity, modules = finding.identity, finding.environment.modules
-    root = identity.api.partition(".")[0]
+    root = "tf" if finding.environment.model else identity.api.partition(".")[0]
     given = {path.name: path for path in map(PurePath, finding.environment.libraries)}
     stack = [frame.library for frame in fault.frames]
     if in_stack := next((given[name] for name in stack if name in given), None):

@@ -71,7 +71,9 @@ def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach
         seen = None if other == case else examiner.observe(other)
         return other == case or bool(seen and finding.identity.is_same(seen.identity))
 
-    if case.side not in ("", "gpu"):
+    if case.runs_a_model:
+        graph = FailsIn.BOTH if finding.repro.op_script else FailsIn.GRAPH
+    elif case.side not in ("", "gpu"):
         graph = FailsIn.XLA if case.side == "xla" else FailsIn.GRAPH
     elif case.mode != Mode.EAGER:
         graph = (

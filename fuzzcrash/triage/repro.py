@@ -1,10 +1,11 @@
 """The standalone script of a finding: a header that says what happens, and the rendered case."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.model import Case
+from fuzzcrash.harness.packages import WRAPPER_MAKER
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Finding
 
@@ -12,11 +13,12 @@ from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Findin
 _UNDER_GUARD_PAGES = "fuzzcrash import THIS_FILE"
 
 
-def header(finding: Finding) -> list[str]:
+def header(finding: Finding, of_the_model: bool = True) -> list[str]:
     comparison = finding.diagnosis.comparison
     other = f" against {comparison.other}" if comparison and comparison.other else ""
     lines = [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
     lines += [NO_DEVICE_CODE] if finding.diagnosis.dry else []
+    lines += [f"It fails {where}."] if (where := finding.place_in_the_model()) and of_the_model else []
     if finding.repro.guard:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
         lines += [f"  {_UNDER_GUARD_PAGES}{' --device dry' if finding.needs_gpu else ''}"]
@@ -66,11 +68,25 @@ def _variables(case: Case) -> dict[str, str]:
     return variables
 
 
+def _package_ops(case: Case, environment: Environment) -> Iterator[str]:
+    """A package does not export its ops, so the script makes their wrappers."""
+    used = {api: environment.package_ops[api] for api in case.apis() if api in environment.package_ops}
+    yield from dict.fromkeys(statement for statement, _ in used.values() if statement)
+    yield from [WRAPPER_MAKER] * any(wrapper.startswith("op_wrapper(") for _, wrapper in used.values())
+    for owner in dict.fromkeys(api.rpartition(".")[0] for api in used):
+        yield f"{owner} = types.SimpleNamespace("
+        yield from (f"    {api[len(owner) + 1 :]}={text}," for api, (_, text) in used.items() if api.startswith(owner))
+        yield ")"
+
+
 def standalone(case: Case, environment: Environment, header: Iterable[str] = (), statements: str = "") -> str:
     """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
     statements = statements or render.body(case)
     roots = {api.partition(".")[0] for api in case.apis()}
-    lines = [render.comment(line) for line in header]
+    model = environment.model if case.runs_a_model else None
+    roots |= {*environment.libraries, *(name.partition(".")[0] for name in environment.modules)} if model else set()
+    setup = [*_package_ops(case, environment), *(model.source(case.apis()) if model else ())]
+    lines = [render.comment(line) for line in header] + ["import types"] * bool(setup)
     if variables := _variables(case):
         lines += ["import os", "", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
     lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", statements) else []
@@ -80,4 +96,4 @@ def standalone(case: Case, environment: Environment, header: Iterable[str] = (),
     lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if case.side == "python" else []
     for name, path in environment.libraries.items():
         lines += [f"{name} = tf.load_op_library({expressions.constant(path)})"] if name in roots else []
-    return "\n".join([*lines, statements, ""])
+    return "\n".join([*lines, *setup, statements, ""])

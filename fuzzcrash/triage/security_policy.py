@@ -43,6 +43,7 @@ class _Facts(NamedTuple):
     breaks_a_promise: bool
     """A parser that is promised to be safe failed, and nothing shows that its data was not the cause."""
     parses_unsafely: bool
+    in_a_model: bool
 
 
 class _Rule(NamedTuple):
@@ -88,6 +89,7 @@ _RULES = (
         "likely out of scope: this format is not promised to be safe on untrusted data",
         private=True,
     ),
+    _Rule(lambda f: f.in_a_model, "a vulnerability if this is a benign production model", private=True),
     _Rule(
         lambda f: f.reach.trigger is Trigger.UNKNOWN,
         "a vulnerability if a benign production model can reach it, which is not known",
@@ -140,6 +142,7 @@ def _facts(finding: Finding, owner: owners.Owner) -> _Facts:
         owner.follows_tensorflow,
         breaks_a_promise=is_safe and not in_unsafe_format and _data_may_be_the_cause(finding, reach),
         parses_unsafely=in_unsafe_format or any(map(_UNSAFE_PARSERS.fullmatch, names)) or owner == owners.TENSORFLOW_IO,
+        in_a_model=bool(finding.environment.model),
     )
 
 
@@ -148,7 +151,7 @@ def ruling(finding: Finding) -> Ruling:
     owner = owners.owner(finding)
     facts = _facts(finding, owner)
     rule = next(rule for rule in _RULES if rule.applies(facts))
-    return Ruling(owner, rule.text, rule.private)
+    return Ruling(owner, f"a model's inputs reach it; {rule.text}" if facts.in_a_model else rule.text, rule.private)
 
 
 def policy(finding: Finding) -> str:

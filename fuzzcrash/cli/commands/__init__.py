@@ -31,6 +31,10 @@ COMMANDS = {
     "import": Command(
         "repros.import_command", "Turn a failing script into a finding. This executes the script, inside the sandbox."
     ),
+    "learn": Command(
+        "learning.learn",
+        "Add the valid calls of working scripts and tests to the corpus. This executes them, inside the sandbox.",
+    ),
     "triage": Command("triage.triage", "Show the stack, class, severity and reach of findings, or mark them."),
     "report": Command("findings.report", "Write a report to send or to read. Nothing is ever sent."),
     "doctor": Command(

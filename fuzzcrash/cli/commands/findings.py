@@ -23,11 +23,20 @@ def list_findings(arguments: Namespace) -> int:
         and one.status in (arguments.status or [one.status])
         and (not arguments.new or one.run == last)
     ]
+    fits = None
+    if arguments.model:
+        from fuzzcrash.cli.commands.target import fits_in_the_model  # It is slow to import.
+
+        fits = fits_in_the_model(arguments, [one.id for one in found])
+        found = [one for one in found if one.id in fits]
     if arguments.json:
-        display.document([index.document(one.id) for one in found])
+        display.document([index.document(one.id) | ({"in_model": fits[one.id]._asdict()} if fits else {}) for one in found])
         return 0
     shown = found if arguments.all or arguments.severity or arguments.status else [one for one in found if one.is_open]
-    if shown:
+    if shown and fits:
+        rows = [[one.id, one.severity, fits[one.id].words(), one.title] for one in shown]
+        display.table(["id", "severity", "attributes and dtypes", "title"], rows)
+    elif shown:
         display.findings(shown)
     hidden = f"; --all shows {len(found) - len(shown)} more" if len(shown) < len(found) else ""
     counts = display.by_severity(Counter(one.severity for one in shown), sum(not one.confirmed for one in shown))

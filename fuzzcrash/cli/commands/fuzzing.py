@@ -64,6 +64,8 @@ def run(arguments: Namespace) -> int:
         status = campaign.status()
         size = f"targets: {status.targets:,}, lanes: {campaign.lane_count}"
         display.note(f"TensorFlow {status.tensorflow}, {size}, seed: {status.seed}")
+        if arguments.model:
+            display.note("a model is a program, so it is loaded and run only inside the sandbox")
         if arguments.device == "auto" and campaign.could_run_dry():
             display.note("no GPU is in use: `--device dry` fuzzes the host code of GPU kernels without one")
         if campaign.resumed:
@@ -116,6 +118,11 @@ def run(arguments: Namespace) -> int:
         if any(map(is_open, found)):
             display.findings(list(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
+        if unreached := [name for name in campaign.unreached() if not campaign.schedule.targets[name].entry]:
+            display.say(
+                f"No call was accepted by {len(unreached):,} of the targets (see `fuzzcrash targets`). "
+                "`fuzzcrash learn` takes valid calls from your scripts and tests."
+            )
         if status.state is not State.FINISHED:
             display.say(screen.ENDINGS[status.state])
     return int(bool(failing(campaign, arguments.fail_on)))

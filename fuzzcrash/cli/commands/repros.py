@@ -82,6 +82,8 @@ def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
         display.say(
             f"\n# {before} -> {_size(smaller, smaller.case, smaller.repro.statements)}; written to {where}".lstrip("\n")
         )
+        if smaller.repro.op_script:
+            display.say(f"# Its op fails without the model too: {findings.beside(view.path, '.op.py')}")
     return View(view.path, smaller)
 
 
@@ -140,7 +142,7 @@ def replay(arguments: Namespace) -> int:
             if examiner.sandbox.gpu and not examiner.sandbox.is_dry:
                 for view, (verdict, _) in zip(views, verdicts, strict=True):
                     if view.finding.diagnosis.dry and verdict is ReplayVerdict.FAILS:
-                        _confirm_on_a_real_gpu(view, environment)
+                        _confirm_on_a_real_gpu(view, examiner.sandbox.environment)
         columns.append((environment.python, version, verdicts))
     rows = []
     for index, view in enumerate(views):

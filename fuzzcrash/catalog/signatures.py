@@ -1,0 +1,86 @@
+"""A model's signatures as targets, and the valid inputs that come with it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fuzzcrash.case import codec, dtypes
+from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.catalog import data_flow
+from fuzzcrash.catalog.targets import Param, Target
+from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.sandbox import model_errors
+from fuzzcrash.sandbox.model import Entry, Format, Model
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.sandbox.server import LONGEST_IMPORT
+
+_READERS = {
+    Format.SAVED_MODEL: "of_a_saved_model({!r})",
+    Format.KERAS: "of_a_keras_model(model)",
+    Format.LITE: "of_a_lite_model(model, {!r})",
+}
+_NO_SIGNATURE = {
+    Format.SAVED_MODEL: "Save it with `tf.saved_model.save(model, path, signatures=...)`, or with `model.export(path)`",
+    Format.KERAS: "Build it from `keras.Input`, or give the SavedModel that `model.export(path)` writes",
+    Format.LITE: "Convert a model that has inputs",
+}
+
+
+def read_graphs(sandbox: Sandbox, model: Model, load: bool = True) -> list[dict[str, Any]]:
+    """Each signature with its inputs and its nodes. Without `load`, a SavedModel is only read."""
+    if model.size > sandbox.limits.memory:
+        raise model_errors.too_large(model)
+    if load or model.format is Format.KERAS:
+        sandbox.layers.require_both("a model")
+    lines = ["import json", "from fuzzcrash_harness import model_graph"]
+    lines += [model.loading()] * (load or model.format is not Format.SAVED_MODEL)
+    lines += ["model.allocate_tensors()"] * (load and model.format is Format.LITE)
+    lines += [f"__answer__ = json.dumps(model_graph.{_READERS[model.format].format(model.path)})"]
+    (outcome,) = sandbox.with_seconds(LONGEST_IMPORT).fork(["\n".join(lines)])
+    if outcome.ending is not Ending.RETURNED:
+        raise model_errors.of_loading(model, outcome)
+    if not (graphs := [one for one in json.loads(outcome.text) if one["inputs"]]):
+        raise FuzzcrashError(f"{model.path} has no signature with inputs. {_NO_SIGNATURE[model.format]}.")
+    return graphs
+
+
+def read_entries(sandbox: Sandbox, model: Model) -> tuple[Entry, ...]:
+    graphs = read_graphs(sandbox, model)
+    usable = [one for one in graphs if all(spec["dtype"] in dtypes.DATA for spec in one["inputs"])]
+    if not usable:
+        raise CannotRun(f"each signature of {model.path} takes a dtype that cannot be fuzzed. Give another --model.")
+    return tuple(map(data_flow.entry, data_flow.python_names([one["key"] for one in usable], "main"), usable))
+
+
+def as_target(entry: Entry) -> Target:
+    params = tuple(Param(one.name, "input", dtypes=(one.dtype,)) for one in entry.inputs)
+    return Target(entry.api, "signature", params, modes=(Mode.EAGER,), stateful=True, entry=entry)
+
+
+def _case(entry: Entry, values: dict[str, object]) -> Case:
+    args = [[one.name, values[one.key]] for one in entry.inputs if one.key in values]
+    return codec.decode({"calls": [{"api": entry.api, "args": args}]})
+
+
+def read_examples(sandbox: Sandbox, model: Model) -> tuple[list[Case], list[str]]:
+    """The calls of the user's examples and of the warm-up requests, and warnings. A call may lack some inputs."""
+    warm_up = Path(model.path, "assets.extra", "tf_serving_warmup_requests")
+    by_key, cases, warnings = {entry.key: entry for entry in model.entries}, list[Case](), []
+    specs = [
+        {"key": key, "inputs": [{"key": one.key, "dtype": one.dtype, "shape": one.shape} for one in entry.inputs]}
+        for key, entry in by_key.items()
+    ]
+    for path in [*model.examples, *[str(warm_up)] * warm_up.is_file()]:
+        source = f"from fuzzcrash_harness import model_examples\n__answer__ = model_examples.read({path!r}, {specs!r})"
+        (outcome,) = sandbox.with_timeout(LONGEST_IMPORT).fork([source])
+        try:
+            if outcome.ending is not Ending.RETURNED:
+                said = outcome.signal or outcome.ending.value if outcome.failed else outcome.text
+                raise ValueError(said.removeprefix("ValueError: ")[:300])
+            cases += [_case(by_key[key], values) for key, values in json.loads(outcome.text)]
+        except ValueError as error:
+            if path in model.examples:
+                raise FuzzcrashError(f"{path} is not an example for the model: {error}. Mend it.") from None
+            warnings.append(f"the model's warm-up requests are not used: {error}")
+    return cases, warnings

@@ -1,0 +1,110 @@
+"""Where a model fails: its op and its node, the inputs that steer that, and the op's own call."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Call, Case, Tensor
+from fuzzcrash.generate.recording import read_notes
+from fuzzcrash.sandbox.child import Options
+from fuzzcrash.sandbox.model import Entry, Format
+from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.diagnosis import Observation, diagnose, fails_alike, title
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Kind
+
+_MOST_SKIPPED, _MOST_EXPERIMENTS = 3, 6
+_LITE_KERNEL = re.compile(r"tflite::ops::builtin::(\w+)::")
+Shrinker = Callable[[Case, Callable[[Case], bool]], Case]
+"""Gives the smallest form of a case for which a test holds."""
+
+
+class Step(NamedTuple):
+    number: int
+    node: str
+    op: str
+
+
+@dataclass(frozen=True)
+class Investigation:
+    sandbox: Sandbox
+    """One whose children load the model."""
+    ops: Mapping[str, str]
+    observe: Callable[[Case], Observation | None]
+    case: Case
+    seen: Observation
+
+    def _step_through(self, skipped: list[int], recorded: int = 0) -> tuple[Outcome, list[bytes]]:
+        case, environment = self.case, self.sandbox.environment
+        libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
+        inputs = render.body(case.with_calls([Call("dict", case.calls[0].args)]))
+        recorder = f"record.Recorder(note, [], {{{libraries}}})" if recorded else "None"
+        source = "from fuzzcrash_harness import model_steps, record\n"
+        source += f"model_steps.step_through({case.calls[0].api}, {inputs}, note, {skipped}, {recorded}, {recorder})"
+        options = Options(self.sandbox.limits.memory, case.guard, threads=case.threads, pooled=case.pooled)
+        with contextlib.closing(self.sandbox.child(case.onednn is not False, options)) as child:
+            return child.run([source], self.sandbox.limits.timeout)[0], child.notes
+
+    def find_the_step(self) -> tuple[Step, Case | None] | None:
+        """The step that fails as the model does, with its call. A node that fails in another way is passed over."""
+        skipped: list[int] = []
+        for _ in range(1 + _MOST_SKIPPED):
+            outcome, notes = self._step_through(skipped)
+            if not (outcome.failed and notes):
+                break
+            step = Step(*json.loads(notes[-1]))
+            if fails_alike(self.seen, diagnose(outcome, self.case, self.ops)):
+                recording = read_notes(*self._step_through(skipped, step.number))
+                alone = recording.case(max(recording.calls)) if recording.calls else None
+                return step, alone and replace(self.case, calls=alone.calls)
+            skipped.append(step.number)
+        return None
+
+    def find_in_the_stack(self, entry: Entry) -> Step | None:
+        """A TensorFlow Lite kernel is in a namespace of its op's name. The node is known if it is the only one."""
+        names = [found[1].upper() for frame in self.seen.fault.frames if (found := _LITE_KERNEL.match(frame.function))]
+        nodes = [node for node in entry.nodes if node.op in names[:1]]
+        return Step(0, "" if nodes[1:] else nodes[0].name, nodes[0].op) if nodes else None
+
+    def _steers(self, name: str) -> bool:
+        """Whether the failure goes once the input holds only zeros, and only ones."""
+        call, value = self.case.calls[0], self.case.calls[0].get(name)
+        assert isinstance(value, Tensor)
+        tamed = {value.change(values=[number]) for number in (0, 1)} - {value}
+        runs = (self.observe(self.case.with_call(0, call.put(name, one))) for one in tamed)
+        return bool(tamed) and not any(seen and self.seen.identity.is_same(seen.identity) for seen in runs)
+
+    def steering(self, reaching: list[str]) -> list[str]:
+        """Those whose values decide. Where none does, it is their shapes, which must be broken together."""
+        return (list(filter(self._steers, reaching)) if 1 < len(reaching) <= _MOST_EXPERIMENTS else []) or reaching
+
+    def explain(self, finding: Finding, shrink: Shrinker | None = None) -> None:
+        """Fill in what can be told. The rest stays empty."""
+        model = self.sandbox.environment.model
+        entry = model and model.entry(self.case.calls[0].api)
+        if not (model and entry) or self.case.before or len(self.case.calls) > 1 or self.case.repeats > 1:
+            return
+        if model.format is Format.LITE:
+            step, alone = self.find_in_the_stack(entry), None
+        else:
+            step, alone = self.find_the_step() or (None, None)
+        diagnosis, reaching = finding.diagnosis, entry.inputs_of(step.node) if step else []
+        if finding.identity.kind is Kind.CRASH or reaching:
+            names = reaching or [one.name for one in entry.inputs]
+            diagnosis.steered_by = self.steering(names) if finding.identity.kind is Kind.CRASH else names
+        if step:
+            finding.identity, diagnosis.node = replace(finding.identity, op=step.op), step.node
+            diagnosis.title = title(finding.identity, diagnosis.signal, diagnosis.evidence)
+
+        def fails(case: Case) -> bool:
+            return fails_alike(self.seen, self.observe(case))
+
+        if alone and fails(alone):
+            alone, header = shrink(alone, fails) if shrink else alone, repro.header(finding, of_the_model=False)
+            finding.repro.op_script = repro.standalone(alone, self.sandbox.environment, header)

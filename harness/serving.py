@@ -1,0 +1,38 @@
+"""Call a model's signature as a server would: only with its own inputs, in their declared dtypes and shapes."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Callable
+
+import tensorflow as tf
+
+_NODE = re.compile(r"\[\[\{\{node (.*?)\}\}\]\]|Detected at node '?(\S+?)'? defined at")
+
+
+def _refuse_misfits(inputs: dict[str, Any], specs: dict[str, tuple[str, Any]]) -> None:
+    if inputs.keys() != specs.keys():
+        raise TypeError(f"the signature takes {', '.join(specs)}")
+    for name, (dtype, shape) in specs.items():
+        value = inputs[name]
+        is_dense = isinstance(value, tf.Tensor) and value.dtype.name == dtype
+        if not (is_dense and value.shape.is_compatible_with(shape)):
+            raise TypeError(f"{name} is not of the signature's dtype and shape")
+
+
+def guarded(function: Callable[..., Any], specs: dict[str, tuple[str, Any]]) -> Callable[..., Any]:
+    """A concrete function checks less than a server does. An error begins with its node, where it has one."""
+
+    def call(**inputs: Any) -> Any:
+        _refuse_misfits(inputs, specs)
+        try:
+            return function(**inputs)
+        except tf.errors.OpError as error:
+            node = _NODE.search(error.message)
+            if not node:
+                raise
+            said = re.split(r"\n *\t|\n+\[\[", error.message.strip().rpartition("\n\n")[2])[0]
+            said = said.rpartition("<stack traces unavailable>")[2]
+            raise type(error)(None, None, f"at node {node[1] or node[2]}: {said}") from None
+
+    return call
