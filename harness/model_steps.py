@@ -43,7 +43,13 @@ class _Stepper:
         if any(value is None for value in given) or not self._before(self._steps, node, given, flat):
             return []
         count = len(graph_defs.argument_names(node, "output_arg", attrs))
-        return list(execute.execute(node.op.encode(), count, given, flat, context.context()) or ())
+        try:
+            return list(execute.execute(node.op.encode(), count, given, flat, context.context()) or ())
+        except tf.errors.OpError:
+            raise
+        except Exception as error:
+            # The binding has caught what the kernel threw. In a model, nothing does.
+            raise SystemExit(str(error)) from None
 
     def run(self, nodes: Any, tensors: dict[str, Any]) -> None:
         done = set(tensors)

@@ -18,7 +18,6 @@ from tensorflow.python.framework import op_callbacks
 
 from . import inventory, packages
 
-_MOST_CALLS = 4000
 _MOST_TEXT = 24 << 20
 _MOST_VALUES = 4096
 _OPAQUE = {"opaque": True}
@@ -61,6 +60,8 @@ def _is_data(value: Any) -> bool:
 
 
 class Recorder:
+    most_calls = 4000
+
     def __init__(self, note: Callable[[str], None], modules: list[str], libraries: dict[str, Any]) -> None:
         self._note, self._count, self._written, self._busy = note, 0, 0, False
         self._made: dict[int, tuple[Any, int, int | None]] = {}
@@ -86,7 +87,7 @@ class Recorder:
     def _write(self, entry: dict[str, Any]) -> None:
         text = json.dumps(entry)
         self._written += len(text)
-        if self._count <= _MOST_CALLS and self._written < _MOST_TEXT:
+        if self._count <= self.most_calls and self._written < _MOST_TEXT:
             self._note(text)
 
     def _add(self, api: str, args: list[tuple[str, Any]], **more: Any) -> int:
@@ -181,7 +182,7 @@ class Recorder:
 
     def wrap(self, function: Any) -> Any:
         api, owner = self._identify(function)
-        if api is None or self._count > _MOST_CALLS:
+        if api is None or self._count > self.most_calls:
             return function
 
         def recorded(*args: Any, **kwargs: Any) -> Any:

@@ -146,9 +146,12 @@ def run_in_fork(job: dict[str, Any], names: dict[str, Any]) -> None:
         flags.FLAGS.set_default("test_tmpdir", os.path.abspath("absl_testing"))
     given = {name: names[name] for name in ("tf", "np", *job["libraries"], *job["roots"])}
     if job["record"]:
-        from . import record
+        from . import learn, record
 
-        recorder = record.Recorder(note_for_a_while, job["modules"], {name: names[name] for name in job["libraries"]})
+        kind = learn.Learner if job["learn_in"] else record.Recorder
+        recorder = kind(note_for_a_while, job["modules"], {name: names[name] for name in job["libraries"]})
+        if isinstance(recorder, learn.Learner):
+            recorder.start(job["learn_in"])
         given["__record__"], rewrite = recorder.wrap, record.rerouted
     run(job, given, note, rewrite)
     os._exit(0)

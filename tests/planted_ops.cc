@@ -117,4 +117,22 @@ PLANT(UseAfterFree) {
   out[0] = values[0];
 }
 
+// It takes only a key that no fuzzer guesses, which it knows by its hash. The bug is behind that.
+class Locked : public OpKernel {
+ public:
+  using OpKernel::OpKernel;
+  void Compute(OpKernelContext* context) override {
+    const Tensor &key = context->input(0), &data = context->input(1), &index = context->input(2);
+    OP_REQUIRES(context, key.dims() == 0 && index.dims() == 0, absl::InvalidArgumentError("two must be scalars"));
+    uint64_t hash = 14695981039346656037u;
+    for (char byte : key.scalar<tstring>()()) hash = (hash ^ uint8_t(byte)) * 1099511628211u;
+    OP_REQUIRES(context, hash == 10895739878392776337u, absl::InvalidArgumentError("refused"));
+    CHECK(index.scalar<int32_t>()() >= 0);
+    context->set_output(0, data);
+  }
+};
+REGISTER_OP("Locked").Input("key: string").Input("data: float").Input("index: int32").Output("out: float").SetShapeFn(
+    shape_inference::UnknownShape);
+REGISTER_KERNEL_BUILDER(Name("Locked").Device(DEVICE_CPU), Locked);
+
 }  // namespace planted

@@ -35,11 +35,15 @@ class Recording:
     outcome: Outcome
     calls: dict[int, dict[str, Any]] = field(default_factory=dict)
     raised: set[int] = field(default_factory=set)
+    unknown_ops: set[str] = field(default_factory=set)
+    """Those that ran, and are no target."""
 
     def _closure(self, numbers: set[int]) -> set[int]:
-        for number in sorted(self.calls, reverse=True):
-            if number in numbers:
-                numbers.update(_needs(self.calls[number]["args"]))
+        waiting = list(numbers)
+        while waiting:
+            needed = set(_needs(self.calls.get(waiting.pop(), {}).get("args"))) - numbers
+            numbers |= needed
+            waiting += needed
         return numbers
 
     def case(self, number: int, with_users: bool = False) -> Case | None:
@@ -48,7 +52,7 @@ class Recording:
         `with_users` adds the earlier calls that used those handles, and so may have changed them.
         """
         wanted = self._closure({number})
-        if with_users:
+        if with_users and len(wanted) > 1:
             earlier = (other for other in self.calls if other < number and other not in self.raised)
             wanted = self._closure(wanted | {n for n in earlier if wanted & set(_needs(self.calls[n]["args"]))})
         order = sorted(wanted)
@@ -84,6 +88,8 @@ def read_notes(outcome: Outcome, notes: Sequence[bytes]) -> Recording:
             entry = json.loads(note)
             if "raised" in entry:
                 recording.raised.add(entry["raised"])
+            elif "unknown" in entry:
+                recording.unknown_ops.add(entry["unknown"])
             else:
                 recording.calls[entry["id"]] = entry
     return recording

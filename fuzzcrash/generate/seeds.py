@@ -15,7 +15,7 @@ from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, write_atomically
 
 MOST_FOR_A_TARGET = 4
-_LONGEST_LINE = 64 << 10
+LONGEST_LINE = 64 << 10
 _MOST_DONORS = 4
 Corpus = dict[str, list[Case]]
 
@@ -27,7 +27,7 @@ def shipped_folder() -> Path:
 def _read(path: Path) -> Iterator[Case]:
     advice = "Move the file away, or give another --corpus."
     with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
             try:
                 data = json.loads(line) if line.strip() else None
                 if number > 1:
@@ -62,7 +62,7 @@ def dump(cases: Iterable[Case]) -> bytes:
     listed = list(cases)
     header = json.dumps({"format": codec.lowest_format(listed)})
     lines = [json.dumps(codec.encode(case), separators=(",", ":")) for case in listed]
-    return "".join(f"{line}\n" for line in [header, *lines] if len(line) < _LONGEST_LINE).encode()
+    return "".join(f"{line}\n" for line in [header, *lines] if len(line) < LONGEST_LINE).encode()
 
 
 def add(folder: Path, learned: Mapping[str, list[Case]]) -> None:

@@ -32,8 +32,7 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
         raise DoesNotFail(
             f"{finding.id} fails differently {where} ({seen.title}). Give the --python that it was found with."
         )
-    identity = replace(seen.identity, api=finding.identity.api, op=finding.identity.op)
-    return replace(finding, identity=identity)
+    return replace(finding, identity=replace(seen.identity, api=finding.identity.api, op=finding.identity.op))
 
 
 def _shows(finding: Finding, outcome: Outcome, examiner: Examiner) -> bool:

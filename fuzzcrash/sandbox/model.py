@@ -135,8 +135,8 @@ class Model:
         for entry in self.entries:
             specs = {one.name: (one.dtype, one.shape) for one in entry.inputs}
             lines.append(f"{entry.api} = serving.guarded({entry.api}, {specs!r})")
-        # A case's own scope is emptied when it ends, and these functions need theirs.
-        return f"scope = {{'tf': tf}}\nexec({chr(10).join(lines)!r}, scope)\nshare({SERVED}=scope[{SERVED!r}])"
+        # A case's own scope is emptied when it ends, and a signature does not keep its model's variables alive.
+        return f"scope = {{'tf': tf}}\nexec({chr(10).join(lines)!r}, scope)\nshare({SERVED}=scope[{SERVED!r}], loaded=scope)"
 
 
 def _format(path: Path) -> Format:

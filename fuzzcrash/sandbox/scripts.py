@@ -34,6 +34,8 @@ class Script:
     """The user's own file, where that holds just this source and so is the one to run."""
     folders: tuple[str, ...] = ()
     """Where its relative paths lead, in order. Its modules are in the last."""
+    learn_in: str = ""
+    """A folder whose modules are recorded with it. Each op that runs is then recorded too."""
 
     def with_source(self, source: str) -> "Script":
         return Script(source, folders=self.folders)

@@ -195,8 +195,8 @@ class Finding:
 
     def place_in_the_model(self) -> str:
         node, inputs = self.diagnosis.node, self.diagnosis.steered_by
-        parts = [f"in the node {node}"] * bool(node) + [f"steered by the input {' and '.join(inputs)}"] * bool(inputs)
-        return ", ".join(parts)
+        named = f"inputs {', '.join(inputs[:-1])} and {inputs[-1]}" if inputs[1:] else f"input {''.join(inputs)}"
+        return ", ".join([f"in the node {node}"] * bool(node) + [f"because of the {named}"] * bool(inputs))
 
     def copy(self) -> "Finding":
         """A finding whose fields can be set without changing this one."""

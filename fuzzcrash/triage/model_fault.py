@@ -8,19 +8,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Call, Case, Tensor
+from fuzzcrash.case.model import Call, Case, Mode, Tensor
 from fuzzcrash.generate.recording import read_notes
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.model import Entry, Format
-from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.diagnosis import Observation, diagnose, fails_alike, title
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Kind
+from fuzzcrash.triage.identity import Category, Kind
 
 _MOST_SKIPPED, _MOST_EXPERIMENTS = 3, 6
-_LITE_KERNEL = re.compile(r"tflite::ops::builtin::(\w+)::")
+_MODES = (Mode.EAGER, Mode.GRAPH)
+_KERNEL = re.compile(r"tflite::ops::builtin::(\w+)::|tensorflow::(?:\w+::)*(\w+?)(?:Base)?Op::Compute")
 Shrinker = Callable[[Case, Callable[[Case], bool]], Case]
 """Gives the smallest form of a case for which a test holds."""
 
@@ -51,38 +52,54 @@ class Investigation:
         with contextlib.closing(self.sandbox.child(case.onednn is not False, options)) as child:
             return child.run([source], self.sandbox.limits.timeout)[0], child.notes
 
+    def _is_alike(self, seen: Observation | None) -> bool:
+        # In eager mode, what a kernel throws kills the process in the binding, and the kernel is off the stack by then.
+        categories = {self.seen.identity.category, seen and seen.identity.category}
+        return categories == {Category.UNCAUGHT_EXCEPTION} or fails_alike(self.seen, seen)
+
+    def _fails(self, case: Case) -> bool:
+        return self._is_alike(self.observe(case))
+
+    def _alone(self, skipped: list[int], step: Step) -> Case | None:
+        """The step's call, if it fails as the model does."""
+        recording = read_notes(*self._step_through(skipped, step.number))
+        recorded = recording.case(max(recording.calls)) if recording.calls else None
+        forms = [replace(self.case, calls=recorded.calls, mode=mode) for mode in _MODES] if recorded else []
+        return next(filter(self._fails, forms), None)
+
     def find_the_step(self) -> tuple[Step, Case | None] | None:
         """The step that fails as the model does, with its call. A node that fails in another way is passed over."""
         skipped: list[int] = []
         for _ in range(1 + _MOST_SKIPPED):
             outcome, notes = self._step_through(skipped)
-            if not (outcome.failed and notes):
+            if outcome.ending is Ending.RETURNED or not notes:
                 break
             step = Step(*json.loads(notes[-1]))
-            if fails_alike(self.seen, diagnose(outcome, self.case, self.ops)):
-                recording = read_notes(*self._step_through(skipped, step.number))
-                alone = recording.case(max(recording.calls)) if recording.calls else None
-                return step, alone and replace(self.case, calls=alone.calls)
+            alone = self._alone(skipped, step)
+            if alone or (outcome.failed and self._is_alike(diagnose(outcome, self.case, self.ops))):
+                return step, alone
             skipped.append(step.number)
         return None
 
     def find_in_the_stack(self, entry: Entry) -> Step | None:
-        """A TensorFlow Lite kernel is in a namespace of its op's name. The node is known if it is the only one."""
-        names = [found[1].upper() for frame in self.seen.fault.frames if (found := _LITE_KERNEL.match(frame.function))]
-        nodes = [node for node in entry.nodes if node.op in names[:1]]
+        """The op of the model that a kernel on the stack is named after. Its node is known if it is the only one."""
+        kernels = (found for frame in self.seen.fault.frames if (found := _KERNEL.match(frame.function)))
+        name = next(((found[1] or "").upper() or found[2] for found in kernels), "")
+        nodes = [node for node in entry.nodes if node.op == name]
         return Step(0, "" if nodes[1:] else nodes[0].name, nodes[0].op) if nodes else None
 
     def _steers(self, name: str) -> bool:
         """Whether the failure goes once the input holds only zeros, and only ones."""
         call, value = self.case.calls[0], self.case.calls[0].get(name)
         assert isinstance(value, Tensor)
-        tamed = {value.change(values=[number]) for number in (0, 1)} - {value}
+        # Another string would fail to decode, which says nothing of the failure.
+        tamed = {value.change(values=[number]) for number in (0, 1) if value.dtype != "string"} - {value}
         runs = (self.observe(self.case.with_call(0, call.put(name, one))) for one in tamed)
         return bool(tamed) and not any(seen and self.seen.identity.is_same(seen.identity) for seen in runs)
 
     def steering(self, reaching: list[str]) -> list[str]:
-        """Those whose values decide. Where none does, it is their shapes, which must be broken together."""
-        return (list(filter(self._steers, reaching)) if 1 < len(reaching) <= _MOST_EXPERIMENTS else []) or reaching
+        """Those whose values decide. It is empty where their shapes do, which are broken together."""
+        return list(filter(self._steers, reaching)) if 1 < len(reaching) <= _MOST_EXPERIMENTS else []
 
     def explain(self, finding: Finding, shrink: Shrinker | None = None) -> None:
         """Fill in what can be told. The rest stays empty."""
@@ -90,21 +107,17 @@ class Investigation:
         entry = model and model.entry(self.case.calls[0].api)
         if not (model and entry) or self.case.before or len(self.case.calls) > 1 or self.case.repeats > 1:
             return
-        if model.format is Format.LITE:
-            step, alone = self.find_in_the_stack(entry), None
-        else:
-            step, alone = self.find_the_step() or (None, None)
+        found = None if model.format is Format.LITE else self.find_the_step()
+        step, alone = found or (self.find_in_the_stack(entry), None)
         diagnosis, reaching = finding.diagnosis, entry.inputs_of(step.node) if step else []
-        if finding.identity.kind is Kind.CRASH or reaching:
+        if finding.identity.kind is Kind.CRASH:
+            # With the node unknown, an input is named only by experiment, or as the only one.
             names = reaching or [one.name for one in entry.inputs]
-            diagnosis.steered_by = self.steering(names) if finding.identity.kind is Kind.CRASH else names
+            diagnosis.steered_by = self.steering(names) or (names if reaching or len(names) == 1 else [])
         if step:
             finding.identity, diagnosis.node = replace(finding.identity, op=step.op), step.node
             diagnosis.title = title(finding.identity, diagnosis.signal, diagnosis.evidence)
-
-        def fails(case: Case) -> bool:
-            return fails_alike(self.seen, self.observe(case))
-
-        if alone and fails(alone):
-            alone, header = shrink(alone, fails) if shrink else alone, repro.header(finding, of_the_model=False)
+        alone = shrink(alone, self._fails) if alone and shrink else alone
+        if alone and (seen := self.observe(alone)):
+            header = [seen.title, *repro.header(finding, of_the_model=False)[1:]]
             finding.repro.op_script = repro.standalone(alone, self.sandbox.environment, header)

@@ -86,9 +86,10 @@ def standalone(case: Case, environment: Environment, header: Iterable[str] = (),
     model = environment.model if case.runs_a_model else None
     roots |= {*environment.libraries, *(name.partition(".")[0] for name in environment.modules)} if model else set()
     setup = [*_package_ops(case, environment), *(model.source(case.apis()) if model else ())]
-    lines = [render.comment(line) for line in header] + ["import types"] * bool(setup)
-    if variables := _variables(case):
-        lines += ["import os", "", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
+    variables = _variables(case)
+    lines = [*map(render.comment, header), *["import os"] * bool(variables), *["import types"] * bool(setup)]
+    if variables:
+        lines += ["", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
     lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", statements) else []
     lines += ["import tensorflow as tf"]
     lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from builders import call
 
-from fuzzcrash.campaign.build_corpus import returning
+from fuzzcrash.campaign.valid_calls import returning
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Seq, Tensor, tensor
 from fuzzcrash.case.safe_strings import defuse, is_harmless, strings_are_harmless

@@ -30,7 +30,9 @@ def list_findings(arguments: Namespace) -> int:
         fits = fits_in_the_model(arguments, [one.id for one in found])
         found = [one for one in found if one.id in fits]
     if arguments.json:
-        display.document([index.document(one.id) | ({"in_model": fits[one.id]._asdict()} if fits else {}) for one in found])
+        display.document(
+            [index.document(one.id) | ({"in_model": fits[one.id]._asdict()} if fits else {}) for one in found]
+        )
         return 0
     shown = found if arguments.all or arguments.severity or arguments.status else [one for one in found if one.is_open]
     if shown and fits:

@@ -1,0 +1,132 @@
+"""`fuzzcrash learn`: take the valid calls of working scripts and tests into a corpus."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from fuzzcrash.campaign.valid_calls import choose, returning
+from fuzzcrash.case import codec
+from fuzzcrash.case.model import Case
+from fuzzcrash.case.traits import is_affordable
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.catalog.skips import skip_reason
+from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.generate import seeds, smaller_calls
+from fuzzcrash.generate.doc_examples import runs_something
+from fuzzcrash.generate.recording import Recording
+from fuzzcrash.minimizer import find_scripts
+from fuzzcrash.minimizer.run_script import for_a_script, recorded
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage.confirm import Examiner
+
+_MOST_TRIED, _MOST_CALLS = 8, 8
+
+
+class Ran(NamedTuple):
+    file: str
+    calls: int
+    problem: str
+
+
+@dataclass
+class Lesson:
+    files: list[Ran] = field(default_factory=list)
+    added: dict[str, int] = field(default_factory=dict)
+    """The count of new calls, by target."""
+    first_calls: list[str] = field(default_factory=list)
+    """The targets that had no valid call before."""
+    lacking: list[str] = field(default_factory=list)
+    """The targets that still have none: those of the modules and libraries, or else TensorFlow's."""
+    unusable: list[str] = field(default_factory=list)
+    """Those of them that were called, in no form that a case can hold and that returns by itself."""
+    unknown_ops: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def _problem(recording: Recording) -> str:
+    outcome = recording.outcome
+    if outcome.ending is Ending.RAISED:
+        return "some of its tests fail" if outcome.text in ("SystemExit: 1", "SystemExit: True") else outcome.text
+    return {
+        Ending.RETURNED: "",
+        Ending.HUNG: "it was stopped: raise --timeout",
+        Ending.OUT_OF_MEMORY: "it ran out of memory: raise --memory",
+    }.get(outcome.ending, f"it died of {outcome.signal or 'an exit'}: `fuzzcrash import` stores that")
+
+
+def _cases(recording: Recording) -> Iterator[Case]:
+    """A call that takes a handle comes with the earlier calls that filled it, where those are few."""
+    for number, call in recording.calls.items():
+        if number not in recording.raised and not call.get("implied"):
+            case = recording.case(number, with_users=True)
+            case = case if case and len(case.calls) <= _MOST_CALLS else recording.case(number)
+            if case and len(case.calls) <= _MOST_CALLS and runs_something(case):
+                yield case
+
+
+def _fits_in_a_corpus(case: Case) -> bool:
+    return is_affordable(case) and len(json.dumps(codec.encode(case))) < seeds.LONGEST_LINE
+
+
+def _smallest_that_return(sandbox: Sandbox, cases: Sequence[Case], crashed: Callable[[Case], None]) -> list[Case]:
+    """For each case, the first of its forms that returns under guard pages."""
+    left = [list({repr(one): one for one in smaller_calls.forms(case)}.values()) for case in cases]
+    left, kept = [list(filter(_fits_in_a_corpus, forms)) for forms in left], list[Case]()
+    guard = "overflow" if sandbox.environment.shim() else ""
+    while left := list(filter(None, left)):
+        good = returning(sandbox, [forms[0] for forms in left], True, guard, on_failure=crashed)
+        kept, ids = kept + good, set(map(id, good))
+        left = [forms[1:] for forms in left if id(forms[0]) not in ids]
+    return kept
+
+
+def _record(files: dict[Path, Path], examiner: Examiner, lesson: Lesson, tell: Callable[[str], None]) -> Iterator[Case]:
+    for path, own in files.items():
+        tell(str(path))
+        try:
+            script = find_scripts.as_script(path, own)
+        except FuzzcrashError as error:
+            if len(files) == 1:
+                raise
+            lesson.files.append(Ran(str(path), 0, str(error)))
+            continue
+        recording = recorded(for_a_script(examiner), script)
+        lesson.files.append(Ran(str(path), len(recording.calls), _problem(recording)))
+        lesson.unknown_ops = sorted({*lesson.unknown_ops, *recording.unknown_ops})
+        lesson.unusable += {call["api"] for call in recording.calls.values()}
+        yield from _cases(recording)
+
+
+def learn(
+    files: dict[Path, Path], corpus: Path, examiner: Examiner, catalog: Catalog, tell: Callable[[str], None]
+) -> Lesson:
+    sandbox, lesson = examiner.sandbox, Lesson()
+    sandbox.layers.require_both()
+    before = seeds.load([corpus, seeds.shipped_folder()], catalog)
+    targets = dict.fromkeys(one.name for one in catalog.match(["*"]) if not skip_reason(one, sandbox.layers))
+    candidates: dict[str, dict[str, Case]] = {}
+    for case in filter(catalog.admits, _record(files, examiner, lesson, tell)):
+        case = case.with_calls(map(catalog.renamed, case.calls))
+        if (name := case.calls[case.main].api) in targets:
+            candidates.setdefault(name, {})[repr(case)] = case
+    tell("trying the calls")
+    listed = [list(cases.values()) for cases in candidates.values()]
+    tried = [case for cases in listed for case in (choose(cases, _MOST_TRIED // 2) + cases)[:_MOST_TRIED]]
+    failed: list[Case] = []
+    learned = {}
+    for name, cases in seeds.group(_smallest_that_return(sandbox, tried, failed.append)).items():
+        best = choose(cases, seeds.MOST_FOR_A_TARGET // 2) or cases[:1]
+        if new := [case for case in best if repr(case) not in map(repr, before.get(name, ()))]:
+            learned[name] = new
+    seeds.add(corpus, learned)
+    lesson.added = {name: len(cases) for name, cases in sorted(learned.items())}
+    lesson.first_calls = [name for name in lesson.added if name not in before]
+    own = [name for name in targets if not name.startswith("tf.")] or list(targets)
+    lesson.lacking = [name for name in own if name not in before and name not in learned]
+    lesson.unusable = sorted(set(lesson.unusable) & set(lesson.lacking))
+    for name in seeds.group(failed):
+        lesson.warnings.append(f"a form of a call of {name} crashes or hangs, and is left out: fuzz it with `run`")
+    return lesson
