@@ -69,7 +69,7 @@ class _Runner:
     def __init__(self, flags: Sequence[str]) -> None:
         arguments, stack = parser.parse(["run", *flags]), contextlib.ExitStack()
         atexit.register(stack.close)
-        opened = open_examiner(named_environment(arguments), named_limits(arguments))
+        opened = open_examiner(replace(named_environment(arguments), model=None), named_limits(arguments))
         self.examiner, self.catalog = stack.enter_context(opened)
         self.examiner.sandbox.servers[True].ready()
         self.corpus = seeds.load([arguments.corpus, seeds.shipped_folder()], self.catalog)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import builtins
 import collections
 import contextlib
+import doctest
 import importlib.machinery
 import importlib.util
+import inspect
 import os
 import sys
 import unittest
-from typing import Any
+from typing import Any, Iterator
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
@@ -23,7 +26,7 @@ _MOST_OF_AN_API = 16
 class Learner(record.Recorder):
     """A suite calls a few ops thousands of times, so only the first calls of each are noted."""
 
-    most_calls = 60_000
+    most_calls, most_values = 60_000, 1 << 14
 
     def start(self, folder: str) -> None:
         """From now on, note each op that runs, and each call that the modules in a folder make."""
@@ -58,6 +61,7 @@ class Learner(record.Recorder):
         return record.encode_array("tensor", value.dtype.name, value.shape.as_list(), constant)
 
     def _on_op(self, name: str, inputs: Any, attrs: Any, outputs: Any, *_: Any, graph: Any = None, **__: Any) -> None:
+        name = tf.compat.as_str(name)  # It is bytes where an argument had to be converted in Python.
         handles = [(at, one) for at, one in enumerate(outputs or ()) if one.dtype in (tf.resource, tf.variant)]
         # In a graph, only an op whose inputs are constants can be said as a call.
         is_known = graph is None or all(id(one) in self._made or one.op.type == "Const" for one in inputs)
@@ -79,7 +83,8 @@ def run_tests(path: str) -> None:
     """Run a file that has tests and no main block, with pytest if the target has that. It exits as its runner does."""
     if importlib.util.find_spec("pytest"):
         # With plain assertions, pytest leaves the import to Python's own loader.
-        flags = ["-q", "--assert=plain", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-o", "addopts="]
+        flags = "-q --tb=native --assert=plain -p no:cacheprovider -p no:faulthandler -o addopts=".split()
+        sys.stdout = sys.stderr  # That is where the reason for a failure is looked for.
         sys.exit(int(importlib.import_module("pytest").main([*flags, path])))
     folder, name = os.path.split(path[:-3])
     while os.path.exists(os.path.join(folder, "__init__.py")):
@@ -89,3 +94,24 @@ def run_tests(path: str) -> None:
     if not result.testsRun:
         raise RuntimeError("its tests need pytest, which the target lacks")
     sys.exit(int(not result.wasSuccessful()))
+
+
+def _docstrings(module: Any) -> Iterator[str]:
+    for value in list(vars(module).values()):
+        if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module.__name__:
+            members = vars(value).values() if inspect.isclass(value) else ()
+            yield from (one.__doc__ for one in (value, *members) if isinstance(one.__doc__, str))
+
+
+def run_examples(name: str) -> None:
+    """Run the `>>>` examples of a package, which see the names of their own module and of the package."""
+    package = sys.modules[name]
+    aliases = dict.fromkeys([name, name.rpartition("_")[2], name.replace("tensorflow", "tf")], package)
+    for module in [module for key, module in sorted(sys.modules.items()) if f"{key}.".startswith(f"{name}.")]:
+        for doc in dict.fromkeys(_docstrings(module)):
+            scope = {"tf": tf, "np": np, **aliases, **vars(package), **vars(module)}
+            with contextlib.suppress(ValueError):
+                for example in doctest.DocTestParser().get_examples(doc):
+                    # Training is slow, and reaches no op that a plain call does not.
+                    with contextlib.suppress(Exception, SystemExit):
+                        exec("" if ".fit(" in example.source else example.source, scope)

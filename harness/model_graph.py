@@ -111,9 +111,9 @@ def of_a_saved_model(folder: str) -> list[dict[str, Any]]:
 
 def of_a_keras_model(model: Any) -> list[dict[str, Any]]:
     """The model is traced, and not run. One that was not built from inputs does not say what it takes."""
-    declared = getattr(model, "input", None)
-    if declared is None:
+    if not getattr(model, "inputs", None):
         return []
+    declared = getattr(model, "input", model.inputs[0])  # A Sequential has no `input` until it is called.
     flat = tf.nest.flatten(declared)
     specs = [tf.TensorSpec(one.shape, one.dtype) for one in flat]
     function = tf.function(lambda *x: model(tf.nest.pack_sequence_as(declared, x), training=False), autograph=False)

@@ -60,7 +60,7 @@ def _is_data(value: Any) -> bool:
 
 
 class Recorder:
-    most_calls = 4000
+    most_calls, most_values = 4000, _MOST_VALUES
 
     def __init__(self, note: Callable[[str], None], modules: list[str], libraries: dict[str, Any]) -> None:
         self._note, self._count, self._written, self._busy = note, 0, 0, False
@@ -115,7 +115,8 @@ class Recorder:
             return _scalar(value)
         if _is_data(value):
             size = value.shape.num_elements()
-            return encode_array("tensor", value.dtype.name, value.shape.as_list(), value.numpy() if size else [0])
+            most = _MOST_VALUES if value.dtype.is_floating else self.most_values
+            return encode_array("tensor", value.dtype.name, value.shape.as_list(), value.numpy() if size else [0], most)
         if isinstance(value, (np.ndarray, np.generic)):
             dtype = "string" if value.dtype.kind in "OSU" else value.dtype.name
             return encode_array("numpy", dtype, list(value.shape), value)
@@ -226,6 +227,7 @@ class Recorder:
         return self._add(api, args, void=not op.output_arg, inner=True)
 
     def _on_op(self, name: str, inputs: Any, attrs: Any, outputs: Any, *_: Any, graph: Any = None, **__: Any) -> None:
+        name = tf.compat.as_str(name)
         if graph is not None or self._busy or name not in self._ops:
             return
         with contextlib.suppress(Exception):

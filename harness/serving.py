@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-_NODE = re.compile(r"\[\[\{\{node (.*?)\}\}\]\]|Detected at node '?(\S+?)'? defined at")
+_NODE = re.compile(r"\{\{node (.*?)\}\}\]\]|Detected at node '?(\S+?)'? defined at")
 
 
 def _refuse_misfits(inputs: dict[str, Any], specs: dict[str, tuple[str, Any]]) -> None:
@@ -31,7 +31,7 @@ def guarded(function: Callable[..., Any], specs: dict[str, tuple[str, Any]]) -> 
             node = _NODE.search(error.message)
             if not node:
                 raise
-            said = re.split(r"\n *\t|\n+\[\[", error.message.strip().rpartition("\n\n")[2])[0]
+            said = re.split(r"\n *\t|\s+\[\[\{", error.message.strip().rpartition("\n\n")[2])[0]
             said = said.rpartition("<stack traces unavailable>")[2]
             raise type(error)(None, None, f"at node {node[1] or node[2]}: {said}") from None
 

@@ -1,6 +1,7 @@
 """The command, on fork servers that the tests keep running. Starting a pair takes longer than most tests do."""
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import runpy
@@ -13,7 +14,7 @@ open_its_own = runner.open_sandbox
 
 def open_sandbox(environment, limits=None):
     for running, addresses in RUNNING:
-        if running == environment:
+        if running == dataclasses.replace(environment, model=None):
             return contextlib.nullcontext(runner.Sandbox(environment, limits or runner.Limits(), {}, addresses))
     return open_its_own(environment, limits)
 

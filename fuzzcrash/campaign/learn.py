@@ -1,7 +1,7 @@
 """`fuzzcrash learn`: take the valid calls of working scripts and tests into a corpus."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,9 +20,11 @@ from fuzzcrash.minimizer import find_scripts
 from fuzzcrash.minimizer.run_script import for_a_script, recorded
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import Examiner
 
 _MOST_TRIED, _MOST_CALLS = 8, 8
+_SECONDS_OF_A_CALL = 3.0
 
 
 class Ran(NamedTuple):
@@ -77,7 +79,9 @@ def _smallest_that_return(sandbox: Sandbox, cases: Sequence[Case], crashed: Call
     left, kept = [list(filter(_fits_in_a_corpus, forms)) for forms in left], list[Case]()
     guard = "overflow" if sandbox.environment.shim() else ""
     while left := list(filter(None, left)):
-        good = returning(sandbox, [forms[0] for forms in left], True, guard, on_failure=crashed)
+        good = returning(
+            sandbox.with_seconds(_SECONDS_OF_A_CALL), [forms[0] for forms in left], True, guard, on_failure=crashed
+        )
         kept, ids = kept + good, set(map(id, good))
         left = [forms[1:] for forms in left if id(forms[0]) not in ids]
     return kept
@@ -100,25 +104,36 @@ def _record(files: dict[Path, Path], examiner: Examiner, lesson: Lesson, tell: C
         yield from _cases(recording)
 
 
+def _best(
+    cases: Iterable[Case], targets: Collection[str], sandbox: Sandbox, catalog: Catalog, failed: list[Case]
+) -> seeds.Corpus:
+    """A few small calls of each of these targets that return. Those that crash or hang are added to `failed`."""
+    distinct = {repr(case): case.with_calls(map(catalog.renamed, case.calls)) for case in filter(catalog.admits, cases)}
+    listed = [alike for name, alike in seeds.group(distinct.values()).items() if name in targets]
+    tried = [case for alike in listed for case in (choose(alike, _MOST_TRIED // 2) + alike)[:_MOST_TRIED]]
+    good = seeds.group(_smallest_that_return(sandbox, tried, failed.append))
+    return {name: choose(alike, seeds.MOST_FOR_A_TARGET // 2) or alike[:1] for name, alike in good.items()}
+
+
+def from_examples(package: str, targets: Collection[str], sandbox: Sandbox, catalog: Catalog) -> seeds.Corpus:
+    """Calls of a package's ops, from the examples in its docstrings. Its ops have none in their own."""
+    source = f"from fuzzcrash_harness import learn\nlearn.run_examples({package!r})"
+    recording = recorded(sandbox, Script(source, learn_in=str(Path(sandbox.environment.places[package]).parent)))
+    failed: list[Case] = []
+    corpus = _best(_cases(recording), targets, sandbox, catalog, failed)
+    for name, cases in seeds.group(failed).items():
+        corpus[name] = [*corpus.get(name, ()), cases[0]]  # A lane tries each call first, and stores one that crashes.
+    return corpus
+
+
 def learn(
     files: dict[Path, Path], corpus: Path, examiner: Examiner, catalog: Catalog, tell: Callable[[str], None]
 ) -> Lesson:
-    sandbox, lesson = examiner.sandbox, Lesson()
+    sandbox, lesson, failed, learned = examiner.sandbox, Lesson(), list[Case](), {}
     sandbox.layers.require_both()
     before = seeds.load([corpus, seeds.shipped_folder()], catalog)
     targets = dict.fromkeys(one.name for one in catalog.match(["*"]) if not skip_reason(one, sandbox.layers))
-    candidates: dict[str, dict[str, Case]] = {}
-    for case in filter(catalog.admits, _record(files, examiner, lesson, tell)):
-        case = case.with_calls(map(catalog.renamed, case.calls))
-        if (name := case.calls[case.main].api) in targets:
-            candidates.setdefault(name, {})[repr(case)] = case
-    tell("trying the calls")
-    listed = [list(cases.values()) for cases in candidates.values()]
-    tried = [case for cases in listed for case in (choose(cases, _MOST_TRIED // 2) + cases)[:_MOST_TRIED]]
-    failed: list[Case] = []
-    learned = {}
-    for name, cases in seeds.group(_smallest_that_return(sandbox, tried, failed.append)).items():
-        best = choose(cases, seeds.MOST_FOR_A_TARGET // 2) or cases[:1]
+    for name, best in _best(_record(files, examiner, lesson, tell), targets, sandbox, catalog, failed).items():
         if new := [case for case in best if repr(case) not in map(repr, before.get(name, ()))]:
             learned[name] = new
     seeds.add(corpus, learned)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from fuzzcrash.campaign import coverage_summary
+from fuzzcrash.campaign import coverage_summary, learn
 from fuzzcrash.campaign.followups import Followups
 from fuzzcrash.campaign.planning import make_plan, may_run, open_lanes
 from fuzzcrash.campaign.results import Results
@@ -53,6 +53,7 @@ class Campaign:
             examiner.start()
             self._corpus = seeds.load([settings.corpus, *[seeds.shipped_folder()] * settings.shipped], catalog)
             unread = self._add_examples(examiner, catalog)
+            self._add_calls_of_packages(chosen, examiner, catalog)
             lanes = open_lanes(settings, examiner, catalog, tell)
             examiner, self.lanes, wanted, problems = self._open.enter_context(lanes)
             self._prepare(examiner, catalog, *make_plan(settings, chosen, examiner, catalog, wanted))
@@ -75,6 +76,12 @@ class Campaign:
             if target := catalog.get(name):
                 self._corpus[name] = [model_inputs.guess(target, Random(0), case) for case in cases]
         return warnings
+
+    def _add_calls_of_packages(self, chosen: list[Target], examiner: Examiner, catalog: Catalog) -> None:
+        layers = examiner.sandbox.layers
+        lacking = [one.name for one in chosen if one.name in catalog.package_ops and one.name not in self._corpus]
+        for package in dict.fromkeys(name.partition(".")[0] for name in lacking if layers.network and layers.files):
+            self._corpus |= learn.from_examples(package, lacking, examiner.sandbox, catalog)
 
     def _prepare(self, examiner: Examiner, catalog: Catalog, plan: Plan, targets: list[Target]) -> None:
         settings, environment, version = self.settings, examiner.sandbox.environment, self.versions["tensorflow"]

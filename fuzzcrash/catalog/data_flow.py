@@ -17,7 +17,7 @@ _TELLS_A_SHAPE = ("Reshape", "EnsureShape")
 _SAYS_NOTHING = ("Shape", "ShapeN", "Size", "Rank", "Assert")
 _DECODES = re.compile(r"Decode|Parse")
 _MOST_USES, _DEEPEST_DECODER = 12, 3
-_TAKEN = ("self", "model", "tf", "run_the_main_graph")
+_TAKEN = ("self", "model", "tf", "structure", "run_the_main_graph")
 
 
 def python_names(keys: Iterable[str], fallback: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Guess a model's inputs from the ops that take them, and keep any case within the dtypes and shapes that it declares."""
+"""Guess a model's inputs from the ops that take them, and keep any case within its declared dtypes and shapes."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -9,6 +9,11 @@ _LONGEST_AXES = (8, 24)
 _ENOUGH_FLOATS = 16
 
 
+def _is_blob(value: Tensor) -> bool:
+    """A vector of bytes is most often a serialized model, of which no part is valid."""
+    return value.dtype == "uint8" and len(value.shape) == 1
+
+
 def _with_sizes(case: Case, sizes: dict[int, int], wraps: bool) -> Case:
     """A number that equals a size changes with it. With `wraps`, any other large integer is taken for an index."""
     bound = min(sizes.values(), default=0)
@@ -21,7 +26,7 @@ def _with_sizes(case: Case, sizes: dict[int, int], wraps: bool) -> Case:
     def change(value: Value) -> Value:
         if isinstance(value, Const):
             return Const(sizes.get(value.value, value.value)) if type(value.value) is int else value
-        if not isinstance(value, Tensor):
+        if not isinstance(value, Tensor) or _is_blob(value):
             return value
         values = value.values[:_ENOUGH_FLOATS] if value.dtype in dtypes.FLOATS else map(number, value.values)
         return value.change(shape=[sizes.get(size, size) for size in value.shape], values=values)  # type: ignore[arg-type]
@@ -31,7 +36,8 @@ def _with_sizes(case: Case, sizes: dict[int, int], wraps: bool) -> Case:
 
 def forms(case: Case) -> Iterator[Case]:
     """The smallest first, and the case itself last. Sizes that were equal stay so."""
-    all_sizes = {size for value in case.values() if isinstance(value, Tensor) for size in value.shape}
+    tensors = [value for value in case.values() if isinstance(value, Tensor)]
+    all_sizes = {size for one in tensors if not _is_blob(one) for size in one.shape}
     for longest in _LONGEST_AXES:
         large = sorted(size for size in all_sizes if size > longest)
         sizes = {size: min(longest // 2 + rank, longest) for rank, size in enumerate(large)}

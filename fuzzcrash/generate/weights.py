@@ -287,7 +287,7 @@ class Weights:
     rank_from_name: float = 0.8
     strings_from_name: float = 0.7
     structured_elements: float = 0.3
-    handle_of_the_package: float = 0.7
+    handle_of_the_package: float = 0.5
     filled_handle: float = 0.7
     function_from_name: float = 0.9
     usual_shape: float = 0.85

@@ -111,7 +111,7 @@ class Model:
         names = ", ".join(one.name for one in entry.inputs)
         if self.format is Format.KERAS:
             specs = ", ".join(f"tf.TensorSpec({one.shape and list(one.shape)}, tf.{one.dtype})" for one in entry.inputs)
-            call = f"lambda {names}: model(tf.nest.pack_sequence_as(model.input, [{names}]), training=False)"
+            call = f"lambda {names}: model(tf.nest.pack_sequence_as(structure, [{names}]), training=False)"
             return f"tf.function(\n        {call},\n        input_signature=[{specs}], autograph=False,\n    )"
         if not entry.key:
             return f"lambda {names}: run_the_main_graph({names})"
@@ -127,6 +127,7 @@ class Model:
         entries = [entry for entry in self.entries if entry.api in apis]
         functions = [f"    {entry.name}={self._function(entry)}," for entry in entries]
         helpers = [_LITE_MAIN] * any(not entry.key for entry in entries)
+        helpers += ['structure = getattr(model, "input", model.inputs[0])'] * (self.format is Format.KERAS)
         return [self.loading(), *helpers, f"{SERVED} = types.SimpleNamespace(", *functions, ")"]
 
     def prologue(self) -> str:
@@ -136,7 +137,8 @@ class Model:
             specs = {one.name: (one.dtype, one.shape) for one in entry.inputs}
             lines.append(f"{entry.api} = serving.guarded({entry.api}, {specs!r})")
         # A case's own scope is emptied when it ends, and a signature does not keep its model's variables alive.
-        return f"scope = {{'tf': tf}}\nexec({chr(10).join(lines)!r}, scope)\nshare({SERVED}=scope[{SERVED!r}], loaded=scope)"
+        shared = f"share({SERVED}=scope[{SERVED!r}], loaded=scope)"
+        return f"scope = {{'tf': tf}}\nexec({chr(10).join(lines)!r}, scope)\n{shared}"
 
 
 def _format(path: Path) -> Format:

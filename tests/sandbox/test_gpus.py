@@ -19,7 +19,7 @@ from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.lanes.workers import arrange
-from fuzzcrash.sandbox import gpus
+from fuzzcrash.sandbox import gpus, sanitizer
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.store import findings
 from fuzzcrash.triage.diagnosis import diagnose
@@ -127,6 +127,12 @@ def test_pinning_placement_and_a_wrong_answer(on_the_stand_in):
 
     wrong = confirm_mismatch(Case((call("tf.raw_ops.Abs", x=tensor("float32", [1], [2.0])),), side="gpu"), pinned)
     assert wrong.diagnosis.title == "Wrong values in Abs: 2 in eager mode, and -2 under gpu"
+
+
+def test_the_first_bad_access_that_the_sanitizer_reports_is_taken(on_the_stand_in):
+    sandbox = on_the_stand_in[0].sandbox
+    said = "compute-sanitizer reports Invalid __global__ write of size 4 bytes at over+0x30"
+    assert sanitizer.first_bad_access(sandbox, "overrun()") == said
 
 
 def test_a_campaign_carries_on_when_its_gpu_dies(sandbox, request, fuzz):

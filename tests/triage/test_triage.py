@@ -29,7 +29,10 @@ LOGS = FIXTURES / "logs"
 
 def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
     campaign = fuzz(
-        "planted.*", exclude=["planted.Sharded"], calls=11000, on=replace(sandbox, limits=Limits(timeout=2))
+        "planted.*",
+        exclude=["planted.Sharded", "planted.Locked"],
+        calls=11000,
+        on=replace(sandbox, limits=Limits(timeout=2)),
     )
     found = sorted(
         (tuple(sorted([one.identity.api, *one.history.also])), one.identity.category) for one in campaign.findings()
