@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import importlib
 import itertools
 import json
 import os
@@ -36,9 +37,7 @@ def _from_json(data: bytes) -> Request:
 
 def _fields(message: bytes, number: int) -> list[bytes]:
     """The values of one field of a proto. TensorFlow lacks the definitions of TensorFlow Serving's messages."""
-    from google.protobuf import descriptor_pb2
-
-    files = descriptor_pb2.FileDescriptorSet()
+    files = importlib.import_module("google.protobuf.descriptor_pb2").FileDescriptorSet()
     field = files.file.add(name="a.proto").message_type.add(name="Message").field.add(name="field", number=number)
     field.type, field.label = field.TYPE_BYTES, field.LABEL_REPEATED
     source = b"bytes://" + files.SerializeToString()

@@ -108,8 +108,7 @@ def load(name: str, names: dict[str, Any]) -> None:
                 recipes[f"{root}.raw_ops.{member}"] = "" if is_listed else statements.get(op, ""), expression
                 break
     if wrappers:
-        package.raw_ops = getattr(package, "raw_ops", types.SimpleNamespace())
-        vars(package.raw_ops).update(wrappers)
+        vars(vars(package).setdefault("raw_ops", types.SimpleNamespace())).update(wrappers)
 
 
 def owners() -> dict[str, Any]:

@@ -44,7 +44,7 @@ class _Graph:
                     self._outputs[source].add(output)
 
     def _use(self, number: int, argument: str, depth: int) -> Use:
-        node, constants = self._nodes[number], defaultdict(list)
+        node, constants = self._nodes[number], defaultdict[str, list[Any]](list)
         for name, sources in node["inputs"]:
             constants[name] += (sources and self._nodes[sources[0][0]].get("value")) or []
         outputs = sorted(self._outputs[number]) if depth and _DECODES.match(node["op"]) else []

@@ -95,7 +95,7 @@ class Writer:
     def _features(self, use: Use, prefix: str) -> Iterator[tuple[bytes, bytes]]:
         """Each key with its Feature. The outputs come as sparse indices, values and shapes, then dense, then ragged."""
         attrs = use.attrs
-        dense_types = next((attrs[n] for n in (f"T{prefix}dense", f"{prefix}dense_types") if n in attrs), [])
+        dense_types = attrs.get(f"T{prefix}dense") or attrs.get(f"{prefix}dense_types", [])
         types = {"sparse": attrs.get(f"{prefix}sparse_types", []), "dense": dense_types}
         types["ragged"] = attrs.get(f"{prefix}ragged_value_types", [])
         sparse = len(types["sparse"])
