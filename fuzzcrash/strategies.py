@@ -43,7 +43,7 @@ from fuzzcrash.triage.reproduce import reproduce
 
 __all__ = ["Crash", "SandboxedCall", "calls"]
 
-_OPTIONS = ("python", "module", "op_library", "timeout", "memory", "corpus", "config")
+_OPTIONS = ("python", "tensorflow", "module", "op_library", "timeout", "memory", "corpus", "config")
 _QUICK_TIMEOUT = 1.0
 _CALLS_TO_LEARN = 2000
 _CALLS_OF_A_CHILD = 2000

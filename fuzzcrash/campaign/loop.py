@@ -8,8 +8,9 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
+from fuzzcrash.campaign.followups import Followup
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.lanes.jobs import Answer, Job, Shrink, Wait, needs_gpu
+from fuzzcrash.lanes.jobs import Answer, Job, needs_gpu
 from fuzzcrash.lanes.slice import Slice
 from fuzzcrash.lanes.workers import LaneSlot, idle
 from fuzzcrash.sandbox import resources
@@ -43,7 +44,7 @@ class _Loop:
         campaign = self._campaign
         waiting = campaign.lanes.busy or campaign.pause or not campaign.lanes.slots
         for job, answer in campaign.lanes.collect(0.2 if waiting else 0):
-            if isinstance(job, Shrink | Wait):
+            if isinstance(job, Followup):
                 campaign.followups.done(job, answer)
             answered(job, answer)
         campaign.standing.elapsed = time.monotonic() - self._started

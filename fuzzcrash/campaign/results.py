@@ -10,7 +10,7 @@ from fuzzcrash.case.traits import is_ordinary
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.generate import seeds
 from fuzzcrash.generate.seeds import Corpus
-from fuzzcrash.lanes.jobs import Answer, Job, Recheck, Shrink
+from fuzzcrash.lanes.jobs import Answer, Explain, Job, Recheck, Shrink
 from fuzzcrash.lanes.slice import Slice, SliceResult
 from fuzzcrash.minimizer.replay import Rechecked
 from fuzzcrash.sandbox.environment import Environment
@@ -19,9 +19,10 @@ from fuzzcrash.store.campaign_state import Standing
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import DRY, GPU_ONLY, UNCONFIRMED, Finding
+from fuzzcrash.triage.finding import DRY, GPU_ONLY, UNCONFIRMED, Cause, Finding
 from fuzzcrash.triage.identity import Severity
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.source_file import add_source
 
 
 class Results:
@@ -57,7 +58,7 @@ class Results:
             and finding.identity.severity is not Severity.NONE
             and self._minimize
         ):
-            self._followups.shrink(finding, self._schedule.valid_calls(finding.identity.api))
+            self._followups.shrink(finding, self._schedule.valid_calls(finding.case.calls[finding.case.main].api))
 
     def _hit(self, id: str) -> None:
         self._standing.hit += [] if id in self._standing.hit else [id]
@@ -73,6 +74,7 @@ class Results:
             (one for one in self._foreign if stack & {Path(path).name for path in one.environment.libraries}), found
         )
         found.history.run = standing.run
+        add_source(found, self._environment)
         stored, is_new = self._store.add(found, repro.script(found, self._environment))
         self._hit(stored.id)
         standing.dismissed.pop(found.diagnosis.title.removesuffix(DRY).removesuffix(GPU_ONLY), None)
@@ -129,11 +131,17 @@ class Results:
             for found in shown:
                 if verdict is not ReplayVerdict.FAILS or found.identity.is_worse_than(job.finding.identity):
                     self.keep(found)
+        elif isinstance(job, Explain) and isinstance(answer, Cause):
+            with contextlib.suppress(FuzzcrashError):
+                job.finding.diagnosis.cause = answer
+                script = repro.script(job.finding, self._environment)
+                self._store.remember(findings.explain(self._store.path(job.finding.id), job.finding, script))
         for found in answer if isinstance(answer, list) else ():
             if not isinstance(job, Shrink):
                 self.keep(found)
                 continue
             with contextlib.suppress(FuzzcrashError):  # The user has deleted it meanwhile.
+                add_source(found, self._environment)
                 script = repro.script(found, self._environment)
                 self._store.remember(findings.improve(self._store.path(found.id), found, script))
 

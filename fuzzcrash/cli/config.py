@@ -63,6 +63,8 @@ def _located(key: str, text: str, folder: Path) -> str:
     """A path counts from the file's folder. A bare interpreter's name is looked for on PATH."""
     if key == "compare" and text.startswith("python:"):
         return f"python:{_located('python', text.partition(':')[2], folder)}"
+    if key in ("tensorflow", "baseline") and ("/" in text or text.endswith(".whl")):
+        return _located("out", text, folder)
     if key not in _PATHS or (key == "python" and "/" not in text):
         return text
     return os.path.join(folder if folder != Path() else "", os.path.expanduser(text))

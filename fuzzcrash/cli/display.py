@@ -13,11 +13,14 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from fuzzcrash.report.grouping import Family
 from fuzzcrash.report.index import Summary
 from fuzzcrash.report.views import View, one_line, printable
 from fuzzcrash.triage.identity import Severity
 
 STYLES = {"high": "bold red", "medium": "yellow", "fails": "red", "gone": "green", "none": "dim"}
+_COLUMNS = ("id", "severity", "hits", "notes", "title")
+_MOST_MEMBERS = 3
 _MOST_DRAWN = 500
 
 
@@ -101,10 +104,26 @@ def script(source: str) -> None:
         print(printable(source).rstrip())
 
 
+def _row(one: Summary, indent: str = "") -> list[str]:
+    cause = f". Cause: {one.cause}" if one.cause else ""
+    return [indent + one.id, one.severity, str(one.hits), one.notes, one.title + cause]
+
+
 def findings(found: Iterable[Summary]) -> None:
-    table(
-        ["id", "severity", "hits", "notes", "title"], [[f.id, f.severity, str(f.hits), f.notes, f.title] for f in found]
-    )
+    table(_COLUMNS, map(_row, found))
+
+
+def families(found: Iterable[Family]) -> None:
+    """A family of one is shown as its finding, and any other with its first members."""
+    rows = []
+    for family in found:
+        first, rest = family.members[:_MOST_MEMBERS], len(family.members) - _MOST_MEMBERS
+        if first[1:]:
+            hits, cause = sum(one.hits for one in family.members), f". Cause: {family.cause}" * bool(family.cause)
+            rows.append([family.name, first[0].severity, str(hits), "", family.title + cause])
+        rows += [_row(one, "  " * bool(first[1:])) for one in first]
+        rows += [["", "", "", "", f"and {rest:,} more: fuzzcrash list {family.name}"]] * (rest > 0)
+    table(_COLUMNS, rows)
 
 
 def finding(view: View, with_script: bool) -> None:

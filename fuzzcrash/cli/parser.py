@@ -17,6 +17,7 @@ from fuzzcrash.triage.finding import FindingStatus
 from fuzzcrash.triage.identity import Severity
 from fuzzcrash.version import __version__
 
+_TARGETS = ["python", "tensorflow"]
 _EXIT_STATUSES = (
     "exit status: 0 done; 1 a failure that was asked about; 2 bad usage or a bad file; 3 the target cannot run"
 )
@@ -61,6 +62,13 @@ def _target_options(parser: argparse.ArgumentParser, many_pythons: bool = False)
         "; repeat it for a table by version" if many_pythons else ""
     )
     add("--python", metavar="PATH", action="append" if many_pythons else "store", help=about)
+    about = "a target that fuzzcrash builds and caches, in place of --python"
+    add(
+        "--tensorflow",
+        metavar="VERSION|latest|nightly|FILE.whl",
+        action="append" if many_pythons else "store",
+        help=about,
+    )
     add("--module", metavar="NAME", action="append", default=[], help="import this module and add its targets")
     add("--op-library", metavar="FILE.so", action="append", default=[], help="load this library and add its ops")
     about = "fuzz the inputs of this SavedModel, .keras or .tflite file; a model is a program, and runs in the sandbox"
@@ -91,7 +99,8 @@ def _run_options(parser: argparse.ArgumentParser) -> None:
     )
     about = "valid inputs of the model: .npz, .npy, .json, .tfrecord, or any other file for a string input"
     add("--example", metavar="FILE", action="append", default=[], help=about)
-    add("--fail-on", choices=["any", "new", "high"], help="exit 1 if the run hits such a finding")
+    add("--fail-on", choices=["any", "new", "high", "regression"], help="exit 1 if the run hits such a finding")
+    add("--baseline", metavar="OLD", help="an interpreter or a version, on which to replay each finding at the end")
     add("--until-plateau", metavar="1h", type=_typed(units.duration), help="stop once nothing is new for this long")
     add("--ray", metavar="ADDRESS", default="", help="run the lanes on the Ray cluster at HOST:PORT, or `auto`")
 
@@ -110,34 +119,37 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         sub.add_argument("--out", metavar="DIR", type=Path, default=Path("crashes"), help="findings (default: crashes)")
         sub.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
         sub.add_argument("--config", metavar="FILE", type=Path, help=f"defaults for the flags (default: {config.FILE})")
-    for name in "run", "targets", "minimize", "replay", "import", "triage", "doctor", "learn", "list":
+    for name in "run", "targets", "minimize", "replay", "import", "triage", "doctor", "learn", "list", "bisect":
         _target_options(made[name], many_pythons=name == "replay")
     for name in "run", "targets":
         made[name].add_argument(
             "patterns", metavar="PATTERN", nargs="*", default=[], help="such as 'tf.raw_ops.Sparse*' (default: all)"
         )
         made[name].add_argument("--exclude", metavar="PATTERN", action="append", default=[], help="leave these out")
-    for name in "run", "triage", "learn":
+    for name in "run", "triage", "learn", "minimize", "import", "bisect":
         about = "valid calls that campaigns learn (default: corpus/learned)"
         made[name].add_argument("--corpus", metavar="DIR", type=Path, default=Path("corpus/learned"), help=about)
-    for name, many in {"show": 1, "minimize": "+", "replay": "+", "triage": "*", "report": "*"}.items():
-        made[name].add_argument("names", metavar="FINDING", nargs=many, help="a path, a file name, an id or a number")  # type: ignore[arg-type]
-    for name in "minimize", "replay":
+    counts: dict[str, int | str] = {"show": 1, "minimize": "+", "replay": "+", "bisect": "+"}
+    for name in *counts, "triage", "report", "list":
+        about = "a path, a file name, an id, a number or a family"
+        made[name].add_argument("names", metavar="FINDING", nargs=counts.get(name, "*"), help=about)
+    for name in "minimize", "replay", "bisect":
         made[name].add_argument("--run-script", action="store_true", help="execute a script that a .pkl holds")
-    for name in "run", "import", "minimize", "replay":
+    for name in "run", "import", "minimize", "replay", "bisect":
         about = f"compare eager mode's answers with these: {','.join(SIDES).replace('python', 'python:PATH')}"
         made[name].add_argument("--compare", metavar="SIDES", type=_typed(_sides), default={}, help=about)
     _run_options(made["run"])
     made["list"].add_argument("--new", action="store_true", help="only those that the last run found first")
     made["list"].add_argument("--severity", choices=list(Severity), action="append", help="only this severity")
     made["list"].add_argument("--status", choices=list(FindingStatus), action="append", help="only this status")
+    made["list"].add_argument("--flat", action="store_true", help="a line for each finding, and no families")
     made["list"].add_argument("--all", action="store_true", help="also the ignored, the fixed, and severity none")
     made["minimize"].add_argument("-o", "--output", metavar="repro.py", type=Path, help="also write the script here")
     made["learn"].add_argument("paths", metavar="SCRIPT.py|FOLDER", nargs="+", type=Path)
     made["import"].add_argument("script", metavar="SCRIPT.py", type=Path)
     made["triage"].add_argument("--mark", choices=["reported", "ignored", "fixed", "new"], help="set the status")
     made["triage"].add_argument("--link", metavar="URL", help="where it was reported")
-    made["report"].add_argument("--format", choices=["md", "html", "sarif"], default="md", help="default: md")
+    made["report"].add_argument("--format", choices=["md", "html", "sarif", "test"], default="md", help="default: md")
     made["report"].add_argument("-o", "--output", metavar="PATH", type=Path, help="default: standard output")
     return parser, made
 
@@ -157,10 +169,14 @@ def _apply_settings(arguments: argparse.Namespace, argv: Sequence[str] | None) -
     flags = vars(parser.parse_known_args(argv)[0]) | {"patterns": getattr(arguments, "patterns", None) or None}
     # A side that the file names for campaigns would change what `import` looks for.
     # Its model would hide findings from `list`.
-    unwanted = {"import": ["compare"], "list": ["model"], "learn": ["model"]}.get(arguments.name, [])
+    unwanted = {"import": ["compare"], "bisect": ["compare"], "list": ["model"], "learn": ["model"]}.get(
+        arguments.name, []
+    )
+    # A target on the command line replaces the file's, in whichever way each is named.
+    unwanted += _TARGETS if any(flags.get(name) for name in _TARGETS) else []
     taken = [name for name in values if hasattr(arguments, name) and flags[name] is None and name not in unwanted]
     for name in taken:
-        setattr(arguments, name, [values[name]] if (name, arguments.name) == ("python", "replay") else values[name])
+        setattr(arguments, name, [values[name]] if name in _TARGETS and arguments.name == "replay" else values[name])
     if taken and hasattr(arguments, "python") and (arguments.name != "list" or arguments.model):
         display.note(f"settings from {path}")
 
@@ -175,6 +191,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if listed is not None:
         listed += rest
     _apply_settings(arguments, argv)
+    if arguments.name != "replay" and all(getattr(arguments, name, None) for name in _TARGETS):
+        raise FuzzcrashError("--python and --tensorflow both name the target. Leave one of them out.")
     return arguments
 
 

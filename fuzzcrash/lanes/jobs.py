@@ -13,9 +13,10 @@ from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.replay import Rechecked, recheck
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage import reachability
+from fuzzcrash.triage.cause import find_cause
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import Cause, Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 from fuzzcrash.triage.reproduce import with_the_crash
 
@@ -28,7 +29,15 @@ class Shrink:
     finding: Finding
     seconds: float
     valid: list[Case]
-    """Accepted calls of the same API, to find out what it takes to reach a memory error."""
+    """Accepted calls of the same API, to find its cause, and what it takes to reach a memory error."""
+
+
+@dataclass(frozen=True)
+class Explain:
+    """Find a finding's cause."""
+
+    finding: Finding
+    valid: list[Case]
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,8 @@ class Recheck:
     finding: Finding
 
 
-Job = Slice | Shrink | Wait | Recheck
-Answer = SliceResult | list[Finding] | Rechecked | None
+Job = Slice | Shrink | Explain | Wait | Recheck
+Answer = SliceResult | list[Finding] | Rechecked | Cause | None
 """A job that is lost with its lane, its server or its machine gives the findings that it had reported, or None."""
 
 
@@ -66,7 +75,7 @@ def describe(job: Job) -> tuple[str, str]:
         return f"vs {job.side}" if job.side else job.mode, job.target.name
     if isinstance(job, Wait):
         return "timing", job.case.calls[job.case.main].api
-    return "shrink" if isinstance(job, Shrink) else "replay", job.finding.id
+    return {Shrink: "shrink", Explain: "explain", Recheck: "replay"}[type(job)], job.finding.id
 
 
 def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding]:
@@ -101,9 +110,13 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: Repo
         return _wait(job, examiner, report)
     if isinstance(job, Recheck):
         return recheck(job.finding, examiner)
+    if isinstance(job, Explain):
+        return find_cause(job.finding, examiner, job.valid)
     smaller = (minimize_mismatch if job.finding.identity.kind is Kind.MISMATCH else minimize)(
         examiner, job.finding, job.seconds
     )
     if smaller and smaller.identity.category in MEMORY_ERRORS:
         smaller.diagnosis.reach = reachability.assess(smaller, examiner, job.valid)
+    if smaller:
+        smaller.diagnosis.cause = find_cause(smaller, examiner, job.valid)
     return [smaller] if smaller else []

@@ -22,7 +22,6 @@ from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
 # Each of these calls into the later ones. Which of them holds the kernels depends on the version.
-_WHEEL = ("python/_pywrap_tensorflow_internal.so", "libtensorflow_cc.so.?", "libtensorflow_framework.so.?")
 NO_TARGET = 0xFFFF
 """The owner of a block whose target is not one of the campaign's."""
 
@@ -130,8 +129,7 @@ class Exchange:
 
 
 def _index_all(environment: Environment, tell: Callable[[str], None], gpu: bool) -> tuple[dict[str, Blocks], list[str]]:
-    home, found, reasons = Path(environment.places["tensorflow"]).parent, dict[str, Blocks](), []
-    wheel = [str(path) for pattern in _WHEEL for path in sorted(home.glob(pattern))]
+    wheel, found, reasons = environment.wheel_libraries(), dict[str, Blocks](), []
     for path in [*wheel, *environment.libraries.values(), *environment.package_libraries]:
         try:
             found[path] = blocks.load(path, list(found.values()) if path in wheel else [], tell, gpu)

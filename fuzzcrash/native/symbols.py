@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from fuzzcrash.files import cache_folder, write_atomically
 
-_ELF_SYMBOL = np.dtype(
+ELF_SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("start", "<u8"), ("size", "<u8")]
 )
-_FUNCTION = 2
+FUNCTION = 2
 _LONGEST_NAME = 1 << 15
 _OPERATOR = re.compile(r"operator ?(\(\)|\[\]|<<=?|>>=?|<=>|->\*?|[<>]=?)")
 _LAMBDA = re.compile(r"::(\{lambda|\$_\d|'lambda)")
@@ -34,8 +34,8 @@ def _read_table(path: str) -> NDArray[np.uint64]:
         if section is None:
             return np.zeros((3, 0), np.uint64)
         names = elf.get_section(section["sh_link"])["sh_offset"]
-        symbols = np.frombuffer(section.data(), _ELF_SYMBOL)
-    functions = symbols[(symbols["info"] & 15 == _FUNCTION) & (symbols["size"] > 0)]
+        symbols = np.frombuffer(section.data(), ELF_SYMBOL)
+    functions = symbols[(symbols["info"] & 15 == FUNCTION) & (symbols["size"] > 0)]
     functions = functions[np.argsort(functions["start"], kind="stable")]
     return np.stack([functions["start"], functions["start"] + functions["size"], functions["name"] + np.uint64(names)])
 

@@ -4,58 +4,21 @@ import base64
 import hashlib
 import html
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from fuzzcrash.report.grouping import Family, grouped
+from fuzzcrash.report.html_assets import SCRIPT, STYLE
+from fuzzcrash.report.index import summarize
 from fuzzcrash.report.plot import chart
 from fuzzcrash.report.views import View, one_line
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.status import CoverageSummary
+from fuzzcrash.triage.finding import Finding, FindingStatus
 from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.security_policy import ruling
 
-_STYLE = """
-:root { color-scheme: light dark; --line: #8884; --soft: #8881; }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 76rem; margin: 1.5rem auto; padding: 0 1rem; }
-svg { width: 25rem; max-width: 100%; }
-h1 { margin: 0; font-size: 1.5rem; }
-form { display: flex; flex-wrap: wrap; gap: .6rem; align-items: center; margin: 1rem 0; }
-input, select, button { font: inherit; padding: .25rem .5rem; }
-input { flex: 1; min-width: 10rem; }
-details { border-top: 1px solid var(--line); }
-summary { display: flex; gap: .8rem; align-items: baseline; padding: .45rem 0; cursor: pointer; }
-summary span { overflow-wrap: anywhere; }
-summary:hover { background: var(--soft); }
-summary code, .badge, .state { flex: none; }
-.state { margin-left: auto; opacity: .7; }
-.badge { width: 4.4rem; text-align: center; border-radius: .3rem; font-size: .85rem; color: #fff; background: #5f6672; }
-.high { background: #b3261e; } .medium { background: #9a5b00; }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1rem; }
-dt { opacity: .7; } dd { margin: 0; overflow-wrap: anywhere; }
-h2 { font-size: 1.1rem; margin-top: 2rem; }
-.scroll { max-height: 24rem; overflow: auto; }
-th, td { text-align: left; vertical-align: top; padding: .15rem 1rem .15rem 0; border-top: 1px solid var(--line); }
-td:nth-child(2) { white-space: nowrap; }
-pre { background: var(--soft); padding: .7rem; overflow-x: auto; font-size: .85rem; }
-"""
-_SCRIPT = """
-const form = document.querySelector("form"), findings = [...document.querySelectorAll("details")];
-function filter() {
-  const words = form.elements.search.value.toLowerCase().split(/\\s+/);
-  for (const finding of findings) {
-    const chosen = [...form.querySelectorAll("select")].every(s => !s.value || finding.dataset[s.name] === s.value);
-    finding.hidden = !chosen || !words.every(word => finding.textContent.toLowerCase().includes(word));
-  }
-  form.elements.shown.value = findings.filter(finding => !finding.hidden).length + " shown";
-}
-for (const kind of ["input", "change"]) form.addEventListener(kind, filter);
-form.addEventListener("submit", event => event.preventDefault());
-for (const button of document.querySelectorAll("button")) button.addEventListener("click", async () => {
-  const code = button.nextElementSibling;
-  getSelection().selectAllChildren(code);
-  try { await navigator.clipboard.writeText(code.textContent); button.textContent = "Copied"; }
-  catch { button.textContent = document.execCommand("copy") ? "Copied" : "Selected: press Ctrl-C"; }
-});
-filter();
-"""
+_BYTES_IN_FULL, _LONGEST_SCRIPT, _LONGEST_LINE = 8 << 20, 16 << 10, 200
+_FIRST_STEPS = 5
 
 
 def _text(text: str) -> str:
@@ -71,22 +34,79 @@ def _choice(name: str, label: str, values: Sequence[str]) -> str:
     return f'<select name="{name}" aria-label="{label}"><option value="">Any {label}</option>{options}</select>'
 
 
-def _finding(view: View) -> str:
-    finding, stack = view.finding, "\n".join(view.stack())
-    severity = finding.identity.severity
-    filters = {
-        "severity": severity,
-        "category": finding.identity.category,
-        "status": finding.history.status,
-    }
-    data = " ".join(f'data-{name}="{value}"' for name, value in filters.items())
-    facts = "".join(f"<dt>{name}</dt><dd>{html.escape(text)}</dd>" for name, text in view.facts().items())
-    return f"""<details {data}>
-<summary><span class="badge {severity}">{severity}</span><code>{_text(finding.id)}</code>
-<span>{_text(finding.diagnosis.title)}</span><span class="state">{finding.history.status}</span></summary>
-<dl>{facts}</dl>{f"<pre>{html.escape(stack)}</pre>" if stack else ""}
-<button type="button">Copy the script</button><pre>{html.escape(view.script())}</pre>
-</details>"""
+def _short(text: str) -> str:
+    return _text(text[:_LONGEST_LINE] + "..." * (len(text) > _LONGEST_LINE))
+
+
+def _heading(severity: Severity, name: str, title: str, cause: str, state: str) -> str:
+    return (
+        f'<summary><span class="badge {severity}">{severity}</span><code>{_short(name)}</code>\n'
+        f'<span class="title">{_short(title)}{f"<small>{_short(cause)}</small>" if cause else ""}</span>\n'
+        f'<span class="state">{state}</span></summary>'
+    )
+
+
+def _in_full(view: View) -> str:
+    facts = {name: html.escape(text[:_LONGEST_SCRIPT]) for name, text in view.facts().items()}
+    if link := view.source_link():
+        facts["Source"] = f'<a href="{html.escape(link)}" rel="noreferrer">{_text(link.split("/", 7)[-1])}</a>'
+    listed, stack = "".join(f"<dt>{name}</dt><dd>{text}</dd>" for name, text in facts.items()), "\n".join(view.stack())
+    script = view.script()
+    code = f'<button type="button">Copy the script</button><pre>{html.escape(script)}</pre>'
+    return f"<dl>{listed}</dl>{f'<pre>{html.escape(stack)}</pre>' if stack else ''}\n" + (
+        code if len(script) <= _LONGEST_SCRIPT else _pointer(view)
+    )
+
+
+def _pointer(view: View) -> str:
+    return f"<p>See <code>fuzzcrash show {_short(view.finding.id)}</code>.</p>"
+
+
+def _bodies(families: Sequence[Family], views: Mapping[int, View]) -> dict[int, str]:
+    """As many findings in full as fit: the first of each family, then the second of each, and so on."""
+    turns = sorted((turn, at, id(one)) for at, family in enumerate(families) for turn, one in enumerate(family.members))
+    bodies, room = {}, _BYTES_IN_FULL
+    for *_, key in turns:
+        bodies[key] = _in_full(views[key]) if room > 0 else _pointer(views[key])
+        room -= len(bodies[key].encode())
+    return bodies
+
+
+def _family(family: Family, anchor: str, views: Mapping[int, View], bodies: Mapping[int, str]) -> str:
+    members, own = [], "" if family.members[1:] else f' id="{anchor}"'
+    for one in family.members:
+        data = f'data-severity="{one.severity}" data-category="{views[id(one)].finding.identity.category}"'
+        heading = _heading(one.severity, one.id, one.title, one.cause, one.status)
+        members.append(
+            f'<details class="finding"{own} {data} data-status="{one.status}">{heading}{bodies[id(one)]}</details>'
+        )
+    if own:
+        return members[0]
+    state = f"{sum(one.is_open for one in family.members):,} open"
+    heading = _heading(family.members[0].severity, family.name, family.title, family.cause, state)
+    return f'<details class="family" id="{anchor}">{heading}{"".join(members)}</details>'
+
+
+def _next_step(name: str, finding: Finding) -> str:
+    if not finding.repro.confirmed:
+        return f"See whether it happens again: <code>fuzzcrash replay {_short(finding.id)}</code>"
+    way = "privately" if ruling(finding).private else "in public"
+    report = f"eport it {way}: <code>fuzzcrash report {_short(name)}</code>"
+    return (
+        f"R{report}" if finding.repro.minimized else f"<code>fuzzcrash minimize {_short(name)}</code>, then r{report}"
+    )
+
+
+def _first_steps(families: Sequence[Family], views: Mapping[int, View]) -> str:
+    """The most serious families that nobody has dealt with."""
+    steps: list[str] = []
+    for at, family in enumerate(families):
+        waiting = [one for one in family.members if one.is_open and one.status is not FindingStatus.REPORTED]
+        if waiting and len(steps) < _FIRST_STEPS:
+            step = _next_step(family.name if family.members[1:] else waiting[0].id, views[id(waiting[0])].finding)
+            link = f'<a href="#family-{at}">{_short(family.title)}</a>'
+            steps.append(f"<li><b>{waiting[0].severity}</b> {link}<small>{step}</small></li>")
+    return f"<h2>Start here</h2><ol>{''.join(steps)}</ol>" if steps else ""
 
 
 def _charts(history: Sequence[Sample]) -> str:
@@ -121,12 +141,17 @@ def render(
 ) -> str:
     views = sorted(views, key=lambda view: view.finding.rank())
     findings = [view.finding for view in views]
+    # Findings from several folders may have one id, so a summary goes by its identity.
+    summaries = list(map(summarize, findings))
+    by_summary, families = dict(zip(map(id, summaries), views, strict=True)), grouped(summaries)
+    bodies = _bodies(families, by_summary)
     counts = Counter(finding.identity.severity for finding in findings)
     summary = ", ".join(f"{counts[name]} {name}" for name in Severity if counts[name]) or "None so far"
     if unconfirmed := sum(not finding.repro.confirmed for finding in findings):
         summary += f" ({unconfirmed} unconfirmed)"
+    summary += f", in {len(families):,} families" if 1 < len(families) < len(findings) else ""
     versions = ", ".join(sorted({finding.tensorflow for finding in findings}))
-    policy = f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}"
+    policy = f"default-src 'none'; style-src {_digest(STYLE)}; script-src {_digest(SCRIPT)}"
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -134,13 +159,14 @@ def render(
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>fuzzcrash findings</title>
-<style>{_STYLE}</style>
+<style>{STYLE}</style>
 </head>
 <body>
 <h1>fuzzcrash findings</h1>
 <p>{summary}{f", on TensorFlow {_text(versions)}" if versions else ""}.
 This page may describe unfixed vulnerabilities: keep it private.</p>
-{_charts(history)}
+{_first_steps(families, by_summary)}
+<h2>All findings</h2>
 <form>
 <input name="search" type="search" placeholder="Search ops, stacks and scripts" aria-label="search">
 {_choice("severity", "severity", [finding.identity.severity for finding in findings])}
@@ -148,9 +174,10 @@ This page may describe unfixed vulnerabilities: keep it private.</p>
 {_choice("status", "status", [finding.history.status for finding in findings])}
 <output name="shown"></output>
 </form>
-{"".join(map(_finding, views))}
+<main>{"".join(_family(one, f"family-{at}", by_summary, bodies) for at, one in enumerate(families))}</main>
+{_charts(history)}
 {_coverage(coverage_summary or CoverageSummary())}
-<script>{_SCRIPT}</script>
+<script>{SCRIPT}</script>
 </body>
 </html>
 """

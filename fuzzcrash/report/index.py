@@ -17,6 +17,7 @@ from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.status import CoverageSummary, Latest, Status
+from fuzzcrash.triage import families
 from fuzzcrash.triage.finding import Finding, FindingStatus
 from fuzzcrash.triage.identity import Severity
 from fuzzcrash.version import __version__
@@ -41,6 +42,12 @@ class Summary:
     confirmed: bool
     rank: list[int]
     """Sorts as the finding's own rank does."""
+    family: str
+    place: str
+    fault: str
+    cause: str
+    mistake: str
+    """The cause in the words that its family shares."""
 
     @property
     def is_open(self) -> bool:
@@ -50,8 +57,9 @@ class Summary:
 
 def summarize(finding: Finding) -> Summary:
     history, repro = finding.history, finding.repro
-    notes = {
+    notes: dict[str, bool] = {
         history.status: history.status is not FindingStatus.NEW,
+        history.baseline.label if history.baseline else "": bool(history.baseline),
         "unconfirmed": not repro.confirmed,
         "unminimized": repro.confirmed and not repro.minimized,
         "dry": finding.diagnosis.dry,
@@ -69,6 +77,11 @@ def summarize(finding: Finding) -> Summary:
         history.first_seen,
         repro.confirmed,
         list(map(int, finding.rank())),
+        families.family(finding),
+        finding.identity.op or finding.identity.api,
+        finding.identity.condition or finding.identity.category,
+        finding.diagnosis.cause.text if finding.diagnosis.cause else "",
+        families.mistake(finding),
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fuzzcrash.report.views import View, one_line, printable
+from fuzzcrash.triage.families import family
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Kind
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
@@ -39,15 +40,31 @@ def _nightly(finding: Finding) -> str:
         (version for version in verdicts if "dev" in version), key=lambda v: v.partition("dev")[2], default=None
     )
     if latest is None:
-        return "Not checked. `fuzzcrash replay --python` with a nightly build fills this in."
+        return "Not checked. `fuzzcrash replay --tensorflow nightly` fills this in."
     answers = {ReplayVerdict.FAILS: "Yes", ReplayVerdict.GONE: "No"}
     return f"{answers.get(verdicts[latest], 'It fails differently')}, on {_code(latest)}"
 
 
-def _one(view: View) -> str:
+def _relatives(views: Sequence[View]) -> str:
+    """The other members of a family, each with its cause, its source and its script."""
+    parts = []
+    for view in views:
+        facts = view.facts()
+        lines = [f"- {name}: {_code(facts[name])}" for name in ("Also", "Cause", "Source", "Releases") if name in facts]
+        script = _fenced(view.finding.repro.op_script or view.script(), "python")
+        parts.append(
+            "\n\n".join(filter(None, [f"#### {_code(view.finding.diagnosis.title)}", "\n".join(lines), script]))
+        )
+    return "\n\n".join(parts)
+
+
+def _one(members: Sequence[View]) -> str:
+    """One report for a family. If any member is to be reported privately, all of it is."""
+    view = members[0]
     finding, facts, versions = view.finding, view.facts(), view.finding.environment.versions
-    advice = _advice(ruling(finding))
-    shown = ["API", "Also", "Fails", "Class", "The docs say", "Reproduces", "Dry", "Replays"]
+    advice = _advice(max((ruling(one.finding) for one in members), key=lambda one: one.private))
+    shown = ["API", "Also", "Fails", "Class", "Cause", "Source", "The docs say", "Reproduces", "Dry", "Replays"]
+    shown += ["Releases", "Baseline"]
     shown += ["Reach", "Policy"] if finding.diagnosis.reach else ["Policy"]
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown if name in facts)
     expected = "The call should return or raise an exception."
@@ -68,10 +85,17 @@ def _one(view: View) -> str:
         "Standalone code to reproduce the issue": _fenced(finding.repro.op_script or view.script(), "python"),
         "Relevant log output": _fenced("\n".join(finding.diagnosis.log.strip().splitlines()[:_LOG_LINES]), "shell"),
     }
+    if members[1:]:
+        places = dict.fromkeys(one.finding.identity.op or one.finding.identity.api for one in members)
+        fields["Current behavior?"] += f"\n- The same mistake is in: {', '.join(map(_code, places))}"
+        fields["The same mistake elsewhere"] = _relatives(members[1:])
     return "\n\n".join(
         [f"# {_code(finding.diagnosis.title)}", advice, *(f"### {name}\n\n{text}" for name, text in fields.items())]
     )
 
 
 def render(views: Sequence[View]) -> str:
-    return "\n\n---\n\n".join(map(_one, views)) + "\n"
+    members: dict[tuple[str, str], list[View]] = {}
+    for view in views:
+        members.setdefault((family(view.finding), ruling(view.finding).owner.name), []).append(view)
+    return "\n\n---\n\n".join(map(_one, members.values())) + "\n"

@@ -10,6 +10,7 @@ from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE
 from fuzzcrash.store.findings import beside
 from fuzzcrash.triage.crash_log import parse
+from fuzzcrash.triage.families import family
 from fuzzcrash.triage.finding import NO_DEVICE_CODE, Finding
 from fuzzcrash.triage.identity import Kind
 from fuzzcrash.triage.replay_verdicts import history, version_key
@@ -18,10 +19,12 @@ from fuzzcrash.triage.security_policy import describe_reach, policy
 FIELDS = (
     "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "
     "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed "
-    "model model_hash node steered_by op_script"
+    "model model_hash node steered_by op_script cause source source_line releases baseline"
 )
 """Those of a finding's own that its JSON has."""
 _MOST_FRAMES = 12
+_REPOSITORY = "https://github.com/tensorflow/tensorflow"
+_COMMIT = re.compile(r".*-g([0-9a-f]{7,40})|(v2\.\d+\.\d+(?:-rc\d+)?)", re.ASCII)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -51,7 +54,18 @@ class View(NamedTuple):
             "promise": comparison and comparison.promise,
             "reproduces": {"hits": finding.repro.hits, "tries": finding.repro.tries},
             "policy": policy(finding),
+            "family": family(finding),
+            "source_link": self.source_link(),
         }
+
+    def source_link(self) -> str | None:
+        """To the commit that the wheel was built from. `git describe` has named that, or else its tag."""
+        diagnosis = self.finding.diagnosis
+        commit = _COMMIT.fullmatch(self.finding.environment.versions.get("git", ""))
+        if not (commit and re.fullmatch(r"(\w[\w.-]*/)+\w[\w.-]*", diagnosis.source or "", re.ASCII)):
+            return None
+        line = f"#L{diagnosis.source_line}" if diagnosis.source_line else ""
+        return f"{_REPOSITORY}/blob/{commit[1] or commit[2]}/{diagnosis.source}{line}"
 
     def script(self) -> str:
         """The script beside the finding. A `.pkl` that came alone has only unchecked names, so they are comments."""
@@ -94,6 +108,7 @@ class View(NamedTuple):
         mode = "script" if not case else f"eager and {case.side}" if case.side else case.mode
         onednn = "" if not case or case.onednn is None else f", oneDNN {'on' if case.onednn else 'off'}"
         count, model = finding.history.count, finding.environment.model
+        old = finding.history.baseline
         facts = {
             "API": finding.identity.api,
             "Also": ", ".join(finding.history.also),
@@ -101,6 +116,9 @@ class View(NamedTuple):
             "Fails": finding.place_in_the_model(),
             "Its op alone": str(beside(self.path, ".op.py")) if finding.repro.op_script else "",
             "Class": f"{finding.identity.category}: {finding.diagnosis.evidence}",
+            "Cause": finding.diagnosis.cause.text if finding.diagnosis.cause else "",
+            "Source": self.source_link() or finding.diagnosis.source or "",
+            "Family": family(finding),
             "Severity": finding.identity.severity,
             "The docs say": comparison.promise if (comparison := finding.diagnosis.comparison) else "",
             "Reach": describe_reach(finding) if finding.identity.kind is Kind.CRASH else "",
@@ -114,6 +132,10 @@ class View(NamedTuple):
                     None, [*(f"{v}: {finding.history.replays[v]}" for v in replays), history(finding.history.replays)]
                 )
             ),
+            "Releases": str(finding.history.releases or ""),
+            "Baseline": f"{old.label}, against {old.tensorflow} {old.detail and f'({old.detail})'}".strip()
+            if old
+            else "",
             "Seen": f"{count} time{'' if count == 1 else 's'}, first at {finding.history.first_seen}",
             "Status": f"{finding.history.status} {finding.history.link}".strip()
             + ("" if finding.repro.minimized else ", not minimized yet"),

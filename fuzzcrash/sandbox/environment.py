@@ -30,6 +30,7 @@ if sys.version_info >= (3, 7):
 print(json.dumps([sys.executable, list(sys.version_info[:2]), site.getuserbase(), places]))
 """
 _KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONNOUSERSITE", "XLA_FLAGS", "TF_USE_LEGACY_KERAS")
+_WHEEL = ("python/_pywrap_tensorflow_internal.so", "libtensorflow_cc.so.?", "libtensorflow_framework.so.?")
 _RESERVED_NAMES = ("tf", "np", "os", "once", "run", "session", "list", "float", "complex", "source")
 
 
@@ -76,6 +77,11 @@ class Environment:
         paths = self.libraries.items()
         digests = {name: hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for name, path in paths}
         return digests | ({SERVED: self.model.digest} if self.model else {})
+
+    def wheel_libraries(self) -> list[str]:
+        """Those that hold TensorFlow's kernels and its runtime."""
+        home = Path(self.places["tensorflow"]).parent
+        return [str(path) for pattern in _WHEEL for path in sorted(home.glob(pattern))]
 
     def _compiled(self, name: str) -> Path | None:
         spec = None if name in self.without else importlib.util.find_spec(f"fuzzcrash.harness.{name}")

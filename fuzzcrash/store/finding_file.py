@@ -17,7 +17,19 @@ from fuzzcrash.case import codec
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.case.model import GUARDS, Case
 from fuzzcrash.enums import TextEnum
-from fuzzcrash.triage.finding import Comparison, Diagnosis, Differs, Finding, History, Reach, Reproduction, Setup
+from fuzzcrash.triage.finding import (
+    Baseline,
+    Cause,
+    Comparison,
+    Diagnosis,
+    Differs,
+    Finding,
+    History,
+    Reach,
+    Releases,
+    Reproduction,
+    Setup,
+)
 from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
 
 FORMAT = codec.FORMAT
@@ -45,6 +57,8 @@ def _plain(value: object) -> object:
             return codec.encode(value)
         case TextEnum() | Signature():
             return str(value)
+        case Cause() | Releases() | Baseline():
+            return _plain(vars(value))
         case list():
             return list(map(_plain, value))
         case dict():
@@ -137,8 +151,8 @@ def _checked(value: Any, kind: Any, name: str) -> Any:
         return None if value is None else _checked(value, parts[0], name)
     if kind is Case:
         return codec.decode(value)
-    if kind is Reach:
-        return codec.record(Reach, value) if codec.expect(value, dict, what) else None
+    if kind in (Reach, Cause, Releases, Baseline):
+        return codec.record(kind, value) if codec.expect(value, dict, what) else None
     if kind is Signature:
         return Signature.parse(codec.expect(value, str, what))
     if origin is None:

@@ -8,6 +8,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from fuzzcrash.case.codec import Malformed
@@ -16,6 +17,7 @@ from fuzzcrash.files import locked, sweep_unfinished, write_together
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claim_number
+from fuzzcrash.triage import families
 from fuzzcrash.triage.finding import Finding, FindingStatus, now
 from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
@@ -118,6 +120,18 @@ def improve(path: Path, better: Finding, script: str) -> Finding:
     return stored
 
 
+def explain(path: Path, explained: Finding, script: str) -> Finding:
+    """Store the cause and the source of a finding, unless it has gained another case meanwhile."""
+    with locked(path.parent):
+        stored, new = load(path), explained.diagnosis
+        if repr(stored.case) == repr(explained.case):
+            stored.diagnosis = replace(
+                stored.diagnosis, cause=new.cause, source=new.source, source_line=new.source_line
+            )
+            save(path, stored, script)
+    return stored
+
+
 def check_writable(folder: Path, option: str) -> None:
     """Refuse a folder that cannot be made or written, without making it."""
     nearest = next(place for place in [folder.absolute(), *folder.absolute().parents] if os.path.lexists(place))
@@ -145,6 +159,17 @@ class Store:
                 sibling = path.with_name(f"{path.name.partition('.')[0]}.pkl")
                 return sibling if _NAME.fullmatch(path.name) and sibling.exists() else path
         raise FuzzcrashError(f"there is no finding {name!r}, here or in {self.folder}. See `fuzzcrash list`.")
+
+    def locate_all(self, name: str) -> list[Path]:
+        """The same, or the members of a family, most serious first."""
+        if not families.NAME.fullmatch(name):
+            return [self.locate(name)]
+        members = [one for one in self.refresh().findings.values() if families.family(one) == name]
+        if not members:
+            raise FuzzcrashError(
+                f"there is no {name} in {self.folder}. Its name may have changed: see `fuzzcrash list`."
+            )
+        return [self.path(one.id) for one in sorted(members, key=Finding.rank)]
 
     def _names(self) -> list[str]:
         try:

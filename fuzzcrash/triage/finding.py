@@ -80,6 +80,65 @@ class Comparison:
     """The version of TensorFlow that it was compared with."""
 
 
+class CauseKind(TextEnum):
+    """What is wrong with an argument, against the nearest valid call."""
+
+    DTYPE = "dtype"
+    RANK = "rank"
+    SIZE = "size"
+    EMPTY = "empty"
+    HUGE = "huge"
+    NEGATIVE = "negative"
+    ZERO = "zero"
+    NON_FINITE = "non-finite"
+    VALUE = "value"
+    NOTHING = "nothing"
+    """A valid call fails too, in the finding's mode or among its other calls."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: CauseKind
+    argument: str
+    text: str
+    """One line for people, which also tells of any other argument that it takes."""
+
+
+@dataclass(frozen=True)
+class Releases:
+    """What bisection has found. Each is a version, or "" where none is known."""
+
+    first: str = ""
+    last: str = ""
+    """These two are the ends of the releases that have the bug."""
+    clean_before: str = ""
+    fixed: str = ""
+    """These two are the nearest releases on each side that do not have it."""
+    unknown: str = ""
+    """The releases next to those, which could not tell, with spaces between them."""
+
+    def __str__(self) -> str:
+        having = f"in {self.first} to {self.last}" if self.first != self.last else f"in {self.first}"
+        before = f"not in {self.clean_before}" if self.clean_before else "no earlier release is known to be clean"
+        after = f"fixed in {self.fixed}" if self.fixed else "no later release is known to be clean"
+        return "; ".join([having, before, after, *[f"unknown: {self.unknown}"] * bool(self.unknown)])
+
+
+class Novelty(TextEnum):
+    """Whether a baseline has a finding's bug too."""
+
+    REGRESSION = "regression"
+    OLD = "old"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    tensorflow: str
+    label: Novelty
+    detail: str = ""
+
+
 @dataclass
 class Diagnosis:
     """What happened. The title and the evidence are for people, and no code reads them."""
@@ -97,6 +156,10 @@ class Diagnosis:
     """The node of a model that was running, where that could be told."""
     steered_by: list[str] = field(default_factory=list)
     """The inputs of a model that decide whether it fails."""
+    cause: Cause | None = None
+    source: str | None = None
+    """The path of its kernel's file in TensorFlow's repository."""
+    source_line: int | None = None
     reach: Reach | None = None
     comparison: Comparison | None = None
 
@@ -164,6 +227,8 @@ class History:
     """What it is recognised by on other versions, where its line or its function differs."""
     rechecked: list[str] = field(default_factory=list)
     """The versions on which a campaign has looked for such a signature."""
+    releases: Releases | None = None
+    baseline: Baseline | None = None
 
 
 @dataclass

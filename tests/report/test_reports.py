@@ -132,6 +132,14 @@ def test_no_control_character_reaches_the_terminal(cli, tmp_path, command):
     assert not {"\x1b", "\u202e"} & set(done.stdout + done.stderr)
 
 
+def test_a_page_of_5000_findings_names_them_all_and_holds_the_first_of_each_family_in_full(tmp_path):
+    (tmp_path / "crash_0001.py").write_text("tf.constant('<>')\n" * 500)
+    fields = [{"id": f"crash_{at:04d}", "site": f"{at // 100}.cc:1"} for at in range(5000)]
+    page = html.render([View(tmp_path / "crash_0001.pkl", finding(**one)) for one in fields])
+    assert len(page.encode()) < 15e6 and page.count('class="finding"') == 5000 and page.count('class="family"') == 50
+    assert "show crash_4999" in page and "show crash_4900" not in page
+
+
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and ChromeDriver")
 def test_the_page_sorts_filters_and_copies_in_chromium(tmp_path):
     page = tmp_path / "report.html"

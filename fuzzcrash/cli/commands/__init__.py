@@ -18,7 +18,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "run": Command("fuzzing.run", "Fuzz the matching targets."),
     "targets": Command("fuzzing.targets", "List what can be fuzzed here, and why the rest is skipped."),
-    "list": Command("findings.list_findings", "List the findings, most serious first."),
+    "list": Command("findings.list_findings", "List the findings by family, most serious first."),
     "status": Command("findings.status", "Show how the campaign in a folder is doing, or how it ended."),
     "show": Command("findings.show", "Show one finding in full."),
     "minimize": Command(
@@ -31,11 +31,14 @@ COMMANDS = {
     "import": Command(
         "repros.import_command", "Turn a failing script into a finding. This executes the script, inside the sandbox."
     ),
+    "bisect": Command(
+        "bisecting.bisect", "Find the first release that has a bug, and the first that does not. It installs them."
+    ),
     "learn": Command(
         "learning.learn",
         "Add the valid calls of working scripts and tests to the corpus. This executes them, inside the sandbox.",
     ),
-    "triage": Command("triage.triage", "Show the stack, class, severity and reach of findings, or mark them."),
+    "triage": Command("triage.triage", "Find and show the cause, source, class and reach of findings, or mark them."),
     "report": Command("findings.report", "Write a report to send or to read. Nothing is ever sent."),
     "doctor": Command(
         "fuzzing.doctor_command", "Report the target's versions, devices and sandbox, and try each op library."

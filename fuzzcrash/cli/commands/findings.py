@@ -7,7 +7,8 @@ from dataclasses import asdict
 from fuzzcrash.cli import display, screen
 from fuzzcrash.cli.commands.shared import check_output, is_open, named_views, write_output
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.report import html, markdown, sarif
+from fuzzcrash.report import html, markdown, regression_test, sarif
+from fuzzcrash.report.grouping import grouped
 from fuzzcrash.report.index import Index, read_status
 
 
@@ -16,10 +17,12 @@ def list_findings(arguments: Namespace) -> int:
     for problem in index.unreadable:
         display.note(f"warning: {problem}")
     last = index.last_run() if arguments.new else None
+    named = {view.finding.id for view in named_views(arguments)} if arguments.names else None
     found = [
         one
         for one in index.summaries
-        if one.severity in (arguments.severity or [one.severity])
+        if (named is None or one.id in named)
+        and one.severity in (arguments.severity or [one.severity])
         and one.status in (arguments.status or [one.status])
         and (not arguments.new or one.run == last)
     ]
@@ -34,15 +37,22 @@ def list_findings(arguments: Namespace) -> int:
             [index.document(one.id) | ({"in_model": fits[one.id]._asdict()} if fits else {}) for one in found]
         )
         return 0
-    shown = found if arguments.all or arguments.severity or arguments.status else [one for one in found if one.is_open]
+    shown = (
+        found
+        if named or arguments.all or arguments.severity or arguments.status
+        else [one for one in found if one.is_open]
+    )
     if shown and fits:
         rows = [[one.id, one.severity, fits[one.id].words(), one.title] for one in shown]
         display.table(["id", "severity", "attributes and dtypes", "title"], rows)
-    elif shown:
+    elif shown and (arguments.flat or named):
         display.findings(shown)
+    elif shown:
+        display.families(grouped(shown))
     hidden = f"; --all shows {len(found) - len(shown)} more" if len(shown) < len(found) else ""
     counts = display.by_severity(Counter(one.severity for one in shown), sum(not one.confirmed for one in shown))
-    display.note(f"{counts} in {arguments.out}/{hidden}")
+    families = len({one.family for one in shown})
+    display.note(f"{counts} in {arguments.out}/{f', in {families:,} families' * (1 < families < len(shown))}{hidden}")
     return 0
 
 
@@ -58,7 +68,9 @@ def status(arguments: Namespace) -> int:
 
 
 def show(arguments: Namespace) -> int:
-    (view,) = named_views(arguments)
+    view, *relatives = named_views(arguments)
+    if relatives:
+        display.note(f"the first of {len(relatives) + 1:,} findings, which `fuzzcrash list {arguments.names[0]}` names")
     if arguments.json:
         display.document(view.document() | {"script": view.script(), "stack": view.stack()})
     else:
@@ -69,14 +81,18 @@ def show(arguments: Namespace) -> int:
 def report(arguments: Namespace) -> int:
     check_output(arguments.output)
     views = named_views(arguments)
-    if arguments.format == "md" and not arguments.names:
+    if arguments.format in ("md", "test") and not arguments.names:
         views = [view for view in views if is_open(view.finding)]
         if not views:
             raise FuzzcrashError(f"there is no open finding in {arguments.out}. See `fuzzcrash list --all`.")
+    if arguments.format == "test" and views[1:]:
+        for view in (view for view in views if not view.finding.repro.confirmed):
+            display.note(f"warning: {view.finding.id} is unconfirmed, and gets no test")
+        views = [view for view in views if view.finding.repro.confirmed] or views
     if arguments.format == "html":
         text = html.render(views) if arguments.names else html.render(views, *read_status(arguments.out)[1:])
     else:
-        text = {"md": markdown, "sarif": sarif}[arguments.format].render(views)
+        text = {"md": markdown, "sarif": sarif, "test": regression_test}[arguments.format].render(views)
     if arguments.output:
         write_output(arguments.output, text)
         display.note(f"wrote {arguments.output}")

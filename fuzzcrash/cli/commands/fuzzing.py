@@ -10,20 +10,23 @@ from fuzzcrash.campaign.start import open_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.cli import display, screen
+from fuzzcrash.cli.commands import bisecting
 from fuzzcrash.cli.commands.shared import is_open
 from fuzzcrash.cli.commands.target import named_environment, named_gpu_options, named_limits, open_target
 from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.report.grouping import grouped
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox import gpus
+from fuzzcrash.sandbox import gpus, releases
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import State
-from fuzzcrash.triage.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding import Finding, FindingStatus, Novelty
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Severity
 from fuzzcrash.units import clock
 
-_MOST_IN_A_SUMMARY = 15
+_MOST_IN_A_SUMMARY = 10
+_ENVIRONMENTS = "{} built for --tensorflow, {:.1f} GB. To clear them, delete {}"
 
 
 def failing(campaign: Campaign, fail_on: str | None) -> list[Finding]:
@@ -35,6 +38,9 @@ def failing(campaign: Campaign, fail_on: str | None) -> list[Finding]:
         "any": found,
         "new": [one for one in found if one.id in campaign.new or one.history.status is FindingStatus.REGRESSED],
         "high": [one for one in found if one.identity.severity is Severity.HIGH],
+        "regression": [
+            one for one in found if one.history.baseline and one.history.baseline.label is Novelty.REGRESSION
+        ],
     }
     return list(filter(is_open, asked[fail_on]))
 
@@ -58,6 +64,7 @@ def run(arguments: Namespace) -> int:
         ray=arguments.ray,
         feedback=arguments.feedback,
     )
+    old = bisecting.baseline_environment(arguments)
     with open_campaign(named_environment(arguments), settings, display.note) as campaign:
         for warning in campaign.warnings:
             display.note(f"warning: {warning}")
@@ -78,6 +85,8 @@ def run(arguments: Namespace) -> int:
     for warning in caveats:
         display.note(f"warning: {warning}")
     found = sorted(campaign.findings(), key=lambda one: one.rank())
+    if old:
+        bisecting.label([View(campaign.store.path(one.id), one) for one in filter(is_open, found)], old, arguments)
     if arguments.json:
         progress = campaign.schedule.progress
         display.document(
@@ -116,7 +125,7 @@ def run(arguments: Namespace) -> int:
             f"{display.by_severity(status.findings, status.unconfirmed)}, {len(campaign.new)} new, in {settings.out}/"
         )
         if any(map(is_open, found)):
-            display.findings(list(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
+            display.families(grouped(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
         if unreached := [name for name in campaign.unreached() if not campaign.schedule.targets[name].entry]:
             display.say(
@@ -157,8 +166,9 @@ def targets(arguments: Namespace) -> int:
 def doctor_command(arguments: Namespace) -> int:
     checkup = doctor.check(named_environment(arguments), named_limits(arguments), named_gpu_options(arguments))
     views = [View(Store(arguments.out).path(one.id), one) for one in doctor.keep(checkup, arguments.out)]
+    cache = {"folder": str(releases.folder()), "bytes": releases.size(), "built": releases.built()}
     if arguments.json:
-        display.document(checkup.document() | {"findings": [view.document() for view in views]})
+        display.document(checkup.document() | {"findings": [view.document() for view in views], "environments": cache})
         return int(bool(checkup.problems))
     layers = checkup.layers
     display.facts(
@@ -170,6 +180,7 @@ def doctor_command(arguments: Namespace) -> int:
             "network sandbox": ", ".join(layers.network) or "none",
         }
         | {"file sandbox": ", ".join(layers.files) or "none", "shim": "loaded" if layers.shim else "missing"}
+        | {"environments": _ENVIRONMENTS.format(len(releases.built()), releases.size() / 2**30, cache["folder"])}
     )
     for path, verdict in checkup.libraries.items():
         display.say(f"{Path(path).name}: {verdict}")

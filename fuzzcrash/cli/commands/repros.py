@@ -10,7 +10,7 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.cli import display
 from fuzzcrash.cli.commands.shared import check_output, named_views, write_output
-from fuzzcrash.cli.commands.target import named_environment, open_target
+from fuzzcrash.cli.commands.target import built_python, explain, named_environment, open_target
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.read_script import read_script
@@ -27,15 +27,16 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict, history
 
-_SCRIPT_SUFFIXES = (".py", ".ipynb", ".md", ".markdown", ".txt", ".sh")
+SCRIPT_SUFFIXES = (".py", ".ipynb", ".md", ".markdown", ".txt", ".sh")
 
 
-def _import(
+def import_into_the_store(
     path: Path, script: Script, arguments: Namespace, examiner: Examiner, catalog: Catalog
 ) -> tuple[View, bool]:
     """The stored finding, and whether any script that it holds is this one, which the user has asked to run."""
     with display.activity(f"executing {path} inside the sandbox"):
         found = import_script(script, str(path), examiner, catalog, list(arguments.compare))
+    explain(found, examiner, catalog, arguments)
     folder = Store(arguments.out)
     folder.create()
     stored, is_new = folder.add(found, repro.script(found, examiner.sandbox.environment))
@@ -47,7 +48,7 @@ def import_command(arguments: Namespace) -> int:
     script = read_script(arguments.script, arguments.python)
     findings.check_writable(arguments.out, "--out")
     with open_target(arguments) as (examiner, catalog):
-        view, _ = _import(arguments.script, script, arguments, examiner, catalog)
+        view, _ = import_into_the_store(arguments.script, script, arguments, examiner, catalog)
     if arguments.json:
         display.document(view.document())
     else:
@@ -61,11 +62,12 @@ def _size(finding: Finding, case: Case | None, statements: str) -> str:
     return f"{lines} line{'s' * (lines != 1)}, {len(source)} characters"
 
 
-def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
+def _minimize(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> View:
     with display.activity(f"minimizing {view.finding.id}") as tell:
         smaller = minimize_and_verify(
             view.finding, examiner, lambda tries, case: tell(f"{tries} tries, {_size(view.finding, case, '')}")
         )
+        explain(smaller, examiner, catalog, arguments)
     script = repro.script(smaller, examiner.sandbox.environment)
     if arguments.output:
         write_output(arguments.output, script)
@@ -88,11 +90,11 @@ def _minimize(view: View, arguments: Namespace, examiner: Examiner) -> View:
 
 
 def minimize(arguments: Namespace) -> int:
-    paths = list(dict.fromkeys(map(Store(arguments.out).locate, arguments.names)))
+    paths = list(dict.fromkeys(path for name in arguments.names for path in Store(arguments.out).locate_all(name)))
     if arguments.output and len(paths) > 1:
         raise FuzzcrashError("-o takes the script of one finding. Name one, or leave -o out.")
     check_output(arguments.output)
-    sources = {path: read_script(path, arguments.python) for path in paths if path.suffix.lower() in _SCRIPT_SUFFIXES}
+    sources = {path: read_script(path, arguments.python) for path in paths if path.suffix.lower() in SCRIPT_SUFFIXES}
     views = {path: View(path, findings.load(path)) for path in paths if path not in sources}
     for folder in [arguments.out] * bool(sources) + [path.parent for path in views if not arguments.output]:
         findings.check_writable(folder, "--out" if sources else "place for the file, or -o")
@@ -106,11 +108,11 @@ def minimize(arguments: Namespace) -> int:
                 view, own = (
                     (views[path], False)
                     if path in views
-                    else _import(path, sources[path], arguments, examiner, catalog)
+                    else import_into_the_store(path, sources[path], arguments, examiner, catalog)
                 )
                 # An imported script may be the same bug as a stored one, whose own script is not for that any safer.
                 check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script or own)
-                done.append(_minimize(view, arguments, examiner))
+                done.append(_minimize(view, arguments, examiner, catalog))
             except DoesNotFail as error:
                 display.note(f"error: {error}")
                 status = error.status
@@ -129,7 +131,9 @@ def _confirm_on_a_real_gpu(view: View, environment: Environment) -> None:
 
 def replay(arguments: Namespace) -> int:
     views = named_views(arguments)
-    environments = [named_environment(arguments, python) for python in arguments.python or [None]]
+    gpu = any(view.finding.needs_gpu for view in views)
+    pythons = [*(arguments.python or ()), *(built_python(one, arguments, gpu) for one in arguments.tensorflow or ())]
+    environments = [named_environment(arguments, python) for python in pythons or [None]]
     columns: list[tuple[str, str, list[Replay]]] = []
     for environment in environments:
         with open_target(arguments, environment, views) as (examiner, catalog):

@@ -18,7 +18,8 @@ def named_views(arguments: Namespace) -> list[View]:
     """The findings that the command line names, or else all of them, most serious first."""
     folder = Store(arguments.out)
     if getattr(arguments, "names", None):
-        return [View(path, findings.load(path)) for path in dict.fromkeys(map(folder.locate, arguments.names))]
+        paths = dict.fromkeys(path for name in arguments.names for path in folder.locate_all(name))
+        return [View(path, findings.load(path)) for path in paths]
     for problem in folder.refresh().unreadable.values():
         display.note(f"warning: {problem}")
     return [View(folder.path(one.id), one) for one in sorted(folder.findings.values(), key=lambda one: one.rank())]

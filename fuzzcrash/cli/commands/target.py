@@ -1,16 +1,21 @@
 """From parsed arguments to the target that they name."""
 
 import contextlib
+import functools
+import shutil
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.signatures import read_graphs
+from fuzzcrash.cli import display
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.generate import seeds
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox import gpus
+from fuzzcrash.sandbox import gpus, releases
 from fuzzcrash.sandbox.dry import open_dry
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.model import find_model
@@ -18,15 +23,32 @@ from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import model_fit
+from fuzzcrash.triage.cause import find_cause
 from fuzzcrash.triage.confirm import Examiner, open_examiner
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.source_file import add_source
+
+_SECONDS_FOR_A_CAUSE = 20.0
 
 
-def named_environment(arguments: Namespace, python: str | None = None) -> Environment:
+def built_python(wanted: str, arguments: Namespace, gpu: bool = False) -> str:
+    """The interpreter for what `--tensorflow` takes."""
+    may_use_one = arguments.device in ("gpu", "dry") or (arguments.device == "auto" and shutil.which("nvidia-smi"))
+    recipe = releases.recipe(wanted, gpu or bool(may_use_one))
+    if releases.is_built(recipe):
+        return releases.interpreter(recipe)
+    with display.activity(f"building an environment for TensorFlow {recipe.version}, once") as tell:
+        return releases.interpreter(recipe, tell)
+
+
+def named_environment(arguments: Namespace, python: str | None = None, gpu: bool = False) -> Environment:
     other = getattr(arguments, "compare", {}).get("python", "")
     examples = getattr(arguments, "example", [])
     if examples and not arguments.model:
         raise FuzzcrashError("--example gives the inputs of a model. Name that with --model.")
     model = find_model(arguments.model, examples, arguments.unsafe_lambdas) if arguments.model else None
+    if arguments.tensorflow and not python:
+        python = built_python(arguments.tensorflow, arguments, gpu)
     return replace(probe(python or arguments.python, arguments.module, arguments.op_library, other), model=model)
 
 
@@ -51,7 +73,7 @@ def open_target(
     needed = options.without_the_cpu or "gpu" in sides
     on_a_gpu = [view.finding for view in views if view.finding.needs_gpu]
     with contextlib.ExitStack() as stack:
-        target = open_examiner(environment or named_environment(arguments), named_limits(arguments))
+        target = open_examiner(environment or named_environment(arguments, gpu=bool(on_a_gpu)), named_limits(arguments))
         examiner, catalog = stack.enter_context(target)
         sandbox = examiner.sandbox
         if needed or on_a_gpu:
@@ -75,3 +97,16 @@ def fits_in_the_model(arguments: Namespace, ids: Iterable[str]) -> dict[str, mod
     nodes, folder = model_fit.nodes_by_op(graphs), Store(arguments.out)
     fits = {id: model_fit.fit(findings.load(folder.path(id)), environment.model, nodes, catalog) for id in ids}
     return {id: fit for id, fit in fits.items() if fit}
+
+
+@functools.lru_cache(1)
+def valid_calls(corpus: Path, catalog: Catalog) -> seeds.Corpus:
+    return seeds.load([corpus, seeds.shipped_folder()], catalog)
+
+
+def explain(finding: Finding, examiner: Examiner, catalog: Catalog, arguments: Namespace) -> None:
+    """Give a finding of this target its source, and its cause if it has none."""
+    add_source(finding, examiner.sandbox.environment)
+    if finding.case and not finding.diagnosis.cause:
+        valid = valid_calls(arguments.corpus, catalog).get(finding.case.calls[finding.case.main].api, [])
+        finding.diagnosis.cause = find_cause(finding, examiner, valid, _SECONDS_FOR_A_CAUSE)

@@ -1,0 +1,150 @@
+"""The commands that compare releases: `bisect`, and the end of `run --baseline`."""
+
+import contextlib
+import importlib.metadata
+import os
+import re
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from fuzzcrash.campaign import baseline
+from fuzzcrash.cli import display
+from fuzzcrash.cli.commands.repros import SCRIPT_SUFFIXES, import_into_the_store
+from fuzzcrash.cli.commands.target import built_python, named_environment, open_target
+from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
+from fuzzcrash.minimizer import bisection
+from fuzzcrash.minimizer.read_script import read_script
+from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.report.views import View
+from fuzzcrash.sandbox import package_index, releases
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.store import findings
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage.finding import Novelty
+from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
+
+_SERIES_APART = 4
+
+
+def _own_releases() -> list[str]:
+    """That of fuzzcrash's own interpreter needs no environment."""
+    return [one.version for one in importlib.metadata.distributions(name="tensorflow")]
+
+
+def _on(arguments: Namespace, release: str, views: Sequence[View] = ()) -> Environment:
+    gpu = any(view.finding.needs_gpu for view in views)
+    return named_environment(
+        arguments, sys.executable if release in _own_releases() else built_python(release, arguments, gpu)
+    )
+
+
+def _import_where_it_fails(path: Path, arguments: Namespace, known: list[str]) -> View:
+    """Without a target, the versions that the script names come after the default one, and then a few others."""
+    script = read_script(path)
+    named = [one for text in re.findall(r"\b2\.\d+(?:\.\d+)?", script.source) for one in (text, f"{text}.0")]
+    others = [one for one in known if one.endswith(".0")][::-_SERIES_APART][1:]
+    tries = list(dict.fromkeys(one for one in [*named, *others] if one in known))
+    for release in ["", *([] if arguments.python or arguments.tensorflow else tries)]:
+        try:
+            with open_target(arguments, _on(arguments, release) if release else None) as (examiner, catalog):
+                return import_into_the_store(path, script, arguments, examiner, catalog)[0]
+        except (DoesNotFail, CannotRun) as error:
+            display.note(str(error))
+    raise DoesNotFail(f"{path} fails on none of these. Give the --tensorflow on which it does.")
+
+
+def _named(arguments: Namespace, known: list[str]) -> tuple[list[View], set[str]]:
+    """The findings, and the ids of those whose scripts may run."""
+    paths = [path for name in arguments.names for path in Store(arguments.out).locate_all(name)]
+    scripts = [path for path in paths if path.suffix.lower() in SCRIPT_SUFFIXES]
+    views = [View(path, findings.load(path)) for path in dict.fromkeys(paths) if path not in scripts]
+    for finding in (view.finding for view in views):
+        if finding.environment.modules or finding.environment.libraries:
+            raise CannotRun(
+                f"{finding.id} needs ops that are built for one release. Use `replay` with several --python."
+            )
+        if not (finding.repro.confirmed and package_index.numbers(finding.tensorflow)):
+            raise CannotRun(f"{finding.id} is unconfirmed, so a release that survives it shows nothing. `replay` it.")
+        if finding.case is None and not arguments.run_script:
+            raise FuzzcrashError(
+                f"{finding.id} holds a script, which could do anything. Read it, then give --run-script."
+            )
+    if scripts:
+        findings.check_writable(arguments.out, "--out")
+    imported = [_import_where_it_fails(path, arguments, known) for path in scripts]
+    sources = [read_script(path).source for path in scripts]
+    own = {
+        v.finding.id for v, text in zip(imported, sources, strict=True) if text.strip() in v.finding.repro.statements
+    }
+    return list({view.path: view for view in views + imported}.values()), own
+
+
+def _try(release: str, views: list[View], own: set[str], arguments: Namespace) -> dict[Path, ReplayVerdict]:
+    verdicts = dict.fromkeys((view.path for view in views), ReplayVerdict.CANNOT_RUN)
+    try:
+        with open_target(arguments, _on(arguments, release, views), views) as (examiner, catalog):
+            for path, finding in views:
+                verdict, detail = replay(finding, examiner, catalog, arguments.run_script or finding.id in own)
+                display.note(f"{finding.id} on TensorFlow {release}: {verdict}: {detail[:160]}")
+                verdicts[path] = verdict
+                if verdict is not ReplayVerdict.CANNOT_RUN and os.access(path.parent, os.W_OK):
+                    with findings.editing(path) as stored:
+                        stored.note_replays({release: verdict})
+    except CannotRun as error:
+        display.note(f"warning: TensorFlow {release} is unknown: {error}")
+    return verdicts
+
+
+def bisect(arguments: Namespace) -> int:
+    if not (known := package_index.releases("tensorflow")):
+        raise CannotRun("the package index has no TensorFlow. Check `pip config list`.")
+    views, own = _named(arguments, known)
+    verdicts = {path: {**one.history.replays, one.tensorflow: ReplayVerdict.FAILS} for path, one in views}
+    while True:
+        at_hand = [name.rpartition("-")[2] for name in releases.built()] + _own_releases()
+        release = bisection.next_release([(one.tensorflow, verdicts[path]) for path, one in views], known, at_hand)
+        if release is None:
+            break
+        wanting = [v for v in views if bisection.wants(v.finding.tensorflow, known, verdicts[v.path], release)]
+        for path, verdict in _try(release, wanting, own, arguments).items():
+            verdicts[path][release] = verdict
+    rows = []
+    for path, finding in views:
+        found = bisection.result(finding.tensorflow, known, verdicts[path])
+        if os.access(path.parent, os.W_OK):
+            with findings.editing(path) as stored:
+                stored.history.releases = found
+        tried = {version: verdicts[path][version] for version in sorted(verdicts[path], key=version_key)}
+        rows.append({"id": finding.id, "file": str(path), "releases": vars(found), "verdicts": tried})
+        if not arguments.json:
+            display.say(f"{finding.id}: {found}")
+    if arguments.json:
+        display.document(rows)
+    return 0
+
+
+def baseline_environment(arguments: Namespace) -> Environment | None:
+    """It is made before the campaign, so that a night does not end in a typo."""
+    if arguments.fail_on == "regression" and not arguments.baseline:
+        raise FuzzcrashError("--fail-on regression needs the version to compare with. Give --baseline.")
+    if not arguments.baseline:
+        return None
+    is_release = re.fullmatch(r"v?\d[\w.]*|latest|nightly|.*\.whl", arguments.baseline)
+    return _on(arguments, arguments.baseline) if is_release else named_environment(arguments, arguments.baseline)
+
+
+def label(views: Sequence[View], old: Environment, arguments: Namespace) -> None:
+    """Replay each finding on the baseline, and store its label there and in the view."""
+    counts: Counter[str] = Counter()
+    with open_target(arguments, old, views) as (examiner, catalog):
+        with display.activity(f"replaying on the baseline, TensorFlow {catalog.versions['tensorflow']}") as tell:
+            for path, finding in views:
+                tell(finding.id)
+                finding.history.baseline = baseline.against(finding, examiner, catalog)
+                counts[finding.history.baseline.label] += 1
+                with contextlib.suppress(FuzzcrashError), findings.editing(path) as stored:
+                    stored.history.baseline = finding.history.baseline
+        display.note(f"against the baseline: {', '.join(f'{word}: {counts[word]:,}' for word in Novelty)}")

@@ -1,0 +1,111 @@
+"""Causes by experiment, source files from the wheel, and the families that they make."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from builders import call, cases, finding, planted
+from hypothesis import given
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.report.views import View
+from fuzzcrash.store import finding_file
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.cause import find_cause
+from fuzzcrash.triage.departures import Contrast
+from fuzzcrash.triage.families import family
+from fuzzcrash.triage.finding import CauseKind
+from fuzzcrash.triage.source_file import add_source
+
+SECONDS = 120
+
+
+def descent(op="ResourceApplyGradientDescent", var="float32", others="float32", shape=(2,)):
+    """A variable of another dtype aborts the optimizers, as is publicly reported."""
+    arguments = {"var": tensor(var, shape, form="handle"), "alpha": tensor(others, [])}
+    arguments |= {"l1": tensor(others, []), "l2": tensor(others, [])} if "Proximal" in op else {}
+    return Case((replace(call(f"tf.raw_ops.{op}", **arguments, delta=tensor(others, shape)), void=True),))
+
+
+def cause(kind, text="`x` is odd"):
+    return {"kind": kind, "argument": "x", "text": text}
+
+
+@pytest.mark.parametrize(
+    ("failing", "valid", "kind", "text"),
+    [
+        (planted("FailedCheck", -3, size=9), planted("FailedCheck", 1), "negative", "`index` is -3"),
+        (planted("DivideByZero", 0, size=1), planted("DivideByZero", 2), "zero", "`index` is 0"),
+        (planted("FailedCheck", -1), None, "negative", "`index` is -1"),
+        (descent(others="float64", shape=(3, 1)), descent(), "dtype", "`var` is float32, and `alpha` is float64"),
+    ],
+)
+def test_the_cause_is_the_one_difference_that_matters(examiner, failing, valid, kind, text):
+    (found,) = examiner.examine(failing)
+    found.diagnosis.cause = find_cause(found, examiner, [valid] if valid else [], SECONDS)
+    assert (found.diagnosis.cause.kind, found.diagnosis.cause.text) == (kind, text)
+    assert f"# Cause: {text}\n" in repro.script(found, examiner.sandbox.environment)
+    assert finding_file.loads(finding_file.dumps(found)).diagnosis.cause.kind is CauseKind(kind)
+
+
+def test_without_a_valid_call_there_is_no_cause(examiner):
+    (found,) = examiner.examine(descent(others="float64"))
+    assert find_cause(found, examiner, [], SECONDS) is None
+
+
+@given(cases(nested=False), cases(nested=False))
+def test_any_two_cases_have_cases_between_them_and_a_case_does_not_depart_from_itself(failing, valid):
+    contrast = Contrast(failing, valid)
+    for at, departure in enumerate(contrast.departures):
+        for step in range(len(departure.steps) + 1):
+            compile(render.body(contrast.case({at: step})), "", "exec")
+    assert Contrast(failing, failing).departures == []
+
+
+def test_the_source_is_the_kernels_file_at_the_wheels_commit_or_else_unknown(examiner):
+    environment = examiner.sandbox.environment
+    (found,), (foreign,) = examiner.examine(descent(others="float64")), examiner.examine(planted("FailedCheck", -1))
+    unrun = finding(op="SparseCrossHashed", log="", site="sparse_cross_op.cc:12")
+    for one in found, foreign, unrun:
+        add_source(one, environment)
+    commit = examiner.versions["git"].rpartition("-g")[2]
+    link = f"https://github.com/tensorflow/tensorflow/blob/{commit}/tensorflow/core/kernels/training_ops.cc"
+    assert View(Path("a.pkl"), found).source_link() == link
+    assert (unrun.diagnosis.source, unrun.diagnosis.source_line) == ("tensorflow/core/kernels/sparse_cross_op.cc", 12)
+    assert foreign.diagnosis.source is None
+
+
+def test_a_family_has_one_fault_and_one_mistake_and_a_memory_error_is_never_among_aborts():
+    def of(op, kind, **fields):
+        fields = {"signature": f"failed-check tensor.cc:1 {op}", "site": "tensor.cc:1", **fields}
+        return family(finding(op=op, cause=kind and cause(kind), **fields))
+
+    overrun = {"category": "out-of-bounds-read", "site": "", "source": "kernels/a.cc"}
+    assert of("A", "rank") == of("B", "size") == of("C", "empty", site="tensor.cc:99")
+    assert of("A", "rank", **overrun) == of("B", "size", **overrun | {"category": "out-of-bounds-write"})
+    others = [of("A", "dtype"), of("A", None), of("A", "rank", evidence="Check failed: y"), of("A", "rank", **overrun)]
+    others += [of("A", "rank", **overrun | {"source": "kernels/b.cc"}), of("A", "rank", device="gpu")]
+    assert len({of("A", "rank"), *others}) == 7
+
+
+def test_stored_findings_gain_a_cause_a_source_and_a_family_which_is_marked_and_reported_as_one(
+    cli, examiner, tmp_path
+):
+    ops, store = ["ResourceApplyGradientDescent", "ResourceApplyProximalGradientDescent"], Store(tmp_path / "crashes")
+    store.create()
+    for found in (examiner.examine(descent(op, others="float64"))[0] for op in ops):
+        store.add(found, repro.script(found, examiner.sandbox.environment))
+    assert [one["cause"] for one in cli("list", "--json").json] == [None, None]
+    table = cli("triage").stdout
+    first, second = cli("list", "--json").json
+    assert first["family"] == second["family"] and first["family"] in table.splitlines()[1]
+    assert (first["cause"]["kind"], first["source"]) == ("dtype", "tensorflow/core/kernels/training_ops.cc")
+    assert "# Cause: `var` is float32" in (tmp_path / second["repro"]).read_text()
+    assert cli("list").stdout.splitlines()[1].startswith(first["family"])
+    report = cli("report", first["family"]).stdout
+    assert report.count("### Issue type") == 1 and all(f"tf.raw_ops.{op}(" in report for op in ops)
+    cli("triage", first["family"], "--mark", "ignored")
+    assert [one["status"] for one in cli("list", "--json").json] == ["ignored"] * 2
+    cli("show", "family_000000").refused(2, "family_000000")
