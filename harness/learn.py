@@ -92,7 +92,7 @@ def run_tests(path: str) -> None:
     sys.path.insert(0, folder)
     result = unittest.main(name, argv=[path], exit=False).result
     if not result.testsRun:
-        raise RuntimeError("its tests need pytest, which the target lacks")
+        raise RuntimeError("unittest finds no test in it, and the target lacks pytest")
     sys.exit(int(not result.wasSuccessful()))
 
 

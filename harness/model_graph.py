@@ -94,11 +94,21 @@ def _signature(key: str, graph: Any, inputs: list[tuple[str, Any, str]], outputs
     return {"key": key, "inputs": specs, "nodes": inliner.nodes}
 
 
+def _served_graph(folder: str) -> tuple[Any, list[str] | None]:
+    """The graph that a server would take, with its tags if there are others."""
+    with open(os.path.join(folder, "saved_model.pb"), "rb") as file:
+        graphs = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
+    meta = min(graphs, key=lambda one: ("serve" not in one.meta_info_def.tags, len(one.meta_info_def.tags)))
+    return meta, list(meta.meta_info_def.tags) if len(graphs) > 1 else None
+
+
+def tags_of(folder: str) -> list[str] | None:
+    return _served_graph(folder)[1]
+
+
 def of_a_saved_model(folder: str) -> list[dict[str, Any]]:
     """This only reads the graph. A signature with a sparse or ragged input, which Python cannot call, is left out."""
-    with open(os.path.join(folder, "saved_model.pb"), "rb") as file:
-        (meta, *_) = saved_model_pb2.SavedModel.FromString(file.read()).meta_graphs
-    found = []
+    (meta, tags), found = _served_graph(folder), []
     for key, signature in sorted(meta.signature_def.items()):
         if not key.startswith("__") and all(info.name for info in signature.inputs.values()):
             inputs = [
@@ -106,7 +116,7 @@ def of_a_saved_model(folder: str) -> list[dict[str, Any]]:
                 for name, info in sorted(signature.inputs.items())
             ]
             found.append(_signature(key, meta.graph_def, inputs, [info.name for info in signature.outputs.values()]))
-    return found
+    return [dict(one, tags=tags) for one in found]
 
 
 def of_a_keras_model(model: Any) -> list[dict[str, Any]]:

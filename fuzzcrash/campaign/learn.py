@@ -53,7 +53,7 @@ def _problem(recording: Recording) -> str:
     if outcome.ending is Ending.RAISED:
         return "some of its tests fail" if outcome.text in ("SystemExit: 1", "SystemExit: True") else outcome.text
     return {
-        Ending.RETURNED: "",
+        Ending.RETURNED: "" if recording.calls else "it ran, and called no target",
         Ending.HUNG: "it was stopped: raise --timeout",
         Ending.OUT_OF_MEMORY: "it ran out of memory: raise --memory",
     }.get(outcome.ending, f"it died of {outcome.signal or 'an exit'}: `fuzzcrash import` stores that")

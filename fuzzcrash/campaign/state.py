@@ -189,7 +189,8 @@ class Campaign:
             if entry := self.schedule.targets[name].entry:
                 error = self.schedule.progress[name].known.error or "no call ended in time"
                 inputs = " or ".join(model_mutations.refused_inputs(entry, error))
-                yield f"{name} refused the input {inputs} ({error}). Give it a valid request with --example"
+                advice = "Raise --memory" if "ResourceExhausted" in error else "Give it a valid request with --example"
+                yield f"{name} refused the input {inputs} ({error}). {advice}"
 
     def could_run_dry(self) -> bool:
         """Whether it has no GPU, and a TensorFlow that the dry driver could give one."""

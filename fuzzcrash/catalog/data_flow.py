@@ -17,7 +17,7 @@ _TELLS_A_SHAPE = ("Reshape", "EnsureShape")
 _SAYS_NOTHING = ("Shape", "ShapeN", "Size", "Rank", "Assert")
 _DECODES = re.compile(r"Decode|Parse")
 _MOST_USES, _DEEPEST_DECODER = 12, 3
-_TAKEN = ("self", "model", "tf", "structure", "run_the_main_graph")
+_TAKEN = ("self", "model", "tf", "np", "structure", "run_the_main_graph")
 
 
 def python_names(keys: Iterable[str], fallback: str) -> list[str]:
@@ -79,4 +79,4 @@ def entry(name: str, signature: dict[str, Any]) -> Entry:
     for node in nodes[len(names) :]:
         reached.append(set().union(*(reached[source] for _, sources in node["inputs"] for source, _ in sources)))
     steered = (Node(node["name"], node["op"], tuple(sorted(by))) for node, by in zip(nodes, reached, strict=True) if by)
-    return Entry(name, signature["key"], inputs, tuple(steered)[len(names) :])
+    return Entry(name, signature["key"], inputs, tuple(steered)[len(names) :], tuple(signature.get("tags") or ()))

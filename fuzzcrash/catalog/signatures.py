@@ -34,14 +34,16 @@ def read_graphs(sandbox: Sandbox, model: Model, load: bool = True) -> list[dict[
     if load or model.format is Format.KERAS:
         sandbox.layers.require_both("a model")
     lines = ["import json", "from fuzzcrash_harness import model_graph"]
-    lines += [model.loading()] * (load or model.format is not Format.SAVED_MODEL)
+    lines += [model.loading(f"model_graph.tags_of({model.path!r})")] * (load or model.format is not Format.SAVED_MODEL)
     lines += ["model.allocate_tensors()"] * (load and model.format is Format.LITE)
     lines += [f"__answer__ = json.dumps(model_graph.{_READERS[model.format].format(model.path)})"]
     (outcome,) = sandbox.with_seconds(LONGEST_IMPORT).fork(["\n".join(lines)])
     if outcome.ending is not Ending.RETURNED:
         raise model_errors.of_loading(model, outcome)
     if not (graphs := [one for one in json.loads(outcome.text) if one["inputs"]]):
-        raise FuzzcrashError(f"{model.path} has no signature with inputs. {_NO_SIGNATURE[model.format]}.")
+        raise FuzzcrashError(
+            f"{model.path} has no signature with inputs that are all dense tensors. {_NO_SIGNATURE[model.format]}."
+        )
     return graphs
 
 

@@ -46,6 +46,7 @@ class SearchChild:
         self._sandbox, self._coverage = sandbox, coverage
         self._is_real = not sandbox.is_dry
         """Whether a GPU, if the lane has one, is a real one."""
+        self._model_tensor = _MODEL_TENSOR
         self._lives: dict[ChildConfig, _Life] = {}
         """The one that was used last comes last."""
         self.recent: deque[Case] = deque()
@@ -68,6 +69,15 @@ class SearchChild:
             if work.seconds is None or life.age > _CALLS_IN_A_LIFE or life.child.is_bloated(_LEAK_OF_A_LIFE):
                 life.child.close()
 
+    def _make_room(self, outcomes: list[Outcome]) -> None:
+        """Tensors are capped so that a huge size costs no time. A model whose ordinary calls need more gets more."""
+        refused = sum(one.text.startswith("ResourceExhaustedError") for one in outcomes)
+        needs_more = 2 * refused > len(outcomes) and not any(one.ending is Ending.RETURNED for one in outcomes)
+        if needs_more and self._model_tensor < self._sandbox.limits.memory:
+            self._model_tensor *= 4
+            for life in self._lives.values():
+                life.child.close()
+
     def _live(self, work: Slice) -> _Life:
         life = self._lives.get(work.config)
         if life and work.target.entry and not life.serves:
@@ -80,7 +90,7 @@ class SearchChild:
             threads = SEVERAL_THREADS if threaded else 1
             options = replace(options, cover=cover, steps=WEIGHTS.exact_reads, reuse=True, threads=threads, placed=gpu)
             if model := work.target.entry and sandbox.environment.model:
-                options = replace(options, memory=sandbox.limits.memory, largest=_MODEL_TENSOR + model.size)
+                options = replace(options, memory=sandbox.limits.memory, largest=self._model_tensor + model.size)
                 sandbox = replace(sandbox, serves=True)
             life = self._lives[work.config] = _Life(sandbox.child(onednn, options, gpu), sandbox.serves)
         life.child.owner, self.recent = work.owner, life.recent
@@ -112,6 +122,8 @@ class SearchChild:
         outcomes = life.child.collect(timeout, cpu_clock=True)
         if work.target.entry and (accepted := sum(one.ending is Ending.RETURNED for one in outcomes)):
             life.paces[work.target.name] = (time.monotonic() - began) / accepted
+        if work.target.entry and not work.learn_only:
+            self._make_room(outcomes)
         life.age += len(outcomes) * COSTS[work.mode]
         life.recent.extend(cases[: len(outcomes)])
         result.calls += len(outcomes)

@@ -37,9 +37,11 @@ def find(paths: Sequence[Path]) -> dict[Path, Path]:
     return found
 
 
-def _needs_a_runner(source: str) -> bool:
+def _needs_a_runner(path: Path, source: str) -> bool:
     tree = ast.parse(source)
-    has_tests = any(isinstance(node, ast.FunctionDef) and node.name.startswith("test") for node in ast.walk(tree))
+    kinds = (ast.FunctionDef, ast.ClassDef) if any(map(path.match, _TESTS)) else (ast.FunctionDef,)
+    defined = [node for node in ast.walk(tree) if isinstance(node, kinds)]
+    has_tests = any(isinstance(node, ast.ClassDef) or node.name.startswith("test") for node in defined)
     return has_tests and not any(isinstance(node, ast.If) and "__main__" in ast.dump(node.test) for node in tree.body)
 
 
@@ -47,6 +49,6 @@ def as_script(path: Path, own: Path) -> Script:
     """Raises FuzzcrashError for a file that is not Python."""
     script = read_script(path)
     source, file = script.source, script.path
-    if path.suffix == ".py" and _needs_a_runner(source):
+    if path.suffix == ".py" and _needs_a_runner(path, source):
         source, file = f"from fuzzcrash_harness import learn\nlearn.run_tests({str(path.resolve())!r})", ""
     return Script(source, file, script.folders, str(own.resolve()))

@@ -51,7 +51,7 @@ def _relatives(views: Sequence[View]) -> str:
     for view in views:
         facts = view.facts()
         lines = [f"- {name}: {_code(facts[name])}" for name in ("Also", "Cause", "Source", "Releases") if name in facts]
-        script = _fenced(view.finding.repro.op_script or view.script(), "python")
+        script = _fenced(view.script_to_send(), "python")
         parts.append(
             "\n\n".join(filter(None, [f"#### {_code(view.finding.diagnosis.title)}", "\n".join(lines), script]))
         )
@@ -82,7 +82,7 @@ def _one(members: Sequence[View]) -> str:
         "OS platform and distribution": _code(versions.get("os", "")),
         "Python version": _code(versions.get("python", "")),
         "Current behavior?": f"{_code(finding.diagnosis.title)}\n\n{expected}\n\n{behaviour}",
-        "Standalone code to reproduce the issue": _fenced(finding.repro.op_script or view.script(), "python"),
+        "Standalone code to reproduce the issue": _fenced(view.script_to_send(), "python"),
         "Relevant log output": _fenced("\n".join(finding.diagnosis.log.strip().splitlines()[:_LOG_LINES]), "shell"),
     }
     if members[1:]:

@@ -69,7 +69,7 @@ def _calls_something(script: str) -> bool:
 
 def _test(view: View, number: int) -> str:
     finding = view.finding
-    script = finding.repro.op_script or view.script()
+    script = view.script_to_send()
     if not _calls_something(script):
         raise FuzzcrashError(f"{finding.id} came without its script. Run `fuzzcrash minimize` on it first.")
     if not finding.repro.confirmed:

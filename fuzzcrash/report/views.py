@@ -78,6 +78,10 @@ class View(NamedTuple):
         notice = "This finding came without its script. `fuzzcrash minimize` checks these calls and writes one."
         return "".join(f"{render.comment(line)}\n" for line in [notice, *lines])
 
+    def script_to_send(self) -> str:
+        """For a model's finding, that of its op alone. Until that is minimized, it holds the model's weights."""
+        return (self.finding.repro.minimized and self.finding.repro.op_script) or self.script()
+
     def stack(self) -> list[str]:
         frames = [
             frame

@@ -18,7 +18,7 @@ _LITE_MAIN = """def run_the_main_graph(*inputs):
         model.resize_tensor_input(place, value.shape)
     model.allocate_tensors()
     for place, value in zip(places, inputs):
-        model.set_tensor(place, value.numpy())
+        model.set_tensor(place, np.asarray(value.numpy()))
     model.invoke()
 """
 
@@ -72,6 +72,8 @@ class Entry:
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...] = ()
     """Those that an input reaches."""
+    tags: tuple[str, ...] = ()
+    """Those of its graph, in a SavedModel that has several."""
 
     @property
     def api(self) -> str:
@@ -99,13 +101,14 @@ class Model:
     def entry(self, api: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.api == api), None)
 
-    def loading(self) -> str:
-        """The statement that sets `model`."""
+    def loading(self, tags: str = "") -> str:
+        """The statement that sets `model`. `tags` is an expression for those of its graph, before they are known."""
+        tags = tags or next((ascii(list(entry.tags)) for entry in self.entries if entry.tags), "")
         return "model = " + {
-            Format.SAVED_MODEL: "tf.saved_model.load({})",
+            Format.SAVED_MODEL: "tf.saved_model.load({}{})",
             Format.KERAS: f"tf.keras.models.load_model({{}}, compile=False, safe_mode={not self.unsafe})",
             Format.LITE: "tf.lite.Interpreter({}, num_threads=1)",
-        }[self.format].format(constant(self.path))
+        }[self.format].format(constant(self.path), tags and f", {tags}")
 
     def _function(self, entry: Entry) -> str:
         names = ", ".join(one.name for one in entry.inputs)
@@ -117,13 +120,14 @@ class Model:
             return f"lambda {names}: run_the_main_graph({names})"
         template = "model.get_signature_runner({})" if self.format is Format.LITE else "model.signatures[{}]"
         function = template.format(constant(entry.key))
-        if all(one.name == one.key for one in entry.inputs):
+        value = "np.asarray({}.numpy())" if self.format is Format.LITE else "{}"
+        if all(one.name == one.key for one in entry.inputs) and self.format is not Format.LITE:
             return function
-        pairs = ", ".join(f"{constant(one.key)}: {one.name}" for one in entry.inputs)
+        pairs = ", ".join(f"{constant(one.key)}: {value.format(one.name)}" for one in entry.inputs)
         return f"lambda {names}: {function}(**{{{pairs}}})"
 
     def source(self, apis: Collection[str]) -> list[str]:
-        """The statements that make these targets callable. They use `tf` and `types`."""
+        """The statements that make these targets callable. They use `tf`, `np` and `types`."""
         entries = [entry for entry in self.entries if entry.api in apis]
         functions = [f"    {entry.name}={self._function(entry)}," for entry in entries]
         helpers = [_LITE_MAIN] * any(not entry.key for entry in entries)
@@ -138,7 +142,7 @@ class Model:
             lines.append(f"{entry.api} = serving.guarded({entry.api}, {specs!r})")
         # A case's own scope is emptied when it ends, and a signature does not keep its model's variables alive.
         shared = f"share({SERVED}=scope[{SERVED!r}], loaded=scope)"
-        return f"scope = {{'tf': tf}}\nexec({chr(10).join(lines)!r}, scope)\n{shared}"
+        return f"scope = {{'tf': tf, 'np': np}}\nexec({chr(10).join(lines)!r}, scope)\n{shared}"
 
 
 def _format(path: Path) -> Format:

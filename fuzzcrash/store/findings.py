@@ -92,6 +92,9 @@ def _is_the_bug_of(found: Finding, stored: Finding) -> bool:
     """Whether a failure belongs to a stored finding, with no evidence lost on either side."""
     if found.identity.signature not in stored.signatures:
         return False
+    here, there = found.environment, stored.environment
+    if here.model != there.model and here.model_hash != there.model_hash:
+        return False  # Each model has its own script, and its own gate to fail.
     if found.identity.is_worse_than(stored.identity) and not found.identity.is_same(stored.identity):
         return False
     # An unconfirmed crash neither replaces a milder confirmed one, nor hides behind it.

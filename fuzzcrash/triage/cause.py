@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Const, Mode, Tensor, Value
+from fuzzcrash.case.model import Case, Const, Mode, Ref, Tensor, Value
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.harness.protocol import STATEFUL
 from fuzzcrash.sandbox.child import Child
@@ -18,12 +18,13 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.departures import Contrast, retyped
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Cause, CauseKind, Finding
-from fuzzcrash.triage.identity import Kind
+from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
 SECONDS = 6.0
 _MOST_VALID_CALLS, _MOST_PARTS = 3, 2
 _SECONDS_OF_A_TRY = 1.5
 _BY_SUSPICION = (
+    CauseKind.NESTING,
     CauseKind.HUGE,
     CauseKind.NEGATIVE,
     CauseKind.EMPTY,
@@ -65,8 +66,10 @@ class _Laboratory:
         (outcome,) = self._child.run([source + STATEFUL * (len(case.calls) > 1)], seconds, cpu_clock=True)
         if not outcome.failed:
             return _Result.RETURNS if outcome.ending is Ending.RETURNED else _Result.RAISES
-        is_it = self._finding.identity.is_same(diagnose(outcome, case, self._examiner.ops).identity)
-        return _Result.THE_BUG if is_it else _Result.UNKNOWN
+        own, seen = self._finding.identity, diagnose(outcome, case, self._examiner.ops).identity
+        # Which function of a kernel first runs off a tensor depends on the other sizes.
+        overruns_too = own.category in MEMORY_ERRORS and seen.category in MEMORY_ERRORS and seen.op == own.op
+        return _Result.THE_BUG if own.is_same(seen) or overruns_too else _Result.UNKNOWN
 
     def result(self, case: Case) -> _Result:
         if (source := render.body(case)) not in self._known:
@@ -156,8 +159,11 @@ class _Inquiry:
 
 def _of_its_setting(case: Case, valid: Sequence[Case]) -> Cause | None:
     """The cause where the failing case fails with a valid call's arguments too."""
-    others = [call.api for call in case.calls if all(call.api != twin.api for one in valid for twin in one.calls)]
-    if others:
+    main, usual = case.calls[case.main], {api for one in valid for api in one.apis()}
+    for name, value in main.args:
+        if isinstance(value, Ref) and (maker := case.calls[value.call].api) not in usual:
+            return Cause(CauseKind.ORIGIN, name, f"`{name}` comes from {maker}, and in a valid call it does not")
+    if others := [call.api for call in case.calls if call is not main and call.api not in usual | {"iterate"}]:
         return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, together with {', '.join(others)}")
     where = f"under {case.side}" if case.side else f"in {case.mode} mode" if case.mode is not Mode.EAGER else ""
     return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, {where}") if where else None

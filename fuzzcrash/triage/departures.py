@@ -113,11 +113,13 @@ def _whole_steps(valid: Value | None, failing: Value | None) -> Iterator[Step]:
                 yield step._replace(state=replace(failing, items=tuple(map(Const, step.state))))  # type: ignore[call-overload]
         elif repr(items) != repr(failing.items):
             numbers = [n for part in walk(failing) for n in getattr(part, "values", [getattr(part, "value", None)])]
-            kind = max(map(_oddness, numbers), key=_ODD_NUMBERS.index)
+            numbers += [size for part in walk(failing) for size in getattr(part, "shape", ()) if size >= _LARGE_NUMBER]
+            kind = max(map(_oddness, numbers), key=lambda kind: (kind is CauseKind.HUGE, _ODD_NUMBERS.index(kind)))
+            kind = CauseKind.NESTING if DeepList in map(type, walk(failing)) else kind
             yield Step(kind, failing, f"is {_shown(failing)}, and a valid call has {_shown(valid)}")
     elif repr(valid) != repr(failing):
         kind = CauseKind.DTYPE if isinstance(failing, DType) else _oddness(getattr(failing, "value", None))
-        kind = CauseKind.RANK if isinstance(failing, DeepList) else kind
+        kind = CauseKind.NESTING if isinstance(failing, DeepList) else kind
         has = "leaves it out" if valid is None else f"has {_shown(valid)}"
         yield Step(kind, failing, f"is {'left out' if failing is None else _shown(failing)}, and a valid call {has}")
 

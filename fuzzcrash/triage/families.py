@@ -1,13 +1,14 @@
 """Families: the findings that one fix would close, or the same fix in each of several kernels."""
 
 import hashlib
-import os
 import re
 
 from fuzzcrash.triage.finding import CauseKind, Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Kind
 
 NAME = re.compile(r"family_[0-9a-f]{6}")
+_OF_ANY_SORT = (Category.ABORT, Category.EXIT)
+"""These classes say too little of the fault to relate two kernels."""
 _SHAPES = "a shape that is not checked"
 _MISTAKES = {
     CauseKind.DTYPE: "a dtype that is not checked",
@@ -19,9 +20,11 @@ _MISTAKES = {
     CauseKind.ZERO: "a zero",
     CauseKind.NON_FINITE: "a NaN or an infinity",
     CauseKind.VALUE: "a value that is not checked",
+    CauseKind.NESTING: "a deeply nested list",
+    CauseKind.ORIGIN: "the result of another kind of op",
     CauseKind.NOTHING: "valid arguments",
 }
-# The functions that a failed CHECK calls "is OK" are each a CHECK of their own.
+# What follows the condition is a message, which may hold values.
 _CONDITION = re.compile(r"(Check failed: .*? (?:[<>=!]=|[<>]) \S+|.* is OK)?")
 
 
@@ -37,14 +40,17 @@ def _key(finding: Finding) -> tuple[str, ...]:
     if identity.category is Category.FAILED_CHECK:
         # Kernels that fail one CHECK call one helper in the same wrong way.
         found = _CONDITION.match(identity.condition)
-        return identity.category, diagnosis.site.partition(":")[0], (found and found[0]) or identity.condition, cause
+        # A size that overflows fails whichever of a helper's checks comes first.
+        overflows = diagnosis.cause and diagnosis.cause.kind is CauseKind.HUGE
+        condition = "" if overflows else (found and found[0]) or identity.condition
+        return identity.category, diagnosis.site.partition(":")[0], condition, cause
     if identity.kind is Kind.OOM:
         return (identity.category,)
     if not cause:
         return str(identity.signature), "memory" if identity.category in MEMORY_ERRORS else ""
     if identity.category in MEMORY_ERRORS:
         return "memory", cause, file
-    return identity.category, cause, os.path.dirname(file) or file
+    return identity.category, cause, file if identity.category in _OF_ANY_SORT else ""
 
 
 def family(finding: Finding) -> str:

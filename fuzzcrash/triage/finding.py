@@ -85,6 +85,7 @@ class CauseKind(TextEnum):
 
     DTYPE = "dtype"
     RANK = "rank"
+    NESTING = "nesting"
     SIZE = "size"
     EMPTY = "empty"
     HUGE = "huge"
@@ -92,6 +93,8 @@ class CauseKind(TextEnum):
     ZERO = "zero"
     NON_FINITE = "non-finite"
     VALUE = "value"
+    ORIGIN = "origin"
+    """It is the result of a call that makes another kind of handle or tensor than the valid one."""
     NOTHING = "nothing"
     """A valid call fails too, in the finding's mode or among its other calls."""
 

@@ -69,7 +69,7 @@ def test_findings_share_their_environments_and_an_api_that_was_added_has_no_clea
     old = RELEASES[: RELEASES.index("2.12.0")]
     bug = "2.22.0", between("2.12.0", RELEASES[-1], old)
     (one, other), tried = bisected(bug, bug)
-    assert one == other == Releases("2.12.0", "2.22.0", "", "", one.unknown) and "2.11.0" in one.unknown
+    assert one == other == Releases("2.12.0", "2.22.2", "", "", one.unknown) and "2.11.0" in one.unknown
     assert tried == bisected(bug)[1] and len(tried) < 10
 
 

@@ -50,6 +50,7 @@ def rename_an_op(name, old, new):
 save("rows", rows, request=([], tf.string), ids=([None], tf.int64), splits=([None], tf.int64))
 for name in "locked", "warmed":
     save(name, locked, key=([], tf.string), data=([None, 2], tf.float32))
+save("wide", lambda _, x: tf.reduce_max(tf.sort(tf.tile(x, [1, 1 << 11])[:, ::4096])), x=([4, 2048], tf.float32))
 save("custom", lambda _, x: tf.abs(x), x=([2], tf.float32))
 rename_an_op("custom", "Abs", "SomebodysOp")
 tf.saved_model.save(tf.Module(), "bare")
@@ -71,3 +72,13 @@ keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x + 1)]).save(
 classifier.export("classifier", verbose=False)
 with open("classifier.tflite", "wb") as file:
     file.write(tf.lite.TFLiteConverter.from_saved_model("classifier").convert())
+
+save("words", lambda _, word: tf.gather(word, [0]), word=([None], tf.string))
+with open("words.tflite", "wb") as file:
+    file.write(tf.lite.TFLiteConverter.from_saved_model("words").convert())
+
+with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    builder, x = tf.compat.v1.saved_model.Builder("two_graphs"), tf.compat.v1.placeholder(tf.float32, [2])
+    builder.add_meta_graph_and_variables(session, ["train"])
+    builder.add_meta_graph(["serve"], {"predict": tf.compat.v1.saved_model.predict_signature_def({"x": x}, {"y": -x})})
+    builder.save()

@@ -73,15 +73,27 @@ def test_a_finding_is_minimized_within_the_signature_and_replayed_on_a_model_tha
     assert cli("replay", found["id"], "--json", *moved).json[0]["results"][0]["verdict"] == "fails"
 
 
-@pytest.mark.parametrize("name", ["classifier.keras", "classifier.tflite"])
+@pytest.mark.parametrize("name", ["classifier.keras", "classifier.tflite", "words.tflite", "two_graphs"])
 def test_a_sound_model_accepts_calls_and_gives_no_finding(cli, models, name):
     run = cli("run", "--model", models / name, "--calls", 60, *SEEDED).json
     assert run["accepted"] > 30 and run["findings"] == []
 
 
+@pytest.mark.slow
+def test_a_model_with_a_large_activation_gets_room_for_it(cli, models):
+    assert cli("run", "--model", models / "wide", "--calls", 40, *SEEDED).json["accepted"]
+
+
+def test_the_same_bug_in_another_model_is_another_finding_and_in_a_retrained_one_it_is_not(tmp_path):
+    store = Store(tmp_path)
+    added = [store.add(finding(model=path, model_hash=digest), "")[1] for path, digest in ["a1", "b2", "a3", "c2"]]
+    assert added == [True, True, False, False]
+
+
 def test_a_run_that_gets_nowhere_names_the_input_and_an_example_mends_that(cli, models, tmp_path):
-    run = cli("run", "--model", models / "locked", "--calls", 40, *SEEDED).json
-    assert run["accepted"] == 0
+    ran = cli("run", "--model", models / "locked", "--calls", 40, "--fail-on", "new", *SEEDED)
+    ran.refused(3, "accepted no call")
+    run = ran.json
     assert any("refused the input key (" in line and "--example" in line for line in run["warnings"])
     (tmp_path / "key.txt").write_text("open sesame")
     assert cli("run", "--model", models / "locked", "--example", "key.txt", "--calls", 41, *SEEDED).json["accepted"]

@@ -13,6 +13,7 @@ from fuzzcrash.cli import display, screen
 from fuzzcrash.cli.commands import bisecting
 from fuzzcrash.cli.commands.shared import is_open
 from fuzzcrash.cli.commands.target import named_environment, named_gpu_options, named_limits, open_target
+from fuzzcrash.errors import CannotRun
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.report.grouping import grouped
 from fuzzcrash.report.index import summarize
@@ -134,7 +135,10 @@ def run(arguments: Namespace) -> int:
             )
         if status.state is not State.FINISHED:
             display.say(screen.ENDINGS[status.state])
-    return int(bool(failing(campaign, arguments.fail_on)))
+    fails = failing(campaign, arguments.fail_on)
+    if arguments.model and arguments.fail_on and not (fails or campaign.accepted):
+        raise CannotRun("the model accepted no call, so --fail-on cannot vouch for it. See the warnings above.")
+    return int(bool(fails))
 
 
 def targets(arguments: Namespace) -> int:
