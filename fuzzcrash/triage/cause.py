@@ -92,11 +92,11 @@ def _tamed(case: Case) -> Case:
 
 
 def _contrasts(case: Case, valid: Sequence[Case]) -> Iterator[Contrast]:
-    """The nearest valid calls first, each in the failing call's dtypes before its own."""
+    """The nearest valid calls first, each in the failing call's sizes and dtypes before its own."""
     contrasts = [(Contrast(case, one), one) for one in valid]
     contrasts.sort(key=lambda pair: (pair[1].apis() != case.apis(), len(pair[0].departures)))
     for contrast, one in contrasts[:_MOST_VALID_CALLS]:
-        yield Contrast(case, retyped(one, contrast.retyping()))
+        yield from (Contrast(case, retyped(one, contrast.retyping(), sizes)) for sizes in (contrast.resizing(), {}))
         yield contrast
     yield Contrast(case, _tamed(case))
 
@@ -163,8 +163,11 @@ def _of_its_setting(case: Case, valid: Sequence[Case]) -> Cause | None:
     for name, value in main.args:
         if isinstance(value, Ref) and (maker := case.calls[value.call].api) not in usual:
             return Cause(CauseKind.ORIGIN, name, f"`{name}` comes from {maker}, and in a valid call it does not")
-    if others := [call.api for call in case.calls if call is not main and call.api not in usual | {"iterate"}]:
-        return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, together with {', '.join(others)}")
+    others = [call for call in case.calls if call.api not in usual | {"iterate"}]
+    if any(isinstance(value, Tensor) for value in case.with_calls(others).values()):
+        return None  # The fault may be in an argument of one of those.
+    if others:
+        return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, with {', '.join(one.api for one in others)}")
     where = f"under {case.side}" if case.side else f"in {case.mode} mode" if case.mode is not Mode.EAGER else ""
     return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, {where}") if where else None
 
@@ -172,15 +175,15 @@ def _of_its_setting(case: Case, valid: Sequence[Case]) -> Cause | None:
 def find_cause(finding: Finding, examiner: Examiner, valid: Sequence[Case], seconds: float = SECONDS) -> Cause | None:
     """`valid` holds accepted calls of the API of the finding's case. It is None where no experiment tells."""
     case = finding.case
-    if not case or case.before or case.repeats > 1 or finding.identity.kind not in (Kind.CRASH, Kind.OOM):
+    if not case or case.before or case.repeats > 1 or not finding.repro.confirmed:
+        return None
+    if finding.identity.kind not in (Kind.CRASH, Kind.OOM):
         return None
     with contextlib.closing(_Laboratory(finding, examiner, seconds)) as laboratory:
-        inquiries, fails_when_valid, weak = list[_Inquiry](), False, list[Cause]()
-        for contrast in _contrasts(case, valid) if finding.repro.confirmed else ():
+        inquiries, weak = list[_Inquiry](), list[Cause]()
+        for contrast in _contrasts(case, valid):
             inquiry = _Inquiry(contrast, laboratory)
-            result = inquiry.result({}) if contrast.departures else _Result.THE_BUG
-            fails_when_valid |= result is _Result.THE_BUG and not inquiries
-            if result is _Result.RETURNS:
+            if contrast.departures and inquiry.result({}) is _Result.RETURNS:
                 cause = inquiry.cause(taken) if (taken := inquiry.single()) else None
                 # A plain value may only switch on the code that a flaw of this valid call then breaks.
                 if cause and cause.kind is not CauseKind.VALUE:
@@ -192,4 +195,5 @@ def find_cause(finding: Finding, examiner: Examiner, valid: Sequence[Case], seco
         for inquiry in inquiries:
             if taken := inquiry.mending() or inquiry.several():
                 return inquiry.cause(taken)
-        return _of_its_setting(case, valid) if fails_when_valid and valid and not inquiries else None
+        plain = (laboratory.result(Contrast(case, one).case({})) for one in valid[:_MOST_VALID_CALLS])
+        return _of_its_setting(case, valid) if not inquiries and _Result.THE_BUG in plain else None

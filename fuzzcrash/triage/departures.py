@@ -234,11 +234,19 @@ class Contrast:
         counts = Counter((old.dtype, new.dtype) for old, new in pairs if isinstance(new, Tensor))
         return {old: new for (old, new), _ in reversed(counts.most_common()) if new in dtypes.DATA}
 
+    def resizing(self) -> dict[int, int]:
+        """For each size in the valid call, the one that the failing call most often has in its place."""
+        shapes = [(getattr(old, "shape", ()), getattr(new, "shape", ())) for _, old, new in self._pairs.values()]
+        counts = Counter(pair for old, new in shapes if len(old) == len(new) for pair in zip(old, new, strict=True))
+        return {old: new for (old, new), _ in reversed(counts.most_common()) if 0 < new < _LARGE_SIZE}
 
-def retyped(case: Case, mapping: Mapping[str, str]) -> Case:
+
+def retyped(case: Case, mapping: Mapping[str, str], sizes: Mapping[int, int]) -> Case:
     def change(value: Value) -> Value:
         if isinstance(value, DType):
             return DType(mapping.get(value.name, value.name))
-        return value.change(mapping.get(value.dtype)) if isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        return value.change(mapping.get(value.dtype), [sizes.get(size, size) for size in value.shape])
 
     return case.with_calls(call.map(change) for call in case.calls)

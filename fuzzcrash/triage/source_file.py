@@ -48,14 +48,15 @@ def _kernel_file(finding: Finding, libraries: Mapping[str, str]) -> str:
     in_xla = bool(case and (case.mode is Mode.XLA or case.side == "xla"))
     under = _XLA_KERNELS if in_xla else KERNELS
     stack = [] if fault.found_late or fault.guessed else list(_files_of_the_stack(finding, libraries, under))
-    if kernels := [path for _, path in stack if path.startswith(under)]:
-        return kernels[0]
+    registered = {path for file in libraries.values() for path in sources.of_library(file).kernel_files(_op(finding))}
+    if kernels := [(function, path) for function, path in stack if path.startswith(under)]:
+        own = [path for function, path in kernels if path in registered or "Mkl" in function or in_xla]
+        return own[0] if own else registered.pop() if len(registered) == 1 else kernels[-1][1]
     if not _was_in_a_kernel(finding, fault):
         # The fault is in a pass over the graph, in a shape function or in the binding.
         return next((path for _, path in stack if not _HELPERS.match(path)), "")
     if in_xla or (case and case.side) or any("Mkl" in frame.function for frame in fault.frames):
         return ""
-    registered = {path for file in libraries.values() for path in sources.of_library(file).kernel_files(_op(finding))}
     return registered.pop() if len(registered) == 1 else ""
 
 
