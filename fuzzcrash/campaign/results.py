@@ -134,8 +134,7 @@ class Results:
         elif isinstance(job, Explain) and isinstance(answer, Cause):
             with contextlib.suppress(FuzzcrashError):
                 job.finding.diagnosis.cause = answer
-                script = repro.script(job.finding, self._environment)
-                self._store.remember(findings.explain(self._store.path(job.finding.id), job.finding, script))
+                self._store.remember(findings.explain(self._store.path(job.finding.id), job.finding))
         for found in answer if isinstance(answer, list) else ():
             if not isinstance(job, Shrink):
                 self.keep(found)

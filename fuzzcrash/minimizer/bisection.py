@@ -46,7 +46,8 @@ def _side(start: str, outward: Sequence[str], verdicts: Verdicts) -> _Side:
 
 def _sides(start: str, releases: Sequence[str], verdicts: Verdicts) -> tuple[_Side, _Side]:
     firsts = list({numbers(one)[:2]: one for one in reversed(releases)}.values())[::-1]
-    earlier = _side(start, [one for one in firsts if version_key(one) < version_key(start)][::-1], verdicts)
+    own_series = [one for one in releases if one in firsts or numbers(one)[:2] == numbers(start)[:2]]
+    earlier = _side(start, [one for one in own_series if version_key(one) < version_key(start)][::-1], verdicts)
     later = _side(start, [one for one in firsts if version_key(one) > version_key(start)], verdicts)
     if later.untried(verdicts):
         return earlier, later

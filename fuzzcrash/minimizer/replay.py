@@ -26,21 +26,11 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Identity, Kind
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.replay_verdicts import LACKING, NO_MEMORY, ReplayVerdict
 
 _MOST_INTERPRETERS = 3
 _CHANCE_OF_A_FALSE_FIX = 0.01
 _MOST_TRIES = 50
-_NO_MEMORY = r"^(ResourceExhausted|Memory)Error|OOM when allocating|std::bad_alloc|Unable to allocate"
-# What this version or this machine lacks says nothing about whether the bug is there.
-_LACKING = re.compile(
-    r"^(ModuleNotFound|Import|Attribute|Name)Error|undefined symbol|cannot open shared object|Op type not registered"
-    r"|unexpected keyword argument|required (positional|keyword-only) argument|NodeDef mentions attr|No attr named"
-    r"|Could not find (valid )?device for node|No OpKernel was registered|No registered '\w+' OpKernel"
-    r"|not in (the )?list of allowed values"
-    r"|Detected unsupported operations|must be a compile-time constant|XLA compilation requires"
-    rf"|[Cc]ould not find compiler|{_NO_MEMORY}"
-)
 # These are how a library call that the dry driver lacks comes back.
 _OF_THE_DRY_DRIVER = re.compile(r"(Internal|Unknown|Unimplemented|NotFound)Error")
 
@@ -187,9 +177,7 @@ def _verdict(finding: Finding, outcome: Outcome, examiner: Examiner, catalog: Ca
     if finding.identity.category is Category.ABI_MISMATCH and "undefined symbol" in outcome.text:
         return Replay(ReplayVerdict.FAILS, outcome.text)
     # A finding of exhausted memory is mended once that raises an exception.
-    if _LACKING.search(outcome.text) and not (
-        finding.identity.kind is Kind.OOM and re.search(_NO_MEMORY, outcome.text)
-    ):
+    if LACKING.search(outcome.text) and not (finding.identity.kind is Kind.OOM and re.search(NO_MEMORY, outcome.text)):
         return Replay(ReplayVerdict.CANNOT_RUN, outcome.text)
     if not finding.repro.confirmed:
         return Replay(ReplayVerdict.CANNOT_RUN, "it has never happened again, so a run that ends well proves nothing")
@@ -213,7 +201,7 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     if any(_says_nothing(finding, found.identity) for found in shown):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])
     if not shown and (
-        (last := examiner.run(finding.case, render.body(finding.case))).failed or _LACKING.search(last.text)
+        (last := examiner.run(finding.case, render.body(finding.case))).failed or LACKING.search(last.text)
     ):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])
     if alike:
@@ -246,7 +234,7 @@ def _run_until_it_fails(finding: Finding, examiner: Examiner) -> Outcome:
             outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
         else:
             outcome = examiner.run(replace(finding.case, guard=guard), script, is_script=True)
-        if outcome.failed or _LACKING.search(outcome.text):
+        if outcome.failed or LACKING.search(outcome.text):
             break
     if outcome.ending is Ending.HUNG and finding.identity.kind is not Kind.HANG:
         return examiner.with_longer_limit().sandbox.interpreter(script, guard, gpu=finding.needs_gpu)

@@ -67,12 +67,17 @@ class View(NamedTuple):
         line = f"#L{diagnosis.source_line}" if diagnosis.source_line else ""
         return f"{_REPOSITORY}/blob/{commit[1] or commit[2]}/{diagnosis.source}{line}"
 
-    def script(self) -> str:
-        """The script beside the finding. A `.pkl` that came alone has only unchecked names, so they are comments."""
+    def _beside(self, suffix: str) -> str | None:
         with contextlib.suppress(OSError):
-            if (path := beside(self.path, ".py")).is_file():
+            if (path := beside(self.path, suffix)).is_file():
                 with path.open(encoding="utf-8", errors="replace") as file:
                     return printable(file.read(LARGEST_FILE))
+        return None
+
+    def script(self) -> str:
+        """The script beside the finding. A `.pkl` that came alone has only unchecked names, so they are comments."""
+        if (text := self._beside(".py")) is not None:
+            return text
         finding = self.finding
         lines = (render.body(finding.case) if finding.case else finding.repro.statements).splitlines()
         notice = "This finding came without its script. `fuzzcrash minimize` checks these calls and writes one."
@@ -80,7 +85,8 @@ class View(NamedTuple):
 
     def script_to_send(self) -> str:
         """For a model's finding, that of its op alone. Until that is minimized, it holds the model's weights."""
-        return (self.finding.repro.minimized and self.finding.repro.op_script) or self.script()
+        has_one = self.finding.repro.minimized and self.finding.repro.op_script
+        return (has_one and self._beside(".op.py")) or self.script()
 
     def stack(self) -> list[str]:
         frames = [

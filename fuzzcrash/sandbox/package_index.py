@@ -18,7 +18,7 @@ _SECONDS = 120
 
 
 def numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version, re.ASCII)[:3]))
+    return tuple(map(int, re.findall(r"\d+", version[:40], re.ASCII)[:3]))
 
 
 def _pip(*words: str) -> subprocess.CompletedProcess[str]:

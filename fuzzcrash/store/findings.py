@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from fuzzcrash.case import render
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.files import locked, sweep_unfinished, write_together
+from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claim_number
@@ -123,15 +124,26 @@ def improve(path: Path, better: Finding, script: str) -> Finding:
     return stored
 
 
-def explain(path: Path, explained: Finding, script: str) -> Finding:
+def _add_to_the_header(script: Path, line: str) -> None:
+    """The rest stays as it is, because the user may have edited it."""
+    if _is_ours(script):
+        comment = f"{render.comment(line)}\n".encode()
+        write_atomically(
+            script, re.sub(rb"\n# TensorFlow .*\n", lambda old: old[0] + comment, script.read_bytes(), count=1)
+        )
+
+
+def explain(path: Path, explained: Finding) -> Finding:
     """Store the cause and the source of a finding, unless it has gained another case meanwhile."""
     with locked(path.parent):
         stored, new = load(path), explained.diagnosis
         if repr(stored.case) == repr(explained.case):
+            if new.cause and not stored.diagnosis.cause:
+                _add_to_the_header(beside(path, ".py"), new.cause.line)
             stored.diagnosis = replace(
                 stored.diagnosis, cause=new.cause, source=new.source, source_line=new.source_line
             )
-            save(path, stored, script)
+            save(path, stored)
     return stored
 
 

@@ -6,7 +6,7 @@ import re
 from fuzzcrash.triage.finding import CauseKind, Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Category, Kind
 
-NAME = re.compile(r"family_[0-9a-f]{6}")
+NAME = re.compile(r"family_[0-9a-f]{8}")
 _OF_ANY_SORT = (Category.ABORT, Category.EXIT)
 """These classes say too little of the fault to relate two kernels."""
 _SHAPES = "a shape that is not checked"
@@ -56,4 +56,4 @@ def _key(finding: Finding) -> tuple[str, ...]:
 def family(finding: Finding) -> str:
     """Its name depends on the finding alone, and so changes when that gains its cause."""
     apart = finding.environment.model_hash, finding.needs_gpu, [*finding.environment.modules[:1]]
-    return f"family_{hashlib.sha256(ascii((list(map(str, _key(finding))), apart)).encode()).hexdigest()[:6]}"
+    return f"family_{hashlib.sha256(ascii((list(map(str, _key(finding))), apart)).encode()).hexdigest()[:8]}"

@@ -106,6 +106,10 @@ class Cause:
     text: str
     """One line for people, which also tells of any other argument that it takes."""
 
+    @property
+    def line(self) -> str:
+        return f"Cause: {self.text}"
+
 
 @dataclass(frozen=True)
 class Releases:

@@ -17,9 +17,9 @@ def header(finding: Finding, of_the_model: bool = True) -> list[str]:
     comparison = finding.diagnosis.comparison
     other = f" against {comparison.other}" if comparison and comparison.other else ""
     lines = [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
+    lines += [cause.line] if (cause := finding.diagnosis.cause) and of_the_model else []
     lines += [NO_DEVICE_CODE] if finding.diagnosis.dry else []
     lines += [f"It fails {where}."] if (where := finding.place_in_the_model()) and of_the_model else []
-    lines += [f"Cause: {cause.text}"] if (cause := finding.diagnosis.cause) and of_the_model else []
     if finding.repro.guard:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
         lines += [f"  {_UNDER_GUARD_PAGES}{' --device dry' if finding.needs_gpu else ''}"]

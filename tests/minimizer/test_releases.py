@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -63,6 +64,11 @@ def test_a_release_that_cannot_tell_is_never_taken_for_clean(lacking):
     (found,), _ = bisected(("2.9.0", verdict))
     assert {verdict(end) for end in (found.clean_before, found.fixed) if end} <= {ReplayVerdict.GONE}
     assert {verdict(found.first), verdict(found.last)} == {ReplayVerdict.FAILS}
+
+
+def test_a_bug_that_came_in_a_patch_is_traced_to_it():
+    (found,), _ = bisected(("2.15.3", between("2.15.2", "2.17.0")))
+    assert found == Releases("2.15.2", "2.17.0", "2.15.1", "2.17.1")
 
 
 def test_findings_share_their_environments_and_an_api_that_was_added_has_no_clean_release():
@@ -158,6 +164,25 @@ def test_an_exported_test_holds_any_script_as_text_and_skips_where_it_could_not_
     assert "    self.skipWithoutAddressSanitizer()" in silent and "    self.skipWithoutAddress" not in exported("pass")
     with pytest.raises(FuzzcrashError, match="without its script"):
         exported("# nothing")
+    assert "a stranger's" not in exported("pass", minimized=True, op_script='print("a stranger\'s")')
+
+
+def test_an_exported_test_passes_only_where_the_call_has_returned_or_has_been_refused(tmp_path):
+    scripts = {
+        "print(__file__)": "ok",
+        "raise ValueError('a fix')": "ok",
+        "import os; os.abort()": "FAIL",
+        "import os; os._exit(0)": "FAIL",
+        "assert 1 == 2": "FAIL",
+        "raise RuntimeError('No OpKernel was registered')": "FAIL",
+    }
+    for at, script in enumerate(scripts):
+        (tmp_path / f"crash_000{at}.py").write_text(script)
+    text = regression_test.render([View(tmp_path / f"crash_000{at}.pkl", finding()) for at in range(len(scripts))])
+    (tmp_path / "exported.py").write_text(text)
+    ran = subprocess.run([sys.executable, "exported.py"], cwd=tmp_path, capture_output=True, text=True)
+    endings = re.findall(r"\[ +(OK|FAILED) +\] RegressionTest.testAdd", ran.stderr)
+    assert endings == ["OK" if ending == "ok" else "FAILED" for ending in scripts.values()], ran.stderr
 
 
 @pytest.mark.old

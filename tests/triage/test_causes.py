@@ -98,14 +98,17 @@ def test_stored_findings_gain_a_cause_a_source_and_a_family_which_is_marked_and_
     for found in (examiner.examine(descent(op, others="float64"))[0] for op in ops):
         store.add(found, repro.script(found, examiner.sandbox.environment))
     assert [one["cause"] for one in cli("list", "--json").json] == [None, None]
+    with (tmp_path / "crashes" / "crash_0002.py").open("a") as file:
+        file.write("# The user's own line.\n")
     table = cli("triage").stdout
     first, second = cli("list", "--json").json
     assert first["family"] == second["family"] and first["family"] in table.splitlines()[1]
     assert (first["cause"]["kind"], first["source"]) == ("dtype", "tensorflow/core/kernels/training_ops.cc")
-    assert "# Cause: `var` is float32" in (tmp_path / second["repro"]).read_text()
+    lines = (tmp_path / second["repro"]).read_text().splitlines()
+    assert lines[2].startswith("# Cause: `var` is float32") and lines[-1] == "# The user's own line."
     assert cli("list").stdout.splitlines()[1].startswith(first["family"])
     report = cli("report", first["family"]).stdout
     assert report.count("### Issue type") == 1 and all(f"tf.raw_ops.{op}(" in report for op in ops)
     cli("triage", first["family"], "--mark", "ignored")
     assert [one["status"] for one in cli("list", "--json").json] == ["ignored"] * 2
-    cli("show", "family_000000").refused(2, "family_000000")
+    cli("show", "family_00000000").refused(2, "family_00000000")

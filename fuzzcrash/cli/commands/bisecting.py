@@ -61,7 +61,13 @@ def _named(arguments: Namespace, known: list[str]) -> tuple[list[View], set[str]
     paths = [path for name in arguments.names for path in Store(arguments.out).locate_all(name)]
     scripts = [path for path in paths if path.suffix.lower() in SCRIPT_SUFFIXES]
     views = [View(path, findings.load(path)) for path in dict.fromkeys(paths) if path not in scripts]
+    if any(view.finding.repro.confirmed for view in views):
+        for view in (view for view in views if not view.finding.repro.confirmed):
+            display.note(f"warning: {view.finding.id} is unconfirmed, and is left out")
+        views = [view for view in views if view.finding.repro.confirmed]
     for finding in (view.finding for view in views):
+        if finding.environment.model and not arguments.model:
+            raise CannotRun(f"{finding.id} needs the model {finding.environment.model}. Give it with --model.")
         if finding.environment.modules or finding.environment.libraries:
             raise CannotRun(
                 f"{finding.id} needs ops that are built for one release. Use `replay` with several --python."
@@ -102,7 +108,8 @@ def bisect(arguments: Namespace) -> int:
     if not (known := package_index.releases("tensorflow")):
         raise CannotRun("the package index has no TensorFlow. Check `pip config list`.")
     views, own = _named(arguments, known)
-    verdicts = {path: {**one.history.replays, one.tensorflow: ReplayVerdict.FAILS} for path, one in views}
+    # A stored verdict may be that of somebody's own build, which has a release's number.
+    verdicts = {path: {one.tensorflow: ReplayVerdict.FAILS} for path, one in views}
     while True:
         at_hand = [name.rpartition("-")[2] for name in releases.built()] + _own_releases()
         release = bisection.next_release([(one.tensorflow, verdicts[path]) for path, one in views], known, at_hand)

@@ -9,20 +9,19 @@ from fuzzcrash.cli.commands.shared import check_output, is_open, named_views, wr
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.report import html, markdown, regression_test, sarif
 from fuzzcrash.report.grouping import grouped
-from fuzzcrash.report.index import Index, read_status
+from fuzzcrash.report.index import Index, read_status, summarize
 
 
 def list_findings(arguments: Namespace) -> int:
-    index = Index(arguments.out)
+    index, views = Index(arguments.out), named_views(arguments) if arguments.names else []
     for problem in index.unreadable:
         display.note(f"warning: {problem}")
     last = index.last_run() if arguments.new else None
-    named = {view.finding.id for view in named_views(arguments)} if arguments.names else None
+    named = [summarize(view.finding) for view in views]
     found = [
         one
-        for one in index.summaries
-        if (named is None or one.id in named)
-        and one.severity in (arguments.severity or [one.severity])
+        for one in named or index.summaries
+        if one.severity in (arguments.severity or [one.severity])
         and one.status in (arguments.status or [one.status])
         and (not arguments.new or one.run == last)
     ]
@@ -33,8 +32,12 @@ def list_findings(arguments: Namespace) -> int:
         fits = fits_in_the_model(arguments, [one.id for one in found])
         found = [one for one in found if one.id in fits]
     if arguments.json:
+        own = {view.finding.id: view.document() for view in views}
         display.document(
-            [index.document(one.id) | ({"in_model": fits[one.id]._asdict()} if fits else {}) for one in found]
+            [
+                (own.get(one.id) or index.document(one.id)) | ({"in_model": fits[one.id]._asdict()} if fits else {})
+                for one in found
+            ]
         )
         return 0
     shown = (
@@ -86,9 +89,9 @@ def report(arguments: Namespace) -> int:
         if not views:
             raise FuzzcrashError(f"there is no open finding in {arguments.out}. See `fuzzcrash list --all`.")
     if arguments.format == "test" and views[1:]:
-        for view in (view for view in views if not view.finding.repro.confirmed):
-            display.note(f"warning: {view.finding.id} is unconfirmed, and gets no test")
-        views = [view for view in views if view.finding.repro.confirmed] or views
+        for reason in filter(None, (regression_test.objection(view.finding) for view in views)):
+            display.note(f"warning: {reason}")
+        views = [view for view in views if not regression_test.objection(view.finding)] or views
     if arguments.format == "html":
         text = html.render(views) if arguments.names else html.render(views, *read_status(arguments.out)[1:])
     else:

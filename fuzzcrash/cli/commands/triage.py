@@ -14,7 +14,7 @@ from fuzzcrash.report.grouping import Family, grouped
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
-from fuzzcrash.triage import reachability, repro
+from fuzzcrash.triage import reachability
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding, FindingStatus
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
@@ -51,13 +51,15 @@ def _study(view: View, examiner: Examiner, catalog: Catalog, arguments: Namespac
     if os.access(view.path.parent, os.W_OK):
         with findings.editing(view.path) as stored:
             stored.diagnosis.reach = finding.diagnosis.reach
-        findings.explain(view.path, finding, repro.script(finding, environment))
+        findings.explain(view.path, finding)
 
 
 def _study_all(views: list[View], arguments: Namespace) -> None:
     """Give these findings the cause, the source and the reach that they lack."""
     lacking = [v for v in views if _lacks_its_cause(v.finding, arguments) or _lacks_its_reach(v.finding, arguments)]
-    if not lacking:
+    if not (
+        lacking or any(view.finding.case and not view.finding.diagnosis.source for view in views if arguments.names)
+    ):
         return
     with open_target(arguments, views=lacking) as (examiner, catalog), display.activity("finding causes") as tell:
         for view in views:
