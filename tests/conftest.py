@@ -100,7 +100,9 @@ def catalog(sandbox):
 
 @pytest.fixture(scope="session")
 def examiner(sandbox, catalog):
-    return Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, admits=catalog.admits)
+    return Examiner(
+        sandbox, catalog.ops, catalog.versions, catalog.docs, admits=catalog.admits, required=catalog.required
+    )
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Category
 
-_COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.1, 6.0
+_COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.12, 6.0
 
 
 @contextlib.contextmanager
@@ -77,9 +77,10 @@ def make_plan(
     plan = replace(plan, dry=settings.gpus.is_dry, unpools=all(slot.pin and slot.pin.may_unpool for slot in on_gpus))
     check_sides(settings.sides, examiner)
     if settings.sides:
-        plan = replace(plan, sides=tuple(settings.sides), comparing=_COMPARING_WHEN_ASKED)
+        sides = tuple(dict.fromkeys([*settings.sides, *["elements"] * ("cpu" in devices)]))
+        plan = replace(plan, sides=sides, comparing=_COMPARING_WHEN_ASKED)
     elif not settings.modes and Mode.XLA in modes:
-        sides = ("xla", "heap") * ("cpu" in devices) + ("gpu",) * has_gpu
+        sides = ("xla", "heap", "gradient", "numpy", "elements") * ("cpu" in devices) + ("gpu",) * has_gpu
         plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(devices))
     runnable = _runnable(chosen, layers, plan)
     if settings.sides and not (runnable := [target for target in runnable if is_comparable(target)]):
@@ -101,4 +102,15 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
         check_runnable(finding, examiner.sandbox, catalog, scripts=False, here=False)
     except FuzzcrashError:
         return False
-    return finding.case.side in ("", "graph", "xla", "onednn", "heap", "gpu", *plan.sides)
+    return finding.case.side in (
+        "",
+        "graph",
+        "xla",
+        "onednn",
+        "heap",
+        "gpu",
+        "gradient",
+        "numpy",
+        "elements",
+        *plan.sides,
+    )

@@ -136,7 +136,7 @@ class Results:
                 job.finding.diagnosis.cause = answer
                 self._store.remember(findings.explain(self._store.path(job.finding.id), job.finding))
         for found in answer if isinstance(answer, list) else ():
-            if not isinstance(job, Shrink):
+            if not (isinstance(job, Shrink) and found.id):  # Shrinking may meet another bug.
                 self.keep(found)
                 continue
             with contextlib.suppress(FuzzcrashError):  # The user has deleted it meanwhile.

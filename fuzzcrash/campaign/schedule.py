@@ -12,6 +12,7 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import runs_on
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.side_cases import suits
 from fuzzcrash.generate.seeds import Corpus, Donors
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.slice import CONFIGS_OF_A_MODEL, ChildConfig, Slice, SliceResult
@@ -115,8 +116,7 @@ class Schedule:
         self._standing = standing or Standing()
         self._charged_from: dict[tuple[str, str], float] = {}
         self._shares = {(mode, ""): MODE_SHARES[mode] for mode in plan.modes}
-        # A side that compiles each case needs more time to try as many.
-        weights = {side: 3 if SIDES[side].converts else 1 for side in plan.sides}
+        weights = {side: SIDES[side].share for side in plan.sides}
         self._shares |= {(Mode.EAGER, side): plan.comparing * weights[side] / sum(weights.values()) for side in weights}
         self._valid: dict[str, Sequence[Case]] = dict(corpus)
         self._donors, self._docs, self.plan = Donors(catalog.targets), catalog.docs, plan
@@ -157,7 +157,8 @@ class Schedule:
         ways, known = [(mode, "") for mode in self._modes(target, device)], progress.known
         sides = [side for side in self.plan.sides if side != "xla" or Mode.XLA in target.modes]
         sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self.plan.devices) == 1]
-        comparisons = [(Mode.EAGER, side) for side in sides if known.valid and target.name in self._comparable]
+        sides = sides if known.valid and target.name in self._comparable else []
+        comparisons = [(Mode.EAGER, side) for side in sides if suits(side, known.valid[0], self._docs)]
         if self.plan.comparing > 1 and comparisons and not progress.slices:
             ways = []  # Comparing is what the run is for, and it must not wait for a second pass.
         elif not known.proven and (not progress.slices or progress.slices % 4):

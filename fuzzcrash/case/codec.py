@@ -159,6 +159,7 @@ def lowest_format(cases: Iterable[Case]) -> int:
     for case in (part for whole in cases for part in (*whole.before, whole)):
         has_new_step = any(call.api in STEPS and call.api not in _STEPS_OF_FORMAT_1 for call in case.calls)
         has_new_setting = case.pooled or case.threaded or case.unpooled or case.guard == "exact"
+        has_new_setting |= case.side in ("gradient", "numpy", "elements")
         if has_new_setting or has_new_step or any(isinstance(value, Dict | DeepList) for value in case.values()):
             return FORMAT
     return 1

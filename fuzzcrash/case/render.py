@@ -310,29 +310,34 @@ def body(case: Case) -> str:
     for earlier in case.before:
         lines += ["try:", *_indent(_Writer(earlier, False).write()), "except Exception:", f"{_INDENT}pass"]
     if case.side and not SIDES[case.side].apart:
-        return "\n".join([*lines, *_Writer(case, False, as_function=True).write(), SIDES[case.side].code])
+        return "\n".join([*lines, *as_function(case), SIDES[case.side].code])
     own = _Writer(case, False).write()
     source = "\n".join(lines + (own if case.repeats == 1 else [f"for _ in range({case.repeats}):", *_indent(own)]))
     return on_the_gpu(source) if case.device == "gpu" else source
+
+
+def as_function(case: Case) -> list[str]:
+    """Statements that define the function `run` and the list `inputs`."""
+    return _Writer(case, False, as_function=True).write()
 
 
 def answer(case: Case) -> str:
     """Statements whose answer is what the case returns on its side, or in eager mode if it has none."""
     code = SIDES[case.side].code if case.side else "actual = run(*inputs)"
     packed = "from fuzzcrash_harness.answers import pack\n__answer__ = pack(actual)"
-    return "\n".join([*_Writer(case, False, as_function=True).write(), code, packed])
+    return "\n".join([*as_function(case), code, packed])
 
 
 def trace(case: Case) -> str:
     """Statements whose answer is what the case is made of."""
     code = "from fuzzcrash_harness.answers import inside\n"
     code += "__answer__ = inside(tf.function(run, autograph=False).get_concrete_function(*inputs))"
-    return "\n".join([*_Writer(case, False, as_function=True).write(), code])
+    return "\n".join([*as_function(case), code])
 
 
 def both_sides(case: Case, catching: bool) -> list[str]:
     """Statements that set `expected` in eager mode and `actual` on the side: to their exceptions too, if `catching`."""
-    lines = _Writer(case, False, as_function=True).write()
+    lines = as_function(case)
     for name, code in ("expected", SIDES[case.side].reference), ("actual", SIDES[case.side].code):
         caught = ["try:", *_indent([code]), "except Exception as error:", f"{_INDENT}{name} = error"]
         lines += caught if catching else [code]

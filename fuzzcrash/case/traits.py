@@ -205,3 +205,15 @@ def traces_eagerly(case: Case) -> bool:
 def could_be_a_hang(case: Case) -> bool:
     """Whether a slow case had no reason to be: it asks for little, and waits for nobody."""
     return not (waits_by_design(case) or asks_for_much(case) or traces_eagerly(case) or case.repeats > 1)
+
+
+def _family_of(dtype: str) -> str:
+    halves = {"float16": "half", "bfloat16": "half"}
+    return halves.get(dtype) or re.sub(r"\d", "", dtype)
+
+
+def kinds_of_data(case: Case) -> str:
+    """The kinds of dtype that choose its kernel, such as "half to uint". It is "" for plain floats."""
+    given = next((_family_of(value.dtype) for value in case.values() if isinstance(value, Tensor)), "float")
+    asked = sorted({_family_of(value.name) for value in case.values() if isinstance(value, DType)} - {given})
+    return " to ".join([given, *asked]) if asked or given != "float" else ""

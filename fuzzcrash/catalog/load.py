@@ -41,6 +41,7 @@ class Catalog:
         self.docs |= {entry.api: "" for entry in entries}
         self.ops: dict[str, str] = {entry["function"]: entry["op"] for entry in inventory["targets"] if "op" in entry}
         """Each op, by the name of its generated Python function, which is what a traceback shows."""
+        self.required = {one.name: tuple(p.name for p in one.params if p.required) for one in self.targets}
         self._by_name = {name: target for target in self.targets for name in (*target.aliases, target.name)}
 
     def get(self, name: str) -> Target | None:

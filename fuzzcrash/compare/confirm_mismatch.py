@@ -5,20 +5,24 @@ from dataclasses import replace
 
 from fuzzcrash.case.model import Case, select_calls
 from fuzzcrash.case.sides import SIDES
-from fuzzcrash.compare import differences, preconditions
-from fuzzcrash.compare.judge import Judge, Mismatch
+from fuzzcrash.case.traits import kinds_of_data
+from fuzzcrash.compare import differences, perturb, preconditions
+from fuzzcrash.compare.judge import Judge
+from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Comparison, Diagnosis, Finding, History, Reproduction
 from fuzzcrash.triage.identity import Identity, Kind, Signature
 
+_WHERE = {"heap": " on a filled heap", "elements": " inside a long tensor"}
+
 
 def identity_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Identity:
-    """Mismatches are grouped by side, class and op. A chain counts as its last call."""
+    """They are grouped by side, class, op and the way of being wrong. A chain counts as its last call."""
     api, category = case.calls[case.main].api, mismatch.category
     op = api.rpartition(".")[2] if api.rpartition(".")[2] in examiner.ops.values() and ".layers." not in api else None
-    signature = Signature.of_mismatch(mismatch.side, category, op or api)
+    signature = Signature.of_mismatch(mismatch.side, category, op or api).in_the_way(mismatch.way, kinds_of_data(case))
     return Identity(Kind.MISMATCH, api, op, signature, category, differences.CLASSES[category])
 
 
@@ -28,10 +32,12 @@ def finding_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Finding:
         mismatch.differs,
         mismatch.output,
         limits and (float(f"{limits[0]:.2g}"), float(f"{limits[1]:.2g}")),
-        preconditions.promise(identity.api, examiner.docs.get(identity.api, "")),
+        preconditions.promise(examiner.docs.get(identity.api, "")),
         examiner.other.versions["tensorflow"] if mismatch.side == "python" and examiner.other else "",
+        mismatch.expected,
     )
-    evidence = f"{mismatch.words} {'on a filled heap' if mismatch.side == 'heap' else f'under {mismatch.side}'}"
+    where = "" if mismatch.expected else _WHERE.get(mismatch.side, f" under {mismatch.side}")
+    evidence = f"{mismatch.words}{where}{f', but {mismatch.excuse}' * bool(mismatch.excuse)}"
     title = f"{identity.category.replace('-', ' ').capitalize()} in {identity.op or identity.api}: {evidence}"
     case = replace(case, side=mismatch.side, onednn=True)
     return Finding(
@@ -47,8 +53,11 @@ def fails_its_assertion(outcome: Outcome) -> bool:
     return outcome.ending is Ending.RAISED and outcome.text.startswith("AssertionError")
 
 
-def confirm_mismatch(case: Case, examiner: Examiner) -> Finding | None:
-    """The finding, if the mismatch repeats in fresh processes and its script fails. Raises Died on a crash."""
+def confirm_mismatch(case: Case, examiner: Examiner, as_it_is: bool = True) -> Finding | None:
+    """The finding, if the mismatch repeats in fresh processes and its script fails. Raises Died on a crash.
+
+    Unless it is to stay `as_it_is`, one that is wrong in plain floats too is stored in those, and so only once.
+    """
     with contextlib.closing(Judge(examiner)) as judge:
         verdict = judge.verdict(case)
         if verdict is None:
@@ -59,6 +68,10 @@ def confirm_mismatch(case: Case, examiner: Examiner) -> Finding | None:
             if (alone := judge.verdict(start)) and alone.category == verdict.category:
                 case, verdict = start, alone
                 break
+        if not as_it_is and kinds_of_data(case) != kinds_of_data(plain := perturb.in_float32(case)):
+            again = judge.verdict(plain)
+            if again and (again.category, again.way) == (verdict.category, verdict.way):
+                case, verdict = plain, again
     finding = finding_of(case, verdict, examiner)
     if SIDES[verdict.side].apart:
         return finding  # Its script starts a second interpreter, which `minimize` and `replay` have the time for.

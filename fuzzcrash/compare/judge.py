@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,26 +11,20 @@ from fuzzcrash.case.model import Case, Const, Tensor, select_calls
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form
-from fuzzcrash.compare import differences, perturb, preconditions
+from fuzzcrash.compare import differences, gradient_oracle, perturb, preconditions
 from fuzzcrash.compare.differences import EPSILON, Array, Difference
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.numpy_oracle import NumpyOracle
 from fuzzcrash.compare.side_runner import Inside, SideRunner
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Differs
-from fuzzcrash.triage.identity import Category
-
-
-class Mismatch(NamedTuple):
-    category: Category
-    differs: Differs
-    words: str
-    side: str
-    output: int = 0
-    tolerance: tuple[float, float] | None = None
+from fuzzcrash.triage.identity import Category, Severity
 
 
 class Judge:
     def __init__(self, examiner: Examiner, direct: bool = False) -> None:
         self.runner, self._docs = SideRunner(examiner, direct), examiner.docs
+        self._numpy = NumpyOracle(self.runner, examiner.docs, examiner.required)
         self.refusals = 0
         """How many cases a side could not compile or convert."""
         self.unanswered = 0
@@ -87,14 +80,33 @@ class Judge:
         extreme = perturb.is_extreme(case, expected.dtype not in EPSILON)
         if not finite or extreme or self._passes_through_non_finite(case) or self._has_no_value(case, found.output):
             return Category.NON_FINITE, steady
-        return Category.UNDEFINED if self._may_differ(case, inside, found.output) else Category.WRONG_VALUES, finite
+        return Category.WRONG_VALUES, finite
 
-    def _is_off_contract(self, case: Case, output: int) -> bool:
-        return any(preconditions.is_off_contract(call, output, self._docs.get(call.api, "")) for call in case.calls)
+    def _excuse(self, case: Case, output: int) -> str:
+        reasons = (preconditions.broken(call, output, self._docs.get(call.api, "")) for call in case.calls)
+        return next(filter(None, reasons), "")
 
-    def _may_differ(self, case: Case, inside: Inside, output: int) -> bool:
-        free = any(preconditions.leeway(api, self._docs.get(api, "")) for api in case.apis())
-        return free or preconditions.inherited_leeway(inside.ops, self._docs) or self._is_off_contract(case, output)
+    def _by_an_oracle(self, case: Case, answer: list[Array] | str | None) -> Mismatch | None:
+        if not isinstance(answer, list):
+            found: Mismatch | bool = False
+        else:
+            found = (
+                self._numpy.verdict(case, answer)
+                if case.side == "numpy"
+                else gradient_oracle.verdict(case, self.runner)
+            )
+        self.unanswered += not found
+        return found if isinstance(found, Mismatch) else None
+
+    def _is_elementwise(self, case: Case) -> bool:
+        """Only an experiment tells. A softmax of one element is not that of many."""
+        for ordinary in (perturb.with_ordinary_values(case, Random(seed)) for seed in range(3)):
+            alone, inside = self.runner.ask(ordinary), self.runner.ask(ordinary, case.side)
+            if not (isinstance(alone, list) and isinstance(inside, list)):
+                return False
+            if differences.differences(alone[:1], inside, perturb.coarsest(case)):
+                return False
+        return True
 
     def verdict(self, case: Case, asked: list[Array] | str | None = None) -> Mismatch | None:
         """None if the two agree, or may differ, or cannot be compared. Raises Died if either crashes.
@@ -102,6 +114,8 @@ class Judge:
         `asked` is eager mode's answer, if the caller has it.
         """
         side, expected = SIDES[case.side], asked or self.runner.ask(case)
+        if side.has_an_oracle:
+            return self._by_an_oracle(case, expected)
         tensors = [slot.value for slot in slots(case) if isinstance(slot.value, Tensor)]
         fits = all(side.holds(item) for tensor in tensors for item in tensor.values)
         actual = None if expected is None else self.runner.ask(case, case.side) if fits else "it cannot hold the input"
@@ -124,6 +138,9 @@ class Judge:
         coarsest = perturb.coarsest(case)
         if not differences.differences(expected, actual, coarsest):
             return None
+        if case.side == "elements" and not self._is_elementwise(case):
+            self.refusals += 1
+            return None
         filled, again = self.runner.ask(case, "heap"), self.runner.ask(case, "heap")
         if (
             not isinstance(filled, list)
@@ -132,14 +149,20 @@ class Judge:
         ):
             return None  # It is random.
         leaks = differences.differences(expected, filled[: len(expected)], coarsest)
-        verdicts = [self._leak(case, leak, expected[leak.output]) for leak in leaks]
+        verdicts = [self._leak(leak, expected[leak.output]) for leak in leaks]
         inside = Inside() if leaks else self.runner.inside(case)
         coarsest = max([coarsest, *(name for name in inside.dtypes if name in EPSILON)], key=EPSILON.__getitem__)
         for one in (
             [] if leaks or preconditions.is_random(inside.ops) else differences.differences(expected, actual, coarsest)
         ):
             verdicts += filter(None, [self._mismatch(case, inside, one, expected[one.output], actual[one.output])])
+        verdicts = [self._excused(case, verdict) for verdict in verdicts]
         return min(verdicts, key=lambda verdict: list(differences.CLASSES).index(verdict.category), default=None)
+
+    def _excused(self, case: Case, verdict: Mismatch) -> Mismatch:
+        is_shown = differences.CLASSES[verdict.category] is not Severity.NONE
+        excuse = verdict.excuse or (self._excuse(case, verdict.output) if is_shown else "")
+        return verdict._replace(category=Category.UNDEFINED, excuse=excuse) if excuse else verdict
 
     def _hangs_on_a_list(self, case: Case, expected: Array, actual: Array) -> bool:
         """Whether a dtype differs only because a Python list or number has none, and each side picks its own."""
@@ -152,11 +175,9 @@ class Judge:
         kinds = [[array.dtype for array in answer] for answer in answers if isinstance(answer, list)]
         return bool(answers) and (len(kinds) < 2 or kinds[0] == kinds[1])
 
-    def _leak(self, case: Case, leak: Difference, expected: Array) -> Mismatch:
-        category = Category.UNDEFINED if self._is_off_contract(case, leak.output) else Category.UNINITIALISED
-        return Mismatch(
-            category, leak.differs, leak.words, "heap", leak.output, (0.0, 0.0) if expected.dtype in EPSILON else None
-        )
+    def _leak(self, leak: Difference, expected: Array) -> Mismatch:
+        limits = (0.0, 0.0) if expected.dtype in EPSILON else None
+        return Mismatch(Category.UNINITIALISED, leak.differs, leak.words, "heap", leak.output, limits)
 
     def _mismatch(
         self, case: Case, inside: Inside, found: Difference, expected: Array, actual: Array
@@ -171,13 +192,10 @@ class Judge:
         nearby = self._nearby(case, found.output)
         if any(rerun is None or rerun.shape != expected.shape for rerun in nearby):
             return None
-        free = self._may_differ(case, inside, found.output) or preconditions.leaves_a_shape_open(case)
-        category = Category.UNDEFINED if free or self._hangs_on_a_list(case, expected, actual) else Category.WRONG_SHAPE
+        if perturb.is_extreme(case, False):
+            return Mismatch(Category.NON_FINITE, found.differs, found.words, case.side, found.output, limits)
+        is_open = preconditions.leaves_a_shape_open(case) or self._hangs_on_a_list(case, expected, actual)
+        excuse = "it leaves a shape or a dtype open" * is_open
         return Mismatch(
-            Category.NON_FINITE if perturb.is_extreme(case, False) else category,
-            found.differs,
-            found.words,
-            case.side,
-            found.output,
-            limits,
+            Category.WRONG_SHAPE, found.differs, found.words, case.side, found.output, limits, excuse=excuse
         )

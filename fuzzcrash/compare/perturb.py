@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from random import Random
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const, DType, Tensor, Value
@@ -24,7 +25,7 @@ def widened(case: Case) -> Case:
     return case.with_calls(call.map(widen) for call in case.calls)
 
 
-def nudged(case: Case, places: Callable[[], float]) -> Case:
+def nudged(case: Case, places: Callable[[], float], off_the_cuts: bool = False) -> Case:
     """The case with each element of each float tensor moved by a few units in its last place."""
     # A gradient may take either side of a kink, and most kinks are at zero. Elsewhere, a zero is exact.
     at_zero = float(any("Grad" in api for api in case.apis()))
@@ -34,6 +35,11 @@ def nudged(case: Case, places: Callable[[], float]) -> Case:
             return value
         numbers = [item for item in value.listed() if not isinstance(item, bytes)]
         place = max(EPSILON[value.dtype], EPSILON[SIDES[case.side].finest_float])
+        if off_the_cuts and value.dtype in dtypes.COMPLEX:
+            # A branch cut lies along an axis, and the sign of a zero chooses its side.
+            numbers = [
+                complex(n.real or places() * place * n.imag, n.imag or places() * place * n.real) for n in numbers
+            ]
         return value.change(values=[item + (item or at_zero) * places() * place for item in numbers])
 
     return case.with_calls(call.map(nudge) for call in case.calls)
@@ -73,3 +79,39 @@ def is_extreme(case: Case, integer_result: bool) -> bool:
         if not math.isfinite(size) or size > high or 0 < size < low:
             return True
     return False
+
+
+def has_a_denormal(case: Case) -> bool:
+    """TensorFlow takes one for zero, on purpose."""
+    smallest = {"float16": 2.0**-14, "float64": 2.0**-1022, "complex128": 2.0**-1022}
+    return any(0 < size < smallest.get(dtype, 2.0**-126) for dtype, size in floats(case))
+
+
+def with_ordinary_values(case: Case, rng: Random) -> Case:
+    """The case with data that no function finds odd. An integer tensor of another dtype than the first is an index."""
+    tensors = [value for value in case.values() if isinstance(value, Tensor)]
+    low = rng.choice([0.2, 1.2])
+
+    def refill(value: Value) -> Value:
+        if not isinstance(value, Tensor) or (value.dtype not in EPSILON and value.dtype != tensors[0].dtype):
+            return value
+        count = min(value.size, 67)
+        if value.dtype in dtypes.INTEGERS:
+            return value.change(values=[rng.randint(1, 5) for _ in range(count)])
+        if value.dtype not in EPSILON:
+            return value
+        numbers = [rng.uniform(low, low + 0.7) for _ in range(2 * count)]
+        return value.change(values=map(complex, numbers, numbers[count:]) if value.dtype in dtypes.COMPLEX else numbers)
+
+    return case.with_calls(call.map(refill) for call in case.calls)
+
+
+def in_float32(case: Case) -> Case:
+    """The case with its first tensor's dtype, wherever that stands, as the most usual one."""
+    first = next((value.dtype for value in case.values() if isinstance(value, Tensor)), "")
+    usual = "float64" if case.side == "gradient" else "float32"
+
+    def retype(value: Value) -> Value:
+        return value.change(usual) if isinstance(value, Tensor) and value.dtype == first else value
+
+    return case.with_calls(call.map(retype) for call in case.calls)

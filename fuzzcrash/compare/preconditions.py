@@ -1,10 +1,16 @@
 """What an API promises: which answers must be the same everywhere, and which inputs void that."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
+from typing import Any
 
-from fuzzcrash.case.model import Call, Case, Const, Mode, Ref, Tensor, Value
+import numpy as np
+from numpy.typing import NDArray
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Call, Case, Const, DType, Mode, Ref, Tensor, Value, walk
 from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
 
@@ -17,14 +23,6 @@ _NOT_A_FUNCTION_OF_ITS_INPUTS = re.compile(
 _UNIQUE_UP_TO_SIGN_OR_ORDER = re.compile(
     r"svd|eig(?!ht)|qr$|\.lu|approx_?(top|max|min)|non_?max|pinv|lstsq|solve_?ls", re.IGNORECASE
 )
-_UNDEFINED = re.compile(
-    r"undefined|implementation.defined|not guaranteed|non-?deterministic|not deterministic|assumes"
-    r"|(must|should|assumed to) be (sorted|ordered|unique)",
-    re.IGNORECASE,
-)
-_PRECONDITION = re.compile(r"(must|ha(s|ve) to|should) be (in the|within|between|positive|symmetric|invertible)", re.I)
-# Every side checks these, so a case that has an answer has met them.
-_ON_SHAPES = re.compile(r"rank|axis|axes|\bdims?\b|dimension|padding|shape|length|size|stride|order", re.IGNORECASE)
 _A_CHOICE = re.compile(r"(mode|method|interpolation)$")
 
 
@@ -34,22 +32,9 @@ def is_comparable(target: Target) -> bool:
     return pure and {Mode.EAGER, Mode.GRAPH} <= set(target.modes) and not (target.op and not target.outputs)
 
 
-def leeway(api: str, doc: str) -> str:
-    """Why an API's answer need not be unique, in its documentation's words where it has them. "" if it must be."""
-    for sentence in re.split(r"(?<=\.) ", " ".join(doc.split())):
-        if _UNDEFINED.search(sentence) or (_PRECONDITION.search(sentence) and not _ON_SHAPES.search(sentence)):
-            return sentence[:300]
-    return "Its answer is unique only up to sign, order or ties." if _UNIQUE_UP_TO_SIGN_OR_ORDER.search(api) else ""
-
-
 def is_random(ops: Iterable[str]) -> bool:
     """Whether any of these ops draws numbers. Even with one seed, each compiler draws its own."""
     return any(re.search("Random|TruncatedNormal|Multinomial|StatelessShuffle|Rng", op) for op in ops)
-
-
-def inherited_leeway(ops: Iterable[str], docs: Mapping[str, str]) -> bool:
-    """Whether a Python API runs an op whose own documentation leaves its result to the implementation."""
-    return any(re.search("implementation.defined", docs.get(f"tf.raw_ops.{op}", "")) for op in ops)
 
 
 def _numbers(value: Value) -> list[float]:
@@ -106,21 +91,135 @@ def _declines_a_safeguard(call: Call, doc: str) -> bool:
     return any(call.get(flag) in (None, Const(False), Const(None)) for flag in flags)
 
 
-_VOIDING: tuple[Callable[[Call], bool], ...] = (
-    _crossed_bounds,
-    _unsorted,
-    _made_up_forward_result,
-    _no_such_class,
-    lambda call: call.get("sorted") == Const(False),
-)
-_VOIDING_BY_DOC = (_no_such_mode, _declines_a_safeguard)
+def _tensors(call: Call, names: str = "") -> list[Tensor]:
+    named = (part for name, value in call.args if re.search(names, name) for part in walk(value))
+    return [part for part in named if isinstance(part, Tensor) and part.dtype != "string"]
 
 
-def is_off_contract(call: Call, output: int, doc: str) -> bool:
-    """Whether the call's own arguments make an output meaningless: it is switched off, or a precondition is broken."""
+def _arrays(call: Call, names: str = "") -> list[NDArray[Any]]:
+    return [np.array(one.listed(), complex).reshape(one.shape) for one in _tensors(call, names) if len(one.shape) < 32]
+
+
+def _shifts_too_far(call: Call, _: str) -> bool:
+    tensors = _tensors(call) if re.search("(left|right)_?shift", call.api, re.IGNORECASE) else []
+    return bool(tensors) and any(not 0 <= n < 8 * dtypes.width(tensors[0].dtype) for n in _numbers(call.args[-1][1]))
+
+
+def _repeats_an_index(call: Call, doc: str) -> bool:
+    rows = [one.reshape(-1, one.shape[-1] if one.ndim > 1 else 1) for one in _arrays(call, "indices") if one.size]
+    keys = [tuple(row) for one in rows for row in one]
+    return bool(re.search("duplicate|unique|appears? (in both|more)|repeat", doc, re.I)) and len(set(keys)) < len(keys)
+
+
+def _bad_segments(call: Call, doc: str) -> bool:
+    ids = [one.real.reshape(-1) for one in _arrays(call, "segment_ids|row_?splits|rowids")]
+    return any((one < 0).any() or ("unsorted" not in call.api.lower() and (np.diff(one) < 0).any()) for one in ids)
+
+
+def _index_out_of_range(call: Call, doc: str) -> bool:
+    sizes = [size for one in _tensors(call)[:1] for size in one.shape] or [0]
+    indices = [one.real for one in _arrays(call, "indices|^ids$|^index$|^perm|_lengths$")]
+    is_stated = re.search("out.of.(bound|range)|must be in|undefined", doc, re.IGNORECASE)
+    return bool(is_stated) and any(((one < 0) | (one >= min(sizes))).any() for one in indices)
+
+
+def _has_ties(call: Call, _: str) -> bool:
+    is_ranking = re.search("arg_?(max|min|sort|partition)|top_?k|unique", call.api, re.IGNORECASE)
+    return bool(is_ranking) and any(len(np.unique(one)) < one.size for one in _arrays(call)[:1])
+
+
+def _does_not_fit(call: Call, doc: str) -> bool:
+    """A float outside an integer dtype's range becomes anything, where the docs warn and it does not saturate."""
+    ranges = [dtypes.INTEGER_RANGES.get(value.name) for _, value in call.args if isinstance(value, DType)]
+    floats = [
+        n.real
+        for one in _tensors(call)
+        if one.dtype in dtypes.FLOATS + dtypes.COMPLEX
+        for n in map(complex, one.values)
+    ]  # type: ignore[arg-type]
+    saturates = "saturate" in call.api or call.get("saturate") == Const(True)
+    is_stated = bool(re.search("undefined|overflow", doc))
+    return (
+        is_stated and not saturates and any(not low <= n <= high for low, high in filter(None, ranges) for n in floats)
+    )
+
+
+def _divides_by_zero(call: Call, _: str) -> bool:
+    tensors = _tensors(call) if re.search("div|mod|remainder|reciprocal|inv$", call.api, re.IGNORECASE) else []
+    return bool(tensors) and tensors[-1].dtype in dtypes.INTEGERS and 0 in tensors[-1].values
+
+
+def _matrices(call: Call) -> Iterator[NDArray[Any]]:
+    for one in _arrays(call)[:1]:
+        if one.ndim > 1 and one.shape[-1] == one.shape[-2] and one.size and np.isfinite(one).all():
+            yield from one.reshape(-1, *one.shape[-2:])
+
+
+def _is_not_definite(call: Call, doc: str) -> bool:
+    is_asked = re.search("positive.definite|self-adjoint|hermitian|symmetric matri", doc, re.IGNORECASE)
+    return bool(is_asked) and any(
+        not np.allclose(one, one.conj().T) or ("definite" in doc and np.linalg.eigvalsh(one).min() <= 0)
+        for one in _matrices(call)
+    )
+
+
+def _is_singular(call: Call, _: str) -> bool:
+    is_asked = re.search(r"inv(erse)?$|solve|det(erminant)?$|logm|sqrtm|square_?root|rank", call.api, re.IGNORECASE)
+    return bool(is_asked) and any(np.linalg.cond(one) > 1e4 for one in _matrices(call))
+
+
+def _outside_the_stated_range(call: Call, doc: str) -> bool:
+    """The documentation of an argument says that it is positive, or lies between two numbers."""
+    for name, value in call.args:
+        found = (
+            re.search(rf"^\s*`?{re.escape(name)}`?:(.*(?:\n(?!\s*`?\w+`?:).+)*)", doc, re.MULTILINE) if name else None
+        )
+        about, numbers = " ".join(found[1].split()) if found else "", _numbers(value)
+        bounds = re.search(
+            r"(?:between|range|in|interval) `?[\[(]?`?(-?[\d.]*\d)\.?`?(?:,| and) ?`?(-?[\d.]*\d)", about
+        )
+        with contextlib.suppress(ValueError):
+            if bounds and any(not float(bounds[1]) <= n <= float(bounds[2]) for n in numbers):
+                return True
+        if re.search(r"positive|non-?negative|>=? ?0|greater than (0|zero)", about) and min(numbers, default=0) < 0:
+            return True
+    is_image = re.search(r"(in|within) (the range )?`?\[0, ?1[\])]", doc) and re.search(
+        "rgb|hsv|yuv|yiq|hue|satur", call.api, re.I
+    )
+    return bool(is_image) and any(((one.real < 0) | (one.real > 1)).any() for one in _arrays(call)[:1])
+
+
+_PRECONDITIONS: dict[str, Callable[[Call, str], bool]] = {
+    "its minimum is not below its maximum": lambda call, _: _crossed_bounds(call),
+    "what must be sorted is not": lambda call, _: _unsorted(call),
+    "its forward result is made up": lambda call, _: _made_up_forward_result(call),
+    "a label is no class": lambda call, _: _no_such_class(call),
+    "it asks for no order": lambda call, _: call.get("sorted") == Const(False),
+    "its mode is none that the documentation lists": _no_such_mode,
+    "it leaves off a safeguard that the documentation asks for": _declines_a_safeguard,
+    "a shift is negative, or as wide as its dtype": _shifts_too_far,
+    "an index repeats": _repeats_an_index,
+    "its segments are negative or not in order": _bad_segments,
+    "an index is out of range": _index_out_of_range,
+    "equal elements may come in any order": _has_ties,
+    "a float does not fit the integer dtype": _does_not_fit,
+    "an integer is divided by zero": _divides_by_zero,
+    "its matrix is not symmetric, or not positive definite": _is_not_definite,
+    "its matrix is singular, or nearly": _is_singular,
+    "an argument is outside its documented range": _outside_the_stated_range,
+    "its answer is unique only up to sign, order or ties": lambda call, _: bool(
+        _UNIQUE_UP_TO_SIGN_OR_ORDER.search(call.api)
+    ),
+}
+
+
+def broken(call: Call, output: int, doc: str) -> str:
+    """The precondition that this very call breaks, or why this output means nothing. It is "" if there is none."""
     switched_off = any(name.startswith("compute_") and value == Const(False) for name, value in call.args)
-    unused = bool(output and switched_off) or (output > 2 and "reserve_space" in doc)
-    return unused or any(rule(call, doc) for rule in _VOIDING_BY_DOC) or any(rule(call) for rule in _VOIDING)
+    if (output and switched_off) or (output > 2 and "reserve_space" in doc):
+        return "this output is switched off, or reserved"
+    with np.errstate(all="ignore"):
+        return next((words for words, is_broken in _PRECONDITIONS.items() if is_broken(call, doc)), "")
 
 
 def leaves_a_shape_open(case: Case) -> bool:
@@ -132,7 +231,7 @@ def leaves_a_shape_open(case: Case) -> bool:
     return any(min(shape, default=0) < 0 or shape != declared[0] or leading - set(shape[:1]) for shape in declared)
 
 
-def promise(api: str, doc: str) -> str:
+def promise(doc: str) -> str:
     """What the documentation says that an API does: its opening, up to its examples or arguments."""
     opening = re.split(r"\n\s*(?:Args:|Arguments:|>>>|```|For example|Example)", doc)[0]
-    return " ".join(f"{' '.join(opening.split())[:600]} {leeway(api, doc)}".split())
+    return " ".join(opening.split())[:600]

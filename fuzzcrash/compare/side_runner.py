@@ -111,6 +111,12 @@ class SideRunner:
             else outcome.text
         )
 
+    def evaluate(self, case: Case, code: str) -> str | None:
+        """The answer of some code that uses the case's `run` and `inputs`, or None if it gives none."""
+        case = replace(case, onednn=True)
+        outcome = self._run(case, "\n".join([*render.as_function(case), code]), case.side)
+        return outcome.text if outcome.ending is Ending.RETURNED else None
+
     def inside(self, case: Case) -> Inside:
         """A raw op is made of itself alone."""
         if all(api.startswith("tf.raw_ops.") for api in case.apis()):

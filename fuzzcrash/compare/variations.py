@@ -134,14 +134,15 @@ def can_be_compared(case: Case) -> bool:
     return plain and not steps and case.mode == Mode.EAGER and not any(isinstance(value, Function) for value in values)
 
 
-def vary(case: Case, ctx: MutationContext) -> Case:
+def vary(case: Case, ctx: MutationContext, side: str = "") -> Case:
     """A variation on a valid call. Eager mode then shows, at little cost, whether it is valid too."""
     rng = ctx.rng
     for _ in range(rng.choice([0, 1, 1, 2, 2, 3])):
         seed = Seed(case)
         ctx.numbers = seed.numbers
         case = rng.choice(_GENTLE)(seed, ctx)
-    for _ in range(rng.choice([0, 0, 0, 0, 1, 1, 2])):
+    # Only an optimizer has a fault that takes two ops.
+    for _ in range(0 if side in ("gradient", "numpy", "elements") else rng.choice([0, 0, 0, 0, 1, 1, 2])):
         case = _chained(case, rng) if len(case.calls) < 3 else case
     case = _refilled(case, rng) if can_be_compared(case) else case
     return _with_a_constant(case, rng) if chance(rng, WEIGHTS.constant_argument) else case

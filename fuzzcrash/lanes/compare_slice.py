@@ -2,7 +2,6 @@
 
 import time
 import zlib
-from dataclasses import replace
 from random import Random
 
 from fuzzcrash.case.model import Case, Mode
@@ -10,6 +9,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.traits import Aspect, traits
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
+from fuzzcrash.compare.side_cases import varied_for
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared, vary
 from fuzzcrash.generate.context import MutationContext
@@ -21,6 +21,8 @@ from fuzzcrash.triage.diagnosis import diagnose
 
 _MOST_REMEMBERED = 1000
 _MOST_PROPOSALS = 40
+_BY_VALUES = ("gradient", "numpy", "elements")
+_COSTS = {"graph": COSTS[Mode.GRAPH], "gradient": COSTS[Mode.GRAPH], "elements": 3}
 
 
 def _kind(case: Case) -> int:
@@ -37,8 +39,10 @@ def _propose(work: Slice, known: TargetState, ctx: MutationContext) -> Case | No
         source = (
             known.accepted_broken if known.accepted_broken and ctx.chance(WEIGHTS.compare_broken_seed) else known.valid
         )
-        case = replace(vary(rng.choice(source), ctx), side=work.side)
-        if can_be_compared(case) and (_kind(case) not in known.compared or ctx.chance(WEIGHTS.compare_again)):
+        case = varied_for(vary(rng.choice(source), ctx, work.side), work.side, rng)
+        # A compiler's bugs go by the kind of case, and a formula's by the values.
+        is_new = work.side in _BY_VALUES or _kind(case) not in known.compared
+        if can_be_compared(case) and (is_new or ctx.chance(WEIGHTS.compare_again)):
             return case
     return None
 
@@ -51,14 +55,14 @@ def _compare(
     result.accepted += isinstance(expected, list)
     if expected is None or (isinstance(expected, str) and not chance(rng, WEIGHTS.compare_raising)):
         return False
-    result.cost += COSTS[Mode.XLA] if SIDES[work.side].converts else COSTS[Mode.GRAPH] if work.side == "graph" else 3
+    result.cost += _COSTS.get(work.side, COSTS[Mode.XLA] if SIDES[work.side].converts else 3)
     refusals, unanswered = judge.refusals, judge.unanswered
     verdict = judge.verdict(case, expected)
     (result.unanswered if judge.unanswered > unanswered else result.compared)[work.side] += 1
     result.refused[work.side] += judge.refusals - refusals
     if verdict:
         key = identity_of(case, verdict, examiner).crash_key()
-        if result.count_hit(key, work) and (found := confirm_mismatch(case, examiner)):
+        if result.count_hit(key, work) and (found := confirm_mismatch(case, examiner, as_it_is=False)):
             result.settled.add(key)
             result.add(key, [found], report)
     return True

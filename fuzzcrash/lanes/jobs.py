@@ -112,11 +112,13 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: Repo
         return recheck(job.finding, examiner)
     if isinstance(job, Explain):
         return find_cause(job.finding, examiner, job.valid)
-    smaller = (minimize_mismatch if job.finding.identity.kind is Kind.MISMATCH else minimize)(
-        examiner, job.finding, job.seconds
-    )
+    met: list[Finding] = []
+    if job.finding.identity.kind is Kind.MISMATCH:
+        smaller = minimize_mismatch(examiner, job.finding, job.seconds, met=met.append)
+    else:
+        smaller = minimize(examiner, job.finding, job.seconds)
     if smaller and smaller.identity.category in MEMORY_ERRORS:
         smaller.diagnosis.reach = reachability.assess(smaller, examiner, job.valid)
     if smaller:
         smaller.diagnosis.cause = find_cause(smaller, examiner, job.valid)
-    return [smaller] if smaller else []
+    return [smaller, *met] if smaller else met

@@ -3,12 +3,12 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.side_cases import for_the_side
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.compare.variations import can_be_compared
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
@@ -87,7 +87,7 @@ def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, ca
     numbers = [n for n in recording.calls if n not in recording.raised and not recording.calls[n].get("implied")]
     cases = {repr(case): case for case in map(recording.case, numbers[-_MOST_COMPARED:]) if case}
     with contextlib.closing(Judge(examiner)) as judge:
-        for case in (replace(case, side=side) for case in cases.values() for side in sides):
+        for case in (for_the_side(case, side) for case in cases.values() for side in sides):
             targets = [catalog.get(api) for api in case.apis()]
             if catalog.allows(case) and can_be_compared(case) and all(t and is_comparable(t) for t in targets):
                 try:

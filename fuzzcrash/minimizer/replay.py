@@ -197,7 +197,11 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
         shown = next(filter(None, tries), [])
     if not shown and examiner.is_dry(finding.case):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])  # Only `replay` can tell a fix from a gap in the driver.
-    alike = [found for found in shown if finding.identity.is_alike(found.identity)]
+    alike = [
+        found
+        for found in shown
+        if finding.identity.is_alike(found.identity) or found.identity.signature in finding.own_signatures
+    ]
     if any(_says_nothing(finding, found.identity) for found in shown):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])
     if not shown and (

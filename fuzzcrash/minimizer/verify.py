@@ -7,7 +7,7 @@ from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.minimizer.reduce_case import OnProgress, minimize
-from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
+from fuzzcrash.minimizer.reduce_mismatch import OnFinding, minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
 from fuzzcrash.minimizer.run_script import for_a_script
 from fuzzcrash.sandbox.outcome import Outcome
@@ -60,17 +60,19 @@ def _proven(finding: Finding, examiner: Examiner) -> Finding:
 
 
 def _smaller_mismatches(
-    finding: Finding, examiner: Examiner, done: bool, progress: OnProgress
+    finding: Finding, examiner: Examiner, done: bool, progress: OnProgress, met: OnFinding
 ) -> Iterator[Finding | None]:
     """Smallest first. A side that answers with whatever the heap held may agree on a small case in a new process."""
-    yield finding if done else minimize_mismatch(examiner, finding, progress=progress)
+    yield finding if done else minimize_mismatch(examiner, finding, progress=progress, met=met)
     as_found = replace(finding, repro=replace(finding.repro, case=finding.repro.original or finding.case))
     if unshrunk := minimize_mismatch(examiner, as_found, seconds=-1):
         unshrunk.repro.minimized = True
         yield unshrunk
 
 
-def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgress = lambda *_: None) -> Finding:
+def minimize_and_verify(
+    finding: Finding, examiner: Examiner, progress: OnProgress = lambda *_: None, met: OnFinding = lambda _: None
+) -> Finding:
     """Raises DoesNotFail unless the result's script has failed in a new interpreter."""
     examiner = replace(examiner, scripts_on_gpu=finding.needs_gpu)
     if examiner.is_dry(finding.case) and not finding.diagnosis.dry:
@@ -79,7 +81,7 @@ def minimize_and_verify(finding: Finding, examiner: Examiner, progress: OnProgre
     done &= not finding.environment.model  # The script of its op is text, which may be a stranger's.
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     if finding.case and finding.identity.kind is Kind.MISMATCH:
-        for smaller in filter(None, _smaller_mismatches(finding, examiner, done, progress)):
+        for smaller in filter(None, _smaller_mismatches(finding, examiner, done, progress, met)):
             script = repro.script(smaller, examiner.sandbox.environment)
             if fails_its_assertion(examiner.sandbox.interpreter(script, gpu=smaller.needs_gpu)):
                 return smaller

@@ -69,7 +69,7 @@ def _one(members: Sequence[View]) -> str:
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown if name in facts)
     expected = "The call should return or raise an exception."
     expected = (
-        "Both should give the answer that the documentation describes."
+        "It should give the answer that the documentation describes."
         if finding.identity.kind is Kind.MISMATCH
         else expected
     )

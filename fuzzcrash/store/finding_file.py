@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from fuzzcrash.case import codec
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.case.model import GUARDS, Case
+from fuzzcrash.case.sides import gradient
 from fuzzcrash.enums import TextEnum
 from fuzzcrash.triage.finding import (
     Baseline,
@@ -23,6 +24,7 @@ from fuzzcrash.triage.finding import (
     Comparison,
     Diagnosis,
     Differs,
+    Expected,
     Finding,
     History,
     Reach,
@@ -74,6 +76,12 @@ def _comparison_fields(comparison: Comparison | None) -> dict[str, Any]:
         texts["rtol"], texts["atol"] = (f"{limit:.2g}" for limit in comparison.tolerance)
     if comparison.other:
         texts["other"] = comparison.other
+    if right := comparison.expected:
+        texts |= {"expected": str(right.values[0]), "origin": right.origin, "element": str(right.element)}
+        moves = (
+            f"{at}:{'' if element is None else element}{'j' * imaginary}" for at, element, imaginary in right.moves
+        )
+        texts |= {"order": " ".join(right.order), "moves": " ".join(moves)}
     return {"comparison": texts, "differs": comparison.differs}
 
 
@@ -132,6 +140,20 @@ def _with_later_fields(record: dict[str, Any]) -> dict[str, Any]:
     return {"differs": str(differs), "condition": condition} | record
 
 
+def _expected(texts: dict[str, str]) -> Expected:
+    """All of it but the origin goes into a script as code, so nothing is taken but numbers and known words."""
+    text, order = texts["expected"][:100], tuple(texts.get("order", "").split())
+    try:
+        value = int(text) if re.fullmatch(r"-?\d+", text) else complex(text) if "j" in text else float(text)
+    except ValueError:
+        raise Malformed("its expected value is not a number") from None
+    if len(order) > 2 or not set(order) <= set(gradient.MODES):
+        raise Malformed("its derivative is of no known kind")
+    listed = re.findall(r"(\d{1,4}):(\d{0,6})(j?)", texts.get("moves", "")[:1000], re.ASCII)
+    moves = tuple((int(at), int(element) if element else None, bool(j)) for at, element, j in listed)
+    return Expected((value,), texts.get("origin", ""), order, moves, int(_number(texts.get("element", ""))))
+
+
 def _comparison(record: dict[str, Any]) -> Comparison | None:
     texts = _checked(record.get("comparison", {}), dict[str, str], "comparison")
     if record["kind"] != Kind.MISMATCH:
@@ -142,6 +164,7 @@ def _comparison(record: dict[str, Any]) -> Comparison | None:
         (_number(texts["rtol"]), _number(texts.get("atol", ""))) if "rtol" in texts else None,
         texts.get("promise", ""),
         texts.get("other", ""),
+        _expected(texts) if "expected" in texts else None,
     )
 
 

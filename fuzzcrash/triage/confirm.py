@@ -43,6 +43,8 @@ class Examiner:
     controls: dry_rules.Controls = field(default_factory=dry_rules.Controls)
     scripts_on_gpu: bool = False
     """Whether a script that is no case is shown the GPU."""
+    required: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The parameters that each target must be given, in order."""
 
     def for_lanes(self) -> "Examiner":
         return replace(self, sandbox=self.sandbox.for_lanes(), other=self.other and self.other.for_lanes())
@@ -255,4 +257,16 @@ def open_examiner(environment: Environment, limits: Limits | None = None) -> Ite
         sandbox = replace(sandbox, environment=catalog.completed(environment))
         shipped = functools.cache(lambda: seeds.load([seeds.shipped_folder()], catalog))
         controls = dry_rules.Controls(lambda name: shipped().get(name, ()))
-        yield Examiner(sandbox, catalog.ops, catalog.versions, catalog.docs, other, catalog.admits, controls), catalog
+        yield (
+            Examiner(
+                sandbox,
+                catalog.ops,
+                catalog.versions,
+                catalog.docs,
+                other,
+                catalog.admits,
+                controls,
+                required=catalog.required,
+            ),
+            catalog,
+        )

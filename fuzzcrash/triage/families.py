@@ -46,6 +46,10 @@ def _key(finding: Finding) -> tuple[str, ...]:
         return identity.category, diagnosis.site.partition(":")[0], condition, cause
     if identity.kind is Kind.OOM:
         return (identity.category,)
+    if identity.kind is Kind.MISMATCH:
+        # An op and its Python names compute one answer, so their wrong answers on one side go together.
+        name = re.sub(r"_|v\d$", "", (identity.op or identity.api).rpartition(".")[2].lower())
+        return identity.category, identity.signature.side, name
     if not cause:
         return str(identity.signature), "memory" if identity.category in MEMORY_ERRORS else ""
     if identity.category in MEMORY_ERRORS:

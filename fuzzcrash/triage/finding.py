@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.traits import kinds_of_data
 from fuzzcrash.enums import TextEnum
 from fuzzcrash.triage.identity import Identity, Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
@@ -67,6 +68,19 @@ class Reach:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """The right value of one element or of one derivative, and who says so."""
+
+    values: tuple[int | float | complex, ...]
+    origin: str
+    order: tuple[str, ...] = ()
+    """For a derivative, the mode of each differentiation."""
+    moves: tuple[tuple[int, int | None, bool], ...] = ()
+    """For a derivative: each input that moves, its element or None for all, and whether the direction is imaginary."""
+    element: int = 0
+
+
+@dataclass(frozen=True)
 class Comparison:
     """How the answers of a mismatch differ, which is what its script asserts."""
 
@@ -78,6 +92,7 @@ class Comparison:
     """What the API's documentation says that it returns."""
     other: str = ""
     """The version of TensorFlow that it was compared with."""
+    expected: Expected | None = None
 
 
 class CauseKind(TextEnum):
@@ -261,9 +276,15 @@ class Finding:
         return self.environment.device != "cpu" or bool(self.case and self.case.needs_gpu)
 
     @property
+    def own_signatures(self) -> list[Signature]:
+        """The stored one, and then today's if that differs. Format 1 did not tell an op's wrong answers apart."""
+        stored = self.identity.signature
+        return list(dict.fromkeys([stored, stored.in_the_way(kinds_of_data(self.case) if self.case else "")]))
+
+    @property
     def signatures(self) -> list[Signature]:
         """All that it is recognised by, on any version."""
-        return [self.identity.signature, *self.history.other_signatures]
+        return [*self.own_signatures, *self.history.other_signatures]
 
     def place_in_the_model(self) -> str:
         node, inputs = self.diagnosis.node, self.diagnosis.steered_by

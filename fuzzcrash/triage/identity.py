@@ -111,6 +111,12 @@ class Signature(NamedTuple):
             place=place,
         )
 
+    def in_the_way(self, *words: str) -> "Signature":
+        """That of one among several wrong answers of an op. Those out of the default view are not told apart."""
+        way = ", ".join(filter(None, words))
+        is_told_apart = self.difference in (Category.WRONG_VALUES, Category.WRONG_SHAPE) and "(" not in self.place
+        return self._replace(place=f"{self.place} ({way})") if way and is_told_apart else self
+
     @staticmethod
     def of_mismatch(side: str, category: Category, place: str) -> "Signature":
         return Signature(Kind.MISMATCH, side=side, difference=category, place=place)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.sides import gradient
 from fuzzcrash.harness.packages import WRAPPER_MAKER
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Finding
+from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Expected, Finding
 
 # Unlike `replay`, this needs only the script, which is all that a report carries.
 _UNDER_GUARD_PAGES = "fuzzcrash import THIS_FILE"
@@ -42,12 +43,27 @@ def _assertions(comparison: Comparison, side: str) -> list[str]:
     return [*lines, f"np.testing.assert_allclose(actual.tolist(), expected.tolist(), {limits})"]
 
 
+def _against_a_literal(case: Case, comparison: Comparison, right: Expected) -> str:
+    if right.order:
+        lines = ["", *(gradient.MODES[mode] for mode in dict.fromkeys(right.order)), gradient.ALONG]
+        lines += [f"actual = float({gradient.derivative(right.order, right.moves, comparison.output)})"]
+    else:
+        lines = [f"actual = np.asarray(tf.nest.flatten(run(*inputs))[0]).reshape(-1).tolist()[{right.element}]"]
+    lines += [f"expected = {expressions.constant(right.values[0])}  {render.comment(f'By {right.origin}.')}"]
+    limits = "rtol={}, atol={}".format(*(comparison.tolerance or (0, 0)))
+    is_exact = type(right.values[0]) is int
+    check = "assert actual == expected" if is_exact else f"np.testing.assert_allclose(actual, expected, {limits})"
+    return "\n".join([*render.as_function(case), *lines, 'print("expected:", expected, "actual:", actual)', check])
+
+
 def script(finding: Finding, environment: Environment) -> str:
     case, comparison = finding.case, finding.diagnosis.comparison
     if case is None:
         return "\n".join([*map(render.comment, header(finding)), finding.repro.statements.rstrip(), ""])
     if comparison is None or not case.side:
         return standalone(case, environment, header(finding))
+    if comparison.expected:
+        return standalone(case, environment, header(finding), _against_a_literal(case, comparison, comparison.expected))
     statements = [
         *render.both_sides(case, catching=comparison.differs is Differs.ENDING),
         *_assertions(comparison, case.side),

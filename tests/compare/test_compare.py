@@ -63,7 +63,7 @@ def test_a_difference_that_a_nudge_explains_is_noise():
     assert differences.beyond_noise(found, expected[0], actual[0], answer([1.5, 0.5])) is None
 
 
-@pytest.mark.parametrize("side", [name for name in SIDES if name not in ("python", "gpu")])
+@pytest.mark.parametrize("side", [name for name in SIDES if name not in ("python", "gpu", "gradient", "elements")])
 def test_every_side_runs_and_agrees_on_an_ordinary_call(judge, side):
     case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=floats(3.0, 0.5)),), side=side)
     assert judge.runner.ask(case, side)[0].values.tolist() == [-2.0, 4.5]
@@ -144,12 +144,21 @@ def test_import_checks_the_calls_of_a_script(examiner, catalog):
     assert (found.identity.kind, found.identity.api) == ("mismatch", "tf.math.argmax")
 
 
-def test_a_rule_on_axes_or_a_lookalike_name_excuses_nothing(catalog):
+def test_only_a_case_that_breaks_a_precondition_is_excused_and_the_excuse_names_it(catalog):
+    def excuse(api, **arguments):
+        return preconditions.broken(call(api, **arguments), 0, catalog.docs[api])
+
+    def ints(*values):
+        return floats(*values, dtype="int8")
+
+    assert excuse("tf.raw_ops.RightShift", x=ints(50), y=ints(8)) == "a shift is negative, or as wide as its dtype"
+    assert excuse("tf.raw_ops.RightShift", x=ints(-50), y=ints(7)) == ""
+    assert excuse("tf.raw_ops.ArgMax", input=ints(3, 1, 3), dimension=0) == "equal elements may come in any order"
+    assert excuse("tf.raw_ops.ArgMax", input=ints(3, 1, 2), dimension=0) == ""
+    assert "positive definite" in excuse("tf.raw_ops.Cholesky", input=tensor("float32", [2, 2], [1, 2, 2, 1]))
+    assert excuse("tf.raw_ops.Cholesky", input=tensor("float32", [2, 2], [2, 1, 1, 2])) == ""
     for api in "tf.raw_ops.Sum", "tf.raw_ops.ConcatV2", "tf.nn.conv2d", "tf.nn.weighted_moments":
-        assert preconditions.leeway(api, catalog.docs[api]) == ""
-    assert "implementation defined" in preconditions.leeway(
-        "tf.raw_ops.RightShift", catalog.docs["tf.raw_ops.RightShift"]
-    )
+        assert excuse(api, input=floats(1.0, 2.0), axis=-1) == ""
 
 
 @pytest.mark.slow
@@ -186,7 +195,7 @@ def test_a_side_that_gives_no_answer_is_not_a_fix(examiner, catalog):
     ],
 )
 def test_a_broken_precondition_voids_the_answer(arguments, void):
-    assert preconditions.is_off_contract(call("tf.raw_ops.AnyGrad", **arguments), 0, 'fill_mode: "wrap"') == void
+    assert bool(preconditions.broken(call("tf.raw_ops.AnyGrad", **arguments), 0, 'fill_mode: "wrap"')) == void
 
 
 def test_a_python_api_that_draws_numbers_inside_is_not_accused(judge):

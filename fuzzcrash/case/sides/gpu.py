@@ -17,6 +17,7 @@ SIDE = Side(
     "tf.config.experimental.enable_tensor_float_32_execution(False)\n" + on_the_gpu("actual = run(*inputs)"),
     reference='with tf.device("/CPU:0"):\n    expected = run(*inputs)',
     converts=True,
+    share=3,
     needs="tf.config.experimental.enable_tensor_float_32_execution",
     advice="It needs TensorFlow 2.4 or newer.",
     timeout=10.0,

@@ -14,6 +14,7 @@ function = tf.function(lambda *x: tf.nest.flatten(run(*x))[0], signature, autogr
 model = ov.Core().compile_model(ov.convert_model(function), "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
 actual = model([np.array(x) for x in inputs])[0]""",
     converts=True,
+    share=3,
     needs=f"{_IMPORT}\nov.convert_model",
     advice="Install openvino 2023.1 or newer in the target, or `pip install 'fuzzcrash[openvino]'`.",
     first_output_only=True,

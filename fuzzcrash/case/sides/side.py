@@ -23,6 +23,10 @@ class Side(NamedTuple):
     """Whether it can represent an element. One that it narrows by design would differ in every op."""
     timeout: float = 3.0
     """Processor seconds for one case."""
+    share: float = 1.0
+    """Its part of the time for comparing. One that compiles each case needs more, to try as many."""
+    has_an_oracle: bool = False
+    """Its answer is set against a value from outside TensorFlow, and `code` only does what may crash."""
     apart: bool = False
     """It is eager mode in another process. Only a standalone script runs `code`, to start that process."""
 

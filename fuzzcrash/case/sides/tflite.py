@@ -11,6 +11,7 @@ for place, value in zip(model.get_input_details(), inputs):
 model.invoke()
 actual = model.get_tensor(model.get_output_details()[0]["index"])""",
     converts=True,
+    share=3,
     needs="tf.lite.Interpreter, tf.lite.TFLiteConverter",
     advice="Give a --python whose TensorFlow still holds tf.lite.",
     first_output_only=True,

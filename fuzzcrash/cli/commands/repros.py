@@ -63,9 +63,16 @@ def _size(finding: Finding, case: Case | None, statements: str) -> str:
 
 
 def _minimize(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> View:
+    def keep(met: Finding) -> None:
+        findings.check_writable(arguments.out, "--out")
+        (folder := Store(arguments.out)).create()
+        stored, is_new = folder.add(met, repro.script(met, examiner.sandbox.environment))
+        if is_new:
+            display.note(f"another wrong answer on the way is stored as {stored.id}: {stored.diagnosis.title}")
+
     with display.activity(f"minimizing {view.finding.id}") as tell:
         smaller = minimize_and_verify(
-            view.finding, examiner, lambda tries, case: tell(f"{tries} tries, {_size(view.finding, case, '')}")
+            view.finding, examiner, lambda tries, case: tell(f"{tries} tries, {_size(view.finding, case, '')}"), keep
         )
         explain(smaller, examiner, catalog, arguments)
     script = repro.script(smaller, examiner.sandbox.environment)

@@ -1,0 +1,79 @@
+"""Whether a case's derivatives are right: by central differences in the target, and by mpmath in the far tails."""
+
+import json
+import math
+import re
+
+from fuzzcrash.case.model import Case, Tensor
+from fuzzcrash.case.sides import gradient
+from fuzzcrash.compare import perturb, references
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.side_runner import SideRunner
+from fuzzcrash.triage.finding import Differs, Expected
+from fuzzcrash.triage.identity import Category
+
+_TOLERANCE, _TAIL = 0.01, 15
+_ON_PURPOSE = (
+    (r"quant|stop_?gradient|pass_through", "its gradient is on purpose not the function's own"),
+    (r"cholesky|eigh|eigvalsh|self_?adjoint|logdet$|hermit", "a change of one element leaves the matrix not symmetric"),
+    (r"svd|\beig(v\d)?$", "its vectors are unique only up to sign or phase"),
+)
+_DEFINITIONS = "\n".join([*gradient.MODES.values(), gradient.ALONG])
+
+
+def _excuse(case: Case) -> str:
+    for pattern, words in _ON_PURPOSE:
+        if any(re.search(pattern, api, re.IGNORECASE) for api in case.apis()):
+            return words
+    labels = [call.get("labels") for call in case.calls if re.search("softmax_?cross", call.api, re.IGNORECASE)]
+    for value in (one for one in labels if isinstance(one, Tensor) and one.shape and one.dtype == "float64"):
+        if not math.isclose(sum(map(abs, value.listed()[: value.shape[-1]])), 1):  # type: ignore[arg-type]
+            return "`labels` is not a probability distribution"
+    return ""
+
+
+def _mismatch(case: Case, expected: Expected, actual: float, output: int, error: float) -> Mismatch:
+    order, value = expected.order, expected.values[0]
+    which = f"{'second' if order[1:] else 'first'} derivative in {order[0]} mode"
+    words = f"the {which} is {actual:.7g}, and {expected.origin} gives {value:.7g}"
+    way = f"{which}{'' if math.isfinite(actual) else ', not finite'}{', in a tail' * (not error)}"
+    category = Category.UNDEFINED if (excuse := _excuse(case)) else Category.WRONG_VALUES
+    category = Category.NON_FINITE if perturb.is_extreme(case, False) else category
+    return Mismatch(category, Differs.VALUES, words, "gradient", output, (_TOLERANCE, error), expected, way, excuse)
+
+
+def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
+    """A derivative far below the function's own rounding is lost in a difference quotient."""
+    values = [value for value in case.values() if isinstance(value, Tensor)]
+    if len(case.calls) > 1 or len(case.calls[0].args) > 1 or [one.dtype for one in values] != ["float64"]:
+        return None
+    sizes = [abs(number) for number in values[0].listed()[:64]]  # type: ignore[arg-type]
+    if not sizes or not _TAIL <= max(sizes) < math.inf:
+        return None
+    element = sizes.index(max(sizes))
+    slope = references.ask("slope", name, values[0].listed()[element])
+    if not isinstance(slope, float) or not 1e-290 < abs(slope) < 1e290:
+        return None
+    expected = Expected((slope * (1 + element % 3),), "mpmath", ("reverse",), ((0, element, False),))
+    answer = runner.evaluate(
+        case, f"{_DEFINITIONS}\n__answer__ = float({gradient.derivative(expected.order, expected.moves, 0)})"
+    )
+    if answer is None or math.isclose(float(answer), expected.values[0], rel_tol=_TOLERANCE):
+        return None
+    return _mismatch(case, expected, float(answer), 0, 0.0)
+
+
+def verdict(case: Case, runner: SideRunner) -> Mismatch | bool:
+    """A mismatch, or else whether any derivative could be compared."""
+    code = f"{_DEFINITIONS}\nfrom fuzzcrash_harness import gradients\n__answer__ = gradients.check(globals())"
+    found = json.loads(runner.evaluate(case, code) or "false")
+    if isinstance(found, bool):
+        name = references.precise_name(case.calls[0].api)
+        return (found and name and _in_a_tail(case, runner, name)) or found
+    # A function that draws numbers has no differences.
+    if runner.evaluate(case, code) != json.dumps(found):
+        return False
+    expected = Expected(
+        (found["expected"],), "a central difference", tuple(found["order"]), tuple(map(tuple, found["moves"]))
+    )
+    return _mismatch(case, expected, found["actual"], found["output"], 30 * found["error"] + 1e-7)

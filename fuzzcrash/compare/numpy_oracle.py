@@ -1,0 +1,183 @@
+"""Whether eager mode gives the answer of NumPy or SciPy. Where they differ, mpmath says who is right, if it can."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from random import Random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Call, Case, Const, DType, Seq, Tensor, Value
+from fuzzcrash.compare import differences, perturb, preconditions, references
+from fuzzcrash.compare.differences import EPSILON, Array
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.side_runner import SideRunner
+from fuzzcrash.triage.finding import Differs, Expected
+from fuzzcrash.triage.identity import Category
+
+_SHARED_KEYWORDS = ("axis", "keepdims")
+_MOST_SHOWN, _MOST_OPINIONS, _NOISE_MARGIN = 256, 4, 16
+
+
+class _NoPair(Exception):
+    """NumPy has no such argument."""
+
+
+def _python(value: Value) -> Any:
+    """Floats are widened, so that the reference is the more precise of the two."""
+    if isinstance(value, Tensor) and value.dtype in (*EPSILON, *dtypes.INTEGERS, "bool") and value.form != "list":
+        wide = "complex128" if value.dtype in dtypes.COMPLEX else "float64" if value.dtype in EPSILON else value.dtype
+        with np.errstate(all="ignore"):
+            exact = np.array(value.listed(), wide).astype("float32" if value.dtype == "bfloat16" else value.dtype)
+        if value.dtype == "bfloat16":
+            bits = exact.view(np.uint32)
+            exact = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).astype(np.uint32).view(np.float32)
+        return exact.astype(wide).reshape(value.shape)
+    if isinstance(value, Seq):
+        return (tuple if value.is_tuple else list)(map(_python, value.items))
+    if isinstance(value, Const):
+        return value.value
+    raise _NoPair
+
+
+def _reference(call: Call, path: str, order: tuple[str, ...]) -> list[NDArray[Any]] | None:
+    """`order` names the parameters that go by position, whatever NumPy calls them."""
+    given = {name or f"_{at}": value for at, (name, value) in enumerate(call.args) if name != "name"}
+    positional = [name for name in given if name.startswith("_")] + [name for name in order if name in given]
+    keywords = {name: value for name, value in given.items() if name not in positional and value != Const(None)}
+    if not (references.is_promised(call.api) or set(keywords) <= set(_SHARED_KEYWORDS)):
+        return None
+    with contextlib.suppress(_NoPair):
+        named = {
+            name: tuple(v) if name == "axis" and type(v := _python(x)) is list else _python(x)
+            for name, x in keywords.items()
+        }
+        return references.ask("call", path, [_python(given[name]) for name in positional], named)  # type: ignore[no-any-return]
+    return None
+
+
+def _as_array(reference: NDArray[Any], like: Array) -> Array | None:
+    """The reference in TensorFlow's dtype. None where that cannot hold it, which is a matter of promotion."""
+    flat = reference.reshape(-1)
+    if like.dtype not in EPSILON:
+        low, high = dtypes.INTEGER_RANGES.get(like.dtype, (0, 1))
+        fits = reference.dtype.kind != "c" and all(low <= n <= high and n == int(n) for n in flat.tolist())
+        return Array(like.dtype, reference.shape, np.array(list(map(int, flat.tolist())), object)) if fits else None
+    if reference.dtype.kind == "c" and like.dtype not in dtypes.COMPLEX:
+        return None
+    with np.errstate(all="ignore"):
+        rounded = flat.astype("float32" if like.dtype == "bfloat16" else like.dtype)
+    return Array(like.dtype, reference.shape, rounded.astype(like.values.dtype))
+
+
+def _unequal(expected: Array, actual: Array, coarsest: str, elementwise: bool) -> NDArray[np.bool_]:
+    if expected.dtype not in EPSILON:
+        return np.asarray(expected.values != actual.values, bool)
+    with np.errstate(all="ignore"):
+        return ~np.isclose(actual.values, expected.values, *_limits(expected, coarsest, elementwise), equal_nan=True)
+
+
+def _limits(expected: Array, coarsest: str, elementwise: bool) -> tuple[float, float]:
+    relative, absolute = differences.tolerance(expected, coarsest)
+    return relative, relative * 0.01 if elementwise else absolute
+
+
+class NumpyOracle:
+    def __init__(self, runner: SideRunner, docs: Mapping[str, str], required: Mapping[str, tuple[str, ...]]) -> None:
+        self._runner, self._docs, self._required = runner, docs, required
+
+    def _expected(self, case: Case, path: str, like: Array) -> Array | None:
+        answer = _reference(case.calls[0], path, self._required.get(case.calls[0].api, ()))
+        return _as_array(answer[0], like) if answer else None
+
+    def _agrees_when_ordinary(self, case: Case, path: str) -> bool:
+        """With the same settings, shapes and dtypes. Any other difference may be one that the docs state."""
+        for seed in range(3):
+            ordinary = perturb.with_ordinary_values(case, Random(seed))
+            answer = self._runner.ask(ordinary)
+            expected = self._expected(ordinary, path, answer[0]) if isinstance(answer, list) else None
+            if not (expected and isinstance(answer, list)) or expected.shape != answer[0].shape:
+                return False
+            if _unequal(expected, answer[0], perturb.coarsest(case), False).any():
+                return False
+        return True
+
+    def _nearby(self, case: Case, path: str, like: Array) -> Iterator[Array | None]:
+        at_random = functools.partial(Random(0).uniform, -4, 4)
+        for places in (lambda: 3.0, lambda: -3.0, at_random, at_random) if any(perturb.floats(case)) else ():
+            yield self._expected(perturb.nudged(case, places, off_the_cuts=True), path, like)
+
+    def _opinion(self, case: Case, element: int, like: Array) -> Array | None:
+        """That of mpmath on one element of an elementwise function."""
+        call = case.calls[0]
+        with contextlib.suppress(_NoPair, ValueError, TypeError):
+            inputs = np.broadcast_arrays(*(_python(call.get(name) or Seq(())) for name in self._required[call.api]))
+            numbers = [one.reshape(-1)[element].item() for one in inputs if one.shape == like.shape]
+            found = references.ask("precise", references.precise_name(call.api), numbers)
+            if isinstance(found, complex):
+                # A real function has no value where the complex one leaves the axis.
+                value = found if like.dtype in dtypes.COMPLEX else np.nan if found.imag else found.real
+                return _as_array(np.array([value]), like)
+        return None
+
+    def _classify(
+        self, case: Case, expected: Array, actual: Array, wrong: list[int]
+    ) -> tuple[Category, int, str] | None:
+        """The class, the element that shows it best, and who else gives the expected value."""
+        is_number = np.isfinite(expected.values) if expected.dtype in EPSILON else np.ones(len(expected.values), bool)
+        sizes = [size for _, size in perturb.floats(case)]
+        if not all(map(np.isfinite, sizes)) or perturb.has_a_denormal(case) or not is_number[wrong].any():
+            return Category.NON_FINITE, wrong[0], ""
+        wrong = [at for at in wrong if is_number[at]]
+        is_nan = expected.dtype in dtypes.FLOATS and np.isnan(actual.values[wrong]).all()
+        if references.precise_name(case.calls[0].api) and expected.dtype in EPSILON:
+            for at in wrong[:_MOST_OPINIONS]:
+                opinion = self._opinion(case, at, actual)
+                sides = [one._replace(values=one.values[at : at + 1]) for one in (expected, actual)]
+                against = [opinion is None or _unequal(opinion, one, perturb.coarsest(case), True)[0] for one in sides]
+                if against == [False, True]:
+                    # A NaN is how a function says that an input is outside the domain that it supports.
+                    return Category.NON_FINITE if is_nan else Category.WRONG_VALUES, at, " and mpmath"
+            return None
+        overflows = expected.dtype in EPSILON and not np.isfinite(actual.values[wrong]).any()
+        is_extreme = overflows or perturb.is_extreme(case, expected.dtype not in EPSILON)
+        return Category.NON_FINITE if is_extreme else Category.WRONG_VALUES, wrong[0], ""
+
+    def _against(self, case: Case, path: str, actual: Array) -> Mismatch | bool:
+        expected, call = self._expected(case, path, actual), case.calls[0]
+        if expected is None or expected.shape != actual.shape:
+            return False
+        elementwise, coarsest = bool(references.precise_name(call.api)), perturb.coarsest(case)
+        where = _unequal(expected, actual, coarsest, elementwise)
+        if not where.any():
+            return True
+        if len(where) > _MOST_SHOWN or not self._agrees_when_ordinary(case, path):
+            return False
+        nearby = list(self._nearby(case, path, actual))
+        difference = differences.Difference(Differs.VALUES, 0, "", where)
+        steady = all(nearby) and differences.beyond_noise(difference, expected, actual, list(filter(None, nearby)))
+        wrong = np.flatnonzero(steady.where).tolist() if steady and steady.where is not None else []
+        if not (classified := wrong and self._classify(case, expected, actual, wrong)):
+            return True
+        category, at, seconded = classified
+        excuse = (
+            preconditions.broken(call, 0, self._docs.get(call.api, "")) if category is Category.WRONG_VALUES else ""
+        )
+        want, got = (f"{one.values[at]:.7g}" if one.dtype in EPSILON else one.values[at] for one in (expected, actual))
+        limits = _limits(expected, coarsest, elementwise) if expected.dtype in EPSILON else (0.0, 0.0)
+        right = Expected((expected.values.tolist()[at],), f"{path}{seconded}", element=at)
+        words = f"{got} in eager mode, and {want} by {right.origin}"
+        return Mismatch(
+            Category.UNDEFINED if excuse else category, Differs.VALUES, words, "numpy", 0, limits, right, "", excuse
+        )
+
+    def verdict(self, case: Case, answer: list[Array]) -> Mismatch | bool:
+        """A mismatch, or else whether it could be compared. `answer` is eager mode's."""
+        api = case.calls[0].api
+        if len(case.calls) > 1 or answer[0].dtype == "string" or any(isinstance(one, DType) for one in case.values()):
+            return False
+        verdicts = [self._against(case, path, answer[0]) for path in references.pairs(api, self._docs.get(api, ""))]
+        return True in verdicts or next((one for one in verdicts if one), False)

@@ -1,0 +1,65 @@
+"""The form that a case must have for a side, and the points at which formulas break."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from random import Random
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Case, Const, Tensor, Value
+from fuzzcrash.case.traits import in_form
+from fuzzcrash.compare import perturb, references
+from fuzzcrash.generate.weights import WEIGHTS, chance
+
+_POINTS = ((0, 1, -1, 2, 0.5), (0, 0, 3, 1.5), (1, 2, 3, 4, 5, 7), (-9.4, -2.5, -0.7), (20, -20, 45, -45, 300, -700))
+_FAR = (3e25, -3e25, 1e-25, 2e19, 1, -1)
+_NEW_SIDES = ("gradient", "numpy", "elements")
+
+
+def _tensors(case: Case) -> list[Tensor]:
+    return [value for value in case.values() if isinstance(value, Tensor)]
+
+
+def suits(side: str, valid: Case, docs: Mapping[str, str]) -> bool:
+    """Whether a side has anything to say of the target of a valid call."""
+    api = valid.calls[valid.main].api
+    if side == "gradient":
+        return any(one.dtype not in ("string", *dtypes.QUANTIZED) for one in _tensors(valid))
+    if side == "elements":
+        return len(valid.calls) == 1 and len({one.shape for one in _tensors(valid)} - {()}) == 1
+    return side != "numpy" or bool(references.pairs(api, docs.get(api, "")))
+
+
+def for_the_side(case: Case, side: str) -> Case:
+    """Differences need float64, and NumPy and a gradient need tensors where a list would do."""
+    case = replace(case, side=side)
+    if side not in _NEW_SIDES:
+        return case
+    case = in_form(case, "tensor", ("list", "numpy"))
+    if side != "gradient":
+        return case
+    is_layer = case.calls[-1].api == "call" and ".layers." in case.calls[0].api
+    return perturb.widened(case.with_call(0, case.calls[0].put("dtype", Const("float64"))) if is_layer else case)
+
+
+def _at_odd_points(value: Tensor, rng: Random, far: bool) -> Tensor:
+    points = rng.choice([*_POINTS, *[_FAR] * far])
+    numbers = [rng.choice(points) for _ in range(2 * rng.choice([1, 2, 3, 5]))]
+    if value.dtype in dtypes.COMPLEX:
+        return value.change(values=map(complex, numbers[::2], numbers[1::2]))
+    return value.change(values=numbers)
+
+
+def varied_for(case: Case, side: str, rng: Random) -> Case:
+    """Zeros, ones, repeated values and tails, in each tensor of floats by itself."""
+    is_odd = chance(rng, WEIGHTS.odd_points)
+
+    def change(value: Value) -> Value:
+        if not isinstance(value, Tensor):
+            return value
+        if is_odd and value.dtype in dtypes.FLOATS + dtypes.COMPLEX and chance(rng, WEIGHTS.odd_points_of_a_tensor):
+            value = _at_odd_points(value, rng, far=side != "gradient")
+        return (
+            value.change(shape=[1], values=[rng.choice(value.values)]) if side == "elements" and value.shape else value
+        )
+
+    return for_the_side(case.with_calls(call.map(change) for call in case.calls) if side in _NEW_SIDES else case, side)

@@ -1,0 +1,208 @@
+"""Set the derivatives that TensorFlow computes against central differences, at a point where the function is smooth."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from typing import Any, Iterator, NamedTuple, Optional, Tuple
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import forwardprop
+
+_STEP, _TOLERANCE, _MARGIN = 2.0**-8, 0.01, 30
+_MOST_ELEMENTS, _MOST_PROBES = 4096, 6
+_ORDERS = (("reverse",), ("forward",), ("reverse", "reverse"), ("forward", "forward"))
+Move = Tuple[int, Optional[int], complex]
+"""An input, one of its elements or all, and the direction in which that moves."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+
+    def rejects(self, actual: float) -> bool:
+        return not abs(actual - self.value) <= _TOLERANCE * abs(self.value) + _MARGIN * self.error + 1e-7
+
+
+def _is_double(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and value.dtype in (tf.float64, tf.complex128)
+
+
+def _converged(estimates: list[Any], noise: Any) -> tuple[Any, Any] | None:
+    """The last of some ever better estimates of each element, with its error, if all have settled."""
+    error = np.abs(estimates[-1] - estimates[-2]) + noise
+    is_settled = np.isfinite(error).all() and (error <= 1e-3 * np.abs(estimates[-1]) + 4 * noise + 1e-9).all()
+    return (estimates[-1], error) if is_settled else None
+
+
+class _Function:
+    def __init__(self, scope: dict[str, Any], output: int) -> None:
+        self._scope, self._output, self._inputs = scope, output, list(scope["inputs"])
+        self.here = self._at({})
+        self._weights = (1 + np.arange(self.here.size) % 3) * (1 + 0.5j if np.iscomplexobj(self.here) else 1)
+
+    def _at(self, steps: dict[int, Any]) -> Any:
+        moved = [x + steps[at] if at in steps else x for at, x in enumerate(self._inputs)]
+        return tf.nest.flatten(self._scope["run"](*moved), expand_composites=True)[self._output].numpy().reshape(-1)
+
+    def _values(self, directions: dict[int, Any], sign: int) -> list[Any]:
+        """At a whole step, a half and a quarter. They are NaN where the call is refused or changes its shape."""
+        found = []
+        for step in _STEP, _STEP / 2, _STEP / 4:
+            try:
+                there = self._at({at: direction * step * sign for at, direction in directions.items()})
+            except (tf.errors.OpError, ValueError):
+                there = self.here * np.nan
+            found.append(there if there.shape == self.here.shape else self.here * np.nan)
+        return found
+
+    def _one_sided(self, values: list[Any], sign: int) -> tuple[Any, Any] | None:
+        slopes = [(value - self.here) * sign * 2**at / _STEP for at, value in enumerate(values)]
+        return _converged([2 * slopes[1] - slopes[0], 2 * slopes[2] - slopes[1]], self._noise(values))
+
+    def _noise(self, values: list[Any]) -> Any:
+        return 64 * 2.0**-52 * (np.abs(self.here) + np.abs(values[0])) / _STEP
+
+    def _summed(self, settled: tuple[Any, Any] | None) -> Estimate | None:
+        if settled is None:
+            return None
+        return Estimate(
+            float(np.real(settled[0] * self._weights).sum()), float(np.abs(settled[1] * self._weights).sum())
+        )
+
+    def derivatives(self, directions: dict[int, Any]) -> list[Estimate]:
+        """The first, or the first and the second, or none: those that exist. A domain's edge has only a first."""
+        right, left = self._values(directions, 1), self._values(directions, -1)
+        sides = [self._one_sided(values, sign) for values, sign in ((right, 1), (left, -1))]
+        for inside, outside in (sides[0], left), (sides[1], right):
+            if np.isnan(outside[-1]).any():
+                return list(filter(None, [self._summed(inside)]))
+        if sides[0] is None or sides[1] is None:
+            return []
+        if (np.abs(sides[0][0] - sides[1][0]) > 4 * (sides[0][1] + sides[1][1]) + 1e-9).any():
+            return []  # It has a kink.
+        steps, noise = [_STEP / 2**at for at in range(3)], self._noise(right)
+        firsts = [(a - b) / (2 * h) for a, b, h in zip(right, left, steps)]
+        seconds = [(a - 2 * self.here + b) / h**2 for a, b, h in zip(right, left, steps)]
+        found = [self._summed(_converged(firsts, noise))]
+        # The curvature may jump where the slope does not. Then the gap between its two sides stays as the step shrinks.
+        gaps = [
+            np.abs(right[at] - 2 * right[at + 1] - left[at] + 2 * left[at + 1]) / steps[at + 1] ** 2 for at in (0, 1)
+        ]
+        if found[0] and (gaps[1] <= 0.6 * gaps[0] + 8 * noise / _STEP + 1e-9).all():
+            found.append(self._summed(_converged(seconds, 8 * noise / _STEP)))
+        return list(filter(None, found))
+
+    def directions(self, moves: list[Move]) -> dict[int, Any]:
+        found = {}
+        for at, element, direction in moves:
+            x = self._inputs[at].numpy()
+            is_moved = np.arange(x.size).reshape(x.shape) == element if element is not None else np.ones(x.shape)
+            found[at] = (is_moved * direction).astype(x.dtype)
+        return found
+
+    def is_smooth(self, places: list[int]) -> bool:
+        """Whether it has a derivative in a direction that breaks every tie. Else one element may spoil the others'."""
+        rng, directions = np.random.RandomState(0), {}
+        for at in places:
+            x = self._inputs[at].numpy()
+            real, imaginary = rng.uniform(0.5, 1, (2, *x.shape))
+            directions[at] = np.asarray(real + 1j * imaginary if np.iscomplexobj(x) else real)
+        return bool(np.isfinite(self.here).all() and self.derivatives(directions))
+
+    def automatic(self, order: tuple[str, ...], moves: list[Move]) -> float | None:
+        """None where TensorFlow says that it has no such derivative."""
+
+        def function(t: Any) -> Any:
+            return self._scope["along"](t, moves, self._output)
+
+        derivative = function
+        for mode in order:
+            derivative = self._scope[mode](derivative)
+        try:
+            return float(derivative(tf.constant(0.0, tf.float64)))
+        except Exception:
+            return None
+
+    def connected(self) -> list[int]:
+        """The inputs that have a gradient. Any other has none on purpose."""
+        places = [at for at, x in enumerate(self._inputs) if _is_double(x) and x.shape.num_elements()]
+        with tf.GradientTape() as tape:
+            tape.watch([self._inputs[at] for at in places])
+            y = tf.nest.flatten(self._scope["run"](*self._inputs), expand_composites=True)[self._output]
+        gradients = tape.gradient(y, [self._inputs[at] for at in places])
+        return [at for at, gradient in zip(places, gradients) if gradient is not None]
+
+    def probes(self, places: list[int]) -> Iterator[list[Move]]:
+        """Single elements, the oddest of each input first, and then all at once, which has the mixed derivatives."""
+        singles = []
+        for at in places:
+            flat = self._inputs[at].numpy().reshape(-1)
+            odd_first = sorted(range(min(flat.size, 64)), key=lambda n: (flat[n] not in (0, 1, -1), -abs(flat[n])))
+            directions = (1, 1j) if np.iscomplexobj(flat) else (1,)
+            singles += [(turn, at, element, d) for turn, element in enumerate(odd_first) for d in directions]
+        yield from ([(at, element, d)] for _, at, element, d in sorted(singles, key=lambda one: one[:2])[:_MOST_PROBES])
+        if len(singles) > 1:
+            yield [(at, None, 1) for at in places]
+
+
+def _first_wrong(function: _Function, places: list[int], orders: Any) -> dict[str, Any] | None:
+    probes = [(moves, function.derivatives(function.directions(moves))) for moves in function.probes(places)]
+    for order in orders:
+        for moves, estimates in (probe for probe in probes if len(probe[1]) >= len(order)):
+            estimate, actual = estimates[len(order) - 1], function.automatic(order, moves)
+            if actual is None:
+                break
+            if estimate.rejects(actual):
+                listed = [[at, element, direction == 1j] for at, element, direction in moves]
+                return {
+                    "order": order,
+                    "moves": listed,
+                    "expected": estimate.value,
+                    "error": estimate.error,
+                    "actual": actual,
+                }
+    return None
+
+
+def _is_wrong_nearby(scope: dict[str, Any], output: int, places: list[int]) -> bool:
+    """A first derivative that is wrong almost everywhere may be right at one point, where only the second shows it."""
+    inputs = scope["inputs"]
+    scope["inputs"] = [x + 0.37 if at in places else x for at, x in enumerate(inputs)]
+    try:
+        function = _Function(scope, output)
+        return function.is_smooth(places) and bool(_first_wrong(function, places, _ORDERS[:1]))
+    except (tf.errors.OpError, ValueError):
+        return False
+    finally:
+        scope["inputs"] = inputs
+
+
+@contextlib.contextmanager
+def _without_tracing() -> Iterator[None]:
+    """Forward mode traces a function for each op and shape, which takes far longer than to run that function."""
+    register = sys.modules["tensorflow.python.pywrap_tfe"].TFE_Py_RegisterJVPFunction
+    register(lambda *arguments: forwardprop._jvp_helper(*arguments[:5]))
+    try:
+        yield
+    finally:
+        register(forwardprop._jvp_dispatch)
+
+
+def check(scope: dict[str, Any]) -> str:
+    """The first wrong derivative as JSON, or whether any could be compared. `scope` has the case and the modes."""
+    outputs, compared = tf.nest.flatten(scope["run"](*scope["inputs"]), expand_composites=True), False
+    for output, y in enumerate(outputs[:2]):
+        if not (_is_double(y) and 0 < y.shape.num_elements() <= _MOST_ELEMENTS):
+            continue
+        with np.errstate(all="ignore"), _without_tracing():
+            function = _Function(scope, output)
+            places = function.connected()
+            if not (places and function.is_smooth(places)):
+                continue
+            compared, wrong = True, _first_wrong(function, places, _ORDERS)
+            if wrong and not (len(wrong["order"]) > 1 and _is_wrong_nearby(scope, output, places)):
+                return json.dumps(dict(wrong, output=output))
+    return json.dumps(compared)
