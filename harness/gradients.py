@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import sys
 from typing import Any, Iterator, NamedTuple, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import forwardprop
 
-_STEP, _TOLERANCE, _MARGIN = 2.0**-8, 0.01, 30
+_STEP, _TOLERANCE, _MARGIN, _LARGEST = 2.0**-8, 0.01, 30, 1e5
 _MOST_ELEMENTS, _MOST_PROBES = 4096, 6
-_ORDERS = (("reverse",), ("forward",), ("reverse", "reverse"), ("forward", "forward"))
+_ORDERS = (("reverse",), ("forward",), ("reverse", "reverse"), ("forward", "reverse"), ("forward", "forward"))
+"""The modes of each derivative, the outer one first."""
 Move = Tuple[int, Optional[int], complex]
 """An input, one of its elements or all, and the direction in which that moves."""
 
@@ -119,7 +118,7 @@ class _Function:
             return self._scope["along"](t, moves, self._output)
 
         derivative = function
-        for mode in order:
+        for mode in reversed(order):
             derivative = self._scope[mode](derivative)
         try:
             return float(derivative(tf.constant(0.0, tf.float64)))
@@ -180,29 +179,23 @@ def _is_wrong_nearby(scope: dict[str, Any], output: int, places: list[int]) -> b
         scope["inputs"] = inputs
 
 
-@contextlib.contextmanager
-def _without_tracing() -> Iterator[None]:
-    """Forward mode traces a function for each op and shape, which takes far longer than to run that function."""
-    register = sys.modules["tensorflow.python.pywrap_tfe"].TFE_Py_RegisterJVPFunction
-    register(lambda *arguments: forwardprop._jvp_helper(*arguments[:5]))
-    try:
-        yield
-    finally:
-        register(forwardprop._jvp_dispatch)
-
-
-def check(scope: dict[str, Any]) -> str:
+def check(scope: dict[str, Any], most_forward: int) -> str:
     """The first wrong derivative as JSON, or whether any could be compared. `scope` has the case and the modes."""
+    # Forward mode traces a function for each op. With this, it does so for any shape and not for each.
+    vars(forwardprop)["_TRACE_COUNT_LIMIT"] = 0
+    orders = [order for order in _ORDERS if order.count("forward") <= most_forward]
+    if any(_is_double(x) and not (np.abs(x.numpy()) < _LARGEST).all() for x in scope["inputs"]):
+        return "false"  # A step would be lost beside such a number.
     outputs, compared = tf.nest.flatten(scope["run"](*scope["inputs"]), expand_composites=True), False
-    for output, y in enumerate(outputs[:2]):
+    for output, y in enumerate(outputs[:1]):  # The others are most often by-products, with no gradient.
         if not (_is_double(y) and 0 < y.shape.num_elements() <= _MOST_ELEMENTS):
             continue
-        with np.errstate(all="ignore"), _without_tracing():
+        with np.errstate(all="ignore"):
             function = _Function(scope, output)
             places = function.connected()
             if not (places and function.is_smooth(places)):
                 continue
-            compared, wrong = True, _first_wrong(function, places, _ORDERS)
+            compared, wrong = True, _first_wrong(function, places, orders)
             if wrong and not (len(wrong["order"]) > 1 and _is_wrong_nearby(scope, output, places)):
                 return json.dumps(dict(wrong, output=output))
     return json.dumps(compared)

@@ -77,10 +77,14 @@ class Plan:
     unpools: bool = False
     """Its GPUs may do without a pool of memory."""
 
+    @property
+    def is_for_comparing(self) -> bool:
+        return self.comparing > 1
 
-def _worth(target: Target) -> float:
+
+def _worth(target: Target, plan: Plan) -> float:
     """Most of the Python API only passes its arguments on to an op, and an op with one argument has no tie to break."""
-    if target.entry:
+    if target.entry or plan.is_for_comparing:  # A wrong formula is as likely in Python.
         return 1.0
     if target.kind != "op":
         return WEIGHTS.worth_of_the_python_api
@@ -124,7 +128,7 @@ class Schedule:
         order = sorted(self.targets)
         Random(plan.seed).shuffle(order)
         # Ops go first: a short run should spend its time where the kernels are.
-        order.sort(key=lambda name: self.targets[name].kind != "op")
+        order.sort(key=lambda name: self.targets[name].kind != "op" and not plan.is_for_comparing)
         self._queues = {
             device: sorted(
                 (self.progress[name].clocks.get(device, 0.0), position, name)
@@ -133,7 +137,9 @@ class Schedule:
             )
             for device in plan.devices
         }
-        self._unvisited = sum(_worth(self.targets[n]) for q in self._queues.values() for at, _, n in q if not at)
+        self._unvisited = sum(
+            _worth(self.targets[n], self.plan) for q in self._queues.values() for at, _, n in q if not at
+        )
         whole = (plan.seconds or float("inf")) * plan.lanes / max(len(targets), 1)
         self._stretch = max(1.0, min(_LONGEST_SLICE, whole / _SLICES_OF_A_TARGET) / _SLICE_SECONDS)
 
@@ -159,8 +165,8 @@ class Schedule:
         sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self.plan.devices) == 1]
         sides = sides if known.valid and target.name in self._comparable else []
         comparisons = [(Mode.EAGER, side) for side in sides if suits(side, known.valid[0], self._docs)]
-        if self.plan.comparing > 1 and comparisons and not progress.slices:
-            ways = []  # Comparing is what the run is for, and it must not wait for a second pass.
+        if self.plan.is_for_comparing and comparisons:
+            ways = ways if progress.slices else []  # Comparing must not wait for a second pass.
         elif not known.proven and (not progress.slices or progress.slices % 4):
             return ways[0]
         return min(ways + comparisons, key=lambda way: self._spent(device, way) / self._share(device, way))
@@ -175,6 +181,8 @@ class Schedule:
 
     def _end_the_first_pass(self, device: str) -> None:
         """Its time is up. The ops that it has not reached stay first, and the other targets mix into the next pass."""
+        if self.plan.is_for_comparing:
+            return
         queue = self._queues[device]
         late = sorted(entry for entry in queue if not entry[0] and self.targets[entry[2]].kind != "op")
         clocks = {
@@ -191,8 +199,8 @@ class Schedule:
         if not first:
             return int(_SLICE_COST * self._stretch), _SLICE_SECONDS * self._stretch
         fair = self._left_of_the_first_pass() / max(self._unvisited, 1e-9)
-        self._unvisited -= _worth(target)
-        return 2 * _SLICE_COST, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target))
+        self._unvisited -= _worth(target, self.plan)
+        return 2 * _SLICE_COST, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target, self.plan))
 
     def _left_of_the_first_pass(self) -> float:
         """By the clock, because confirming and minimizing take their time from it too."""
@@ -203,7 +211,7 @@ class Schedule:
         progress, number = self.progress[name], self.numbers[name]
         untried = min(progress.untried / _UNTRIED_OF_A_SLICE, WEIGHTS.most_for_untried_ties)
         unseen = min(self.unseen[number] / _UNSEEN_OF_A_SLICE, WEIGHTS.most_for_unseen_code) if self.unseen else 0
-        return _worth(self.targets[name]) * (1 + min(progress.rate / 10, 5) + untried + unseen)
+        return _worth(self.targets[name], self.plan) * (1 + min(progress.rate / 10, 5) + untried + unseen)
 
     def _config(self, device: str, turn: int, streak: int) -> ChildConfig:
         if device == "cpu" or self.plan.dry:

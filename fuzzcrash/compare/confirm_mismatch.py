@@ -22,7 +22,9 @@ def identity_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Identity:
     """They are grouped by side, class, op and the way of being wrong. A chain counts as its last call."""
     api, category = case.calls[case.main].api, mismatch.category
     op = api.rpartition(".")[2] if api.rpartition(".")[2] in examiner.ops.values() and ".layers." not in api else None
-    signature = Signature.of_mismatch(mismatch.side, category, op or api).in_the_way(mismatch.way, kinds_of_data(case))
+    signature = Signature.of_mismatch(mismatch.side, category, mismatch.place or op or api).in_the_way(
+        mismatch.way, kinds_of_data(case)
+    )
     return Identity(Kind.MISMATCH, api, op, signature, category, differences.CLASSES[category])
 
 
@@ -69,9 +71,11 @@ def confirm_mismatch(case: Case, examiner: Examiner, as_it_is: bool = True) -> F
                 case, verdict = start, alone
                 break
         if not as_it_is and kinds_of_data(case) != kinds_of_data(plain := perturb.in_float32(case)):
-            again = judge.verdict(plain)
-            if again and (again.category, again.way) == (verdict.category, verdict.way):
-                case, verdict = plain, again
+            for usual in plain, perturb.with_ordinary_values(plain, 1):
+                again = judge.verdict(usual)
+                if again and (again.category, again.way) == (verdict.category, verdict.way):
+                    case, verdict = usual, again
+                    break
     finding = finding_of(case, verdict, examiner)
     if SIDES[verdict.side].apart:
         return finding  # Its script starts a second interpreter, which `minimize` and `replay` have the time for.

@@ -3,12 +3,14 @@
 import json
 import math
 import re
+import zlib
 
 from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.compare import perturb, references
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.side_runner import SideRunner
+from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.triage.finding import Differs, Expected
 from fuzzcrash.triage.identity import Category
 
@@ -18,6 +20,7 @@ _ON_PURPOSE = (
     (r"cholesky|eigh|eigvalsh|self_?adjoint|logdet$|hermit", "a change of one element leaves the matrix not symmetric"),
     (r"svd|\beig(v\d)?$", "its vectors are unique only up to sign or phase"),
 )
+_REVERSE_TWICE, _FORWARD_TWICE = ("reverse", "reverse"), ("forward", "forward")
 _DEFINITIONS = "\n".join([*gradient.MODES.values(), gradient.ALONG])
 
 
@@ -34,12 +37,14 @@ def _excuse(case: Case) -> str:
 
 def _mismatch(case: Case, expected: Expected, actual: float, output: int, error: float) -> Mismatch:
     order, value = expected.order, expected.values[0]
-    which = f"{'second' if order[1:] else 'first'} derivative in {order[0]} mode"
+    which = f"{'second' if order[1:] else 'first'} derivative in {' over '.join(order[: 1 + (order != _REVERSE_TWICE)])} mode"
     words = f"the {which} is {actual:.7g}, and {expected.origin} gives {value:.7g}"
     way = f"{which}{'' if math.isfinite(actual) else ', not finite'}{', in a tail' * (not error)}"
     category = Category.UNDEFINED if (excuse := _excuse(case)) else Category.WRONG_VALUES
     category = Category.NON_FINITE if perturb.is_extreme(case, False) else category
-    return Mismatch(category, Differs.VALUES, words, "gradient", output, (_TOLERANCE, error), expected, way, excuse)
+    found = Mismatch(category, Differs.VALUES, words, "gradient", output, (_TOLERANCE, error), expected, way, excuse)
+    # All the other derivatives are right then, so the fault is in no rule of this op.
+    return found._replace(way="", place="nested forward mode") if order == _FORWARD_TWICE else found
 
 
 def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
@@ -63,9 +68,14 @@ def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
     return _mismatch(case, expected, float(answer), 0, 0.0)
 
 
-def verdict(case: Case, runner: SideRunner) -> Mismatch | bool:
-    """A mismatch, or else whether any derivative could be compared."""
-    code = f"{_DEFINITIONS}\nfrom fuzzcrash_harness import gradients\n__answer__ = gradients.check(globals())"
+def verdict(case: Case, runner: SideRunner, is_searching: bool) -> Mismatch | bool:
+    """A mismatch, or else whether any derivative could be compared. A search often leaves slow forward mode out."""
+    forward = int(not is_searching or zlib.crc32(repr(case).encode()) < WEIGHTS.forward_mode * 2**32)
+    # Forward mode is derived from the reverse rules. Where only its nesting is wrong, no user's function is at fault.
+    forward *= 2 if case.calls[0].api.startswith("tf.") else 1
+    code = (
+        f"{_DEFINITIONS}\nfrom fuzzcrash_harness import gradients\n__answer__ = gradients.check(globals(), {forward})"
+    )
     found = json.loads(runner.evaluate(case, code) or "false")
     if isinstance(found, bool):
         name = references.precise_name(case.calls[0].api)

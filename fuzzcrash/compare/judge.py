@@ -25,6 +25,7 @@ class Judge:
     def __init__(self, examiner: Examiner, direct: bool = False) -> None:
         self.runner, self._docs = SideRunner(examiner, direct), examiner.docs
         self._numpy = NumpyOracle(self.runner, examiner.docs, examiner.required)
+        self._is_searching = direct
         self.refusals = 0
         """How many cases a side could not compile or convert."""
         self.unanswered = 0
@@ -93,14 +94,14 @@ class Judge:
             found = (
                 self._numpy.verdict(case, answer)
                 if case.side == "numpy"
-                else gradient_oracle.verdict(case, self.runner)
+                else gradient_oracle.verdict(case, self.runner, self._is_searching)
             )
         self.unanswered += not found
-        return found if isinstance(found, Mismatch) else None
+        return self._excused(case, found) if isinstance(found, Mismatch) else None
 
     def _is_elementwise(self, case: Case) -> bool:
         """Only an experiment tells. A softmax of one element is not that of many."""
-        for ordinary in (perturb.with_ordinary_values(case, Random(seed)) for seed in range(3)):
+        for ordinary in (perturb.with_ordinary_values(case, seed) for seed in range(3)):
             alone, inside = self.runner.ask(ordinary), self.runner.ask(ordinary, case.side)
             if not (isinstance(alone, list) and isinstance(inside, list)):
                 return False

@@ -19,3 +19,5 @@ class Mismatch(NamedTuple):
     """What tells it from another wrong answer of the same op, besides the dtypes of its case."""
     excuse: str = ""
     """For the class `undefined`, the precondition that the case breaks."""
+    place: str = ""
+    """What is at fault, where that is not the op."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Call, Case, Const, DType, Seq, Tensor, Value
-from fuzzcrash.compare import differences, perturb, preconditions, references
+from fuzzcrash.compare import differences, perturb, references
 from fuzzcrash.compare.differences import EPSILON, Array
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.side_runner import SideRunner
@@ -19,7 +19,7 @@ from fuzzcrash.triage.finding import Differs, Expected
 from fuzzcrash.triage.identity import Category
 
 _SHARED_KEYWORDS = ("axis", "keepdims")
-_MOST_SHOWN, _MOST_OPINIONS, _NOISE_MARGIN = 256, 4, 16
+_MOST_SHOWN, _MOST_OPINIONS, _HIGHEST_RANK = 256, 4, 16
 
 
 class _NoPair(Exception):
@@ -28,14 +28,19 @@ class _NoPair(Exception):
 
 def _python(value: Value) -> Any:
     """Floats are widened, so that the reference is the more precise of the two."""
-    if isinstance(value, Tensor) and value.dtype in (*EPSILON, *dtypes.INTEGERS, "bool") and value.form != "list":
+    if (
+        isinstance(value, Tensor)
+        and value.dtype in (*EPSILON, *dtypes.INTEGERS, "bool")
+        and len(value.shape) <= _HIGHEST_RANK
+    ):
         wide = "complex128" if value.dtype in dtypes.COMPLEX else "float64" if value.dtype in EPSILON else value.dtype
         with np.errstate(all="ignore"):
             exact = np.array(value.listed(), wide).astype("float32" if value.dtype == "bfloat16" else value.dtype)
         if value.dtype == "bfloat16":
             bits = exact.view(np.uint32)
             exact = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).astype(np.uint32).view(np.float32)
-        return exact.astype(wide).reshape(value.shape)
+        with contextlib.suppress(ValueError):  # It is empty, and its other sizes are huge.
+            return exact.astype(wide).reshape(value.shape)
     if isinstance(value, Seq):
         return (tuple if value.is_tuple else list)(map(_python, value.items))
     if isinstance(value, Const):
@@ -95,15 +100,19 @@ class NumpyOracle:
 
     def _agrees_when_ordinary(self, case: Case, path: str) -> bool:
         """With the same settings, shapes and dtypes. Any other difference may be one that the docs state."""
-        for seed in range(3):
-            ordinary = perturb.with_ordinary_values(case, Random(seed))
+        api, agreed = case.calls[0].api, False
+        # Two functions of one name may round or take a remainder each in its own way, which only signs show.
+        for turn in range(4 if references.is_promised(api) or references.precise_name(api) else 7):
+            ordinary = perturb.with_ordinary_values(case, turn, signed=turn > 3)
             answer = self._runner.ask(ordinary)
             expected = self._expected(ordinary, path, answer[0]) if isinstance(answer, list) else None
             if not (expected and isinstance(answer, list)) or expected.shape != answer[0].shape:
                 return False
-            if _unequal(expected, answer[0], perturb.coarsest(case), False).any():
+            is_defined = np.equal(answer[0].values, answer[0].values) & np.equal(expected.values, expected.values)
+            if (_unequal(expected, answer[0], perturb.coarsest(case), False) & is_defined).any():
                 return False
-        return True
+            agreed |= bool(is_defined.any())
+        return agreed
 
     def _nearby(self, case: Case, path: str, like: Array) -> Iterator[Array | None]:
         at_random = functools.partial(Random(0).uniform, -4, 4)
@@ -157,22 +166,23 @@ class NumpyOracle:
         if len(where) > _MOST_SHOWN or not self._agrees_when_ordinary(case, path):
             return False
         nearby = list(self._nearby(case, path, actual))
+        if elementwise and expected.dtype in EPSILON:
+            # An input may have to be exact, as a whole exponent of a negative number must. mpmath then decides alone.
+            nearby = [
+                one and one._replace(values=np.where(np.isnan(one.values), expected.values, one.values))
+                for one in nearby
+            ]
         difference = differences.Difference(Differs.VALUES, 0, "", where)
         steady = all(nearby) and differences.beyond_noise(difference, expected, actual, list(filter(None, nearby)))
         wrong = np.flatnonzero(steady.where).tolist() if steady and steady.where is not None else []
         if not (classified := wrong and self._classify(case, expected, actual, wrong)):
             return True
         category, at, seconded = classified
-        excuse = (
-            preconditions.broken(call, 0, self._docs.get(call.api, "")) if category is Category.WRONG_VALUES else ""
-        )
         want, got = (f"{one.values[at]:.7g}" if one.dtype in EPSILON else one.values[at] for one in (expected, actual))
         limits = _limits(expected, coarsest, elementwise) if expected.dtype in EPSILON else (0.0, 0.0)
         right = Expected((expected.values.tolist()[at],), f"{path}{seconded}", element=at)
         words = f"{got} in eager mode, and {want} by {right.origin}"
-        return Mismatch(
-            Category.UNDEFINED if excuse else category, Differs.VALUES, words, "numpy", 0, limits, right, "", excuse
-        )
+        return Mismatch(category, Differs.VALUES, words, "numpy", 0, limits, right)
 
     def verdict(self, case: Case, answer: list[Array]) -> Mismatch | bool:
         """A mismatch, or else whether it could be compared. `answer` is eager mode's."""

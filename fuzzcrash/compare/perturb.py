@@ -1,5 +1,6 @@
 """The floats that go into a case, and the case with them a hair away. That shows what rounding alone can do."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from random import Random
@@ -87,20 +88,22 @@ def has_a_denormal(case: Case) -> bool:
     return any(0 < size < smallest.get(dtype, 2.0**-126) for dtype, size in floats(case))
 
 
-def with_ordinary_values(case: Case, rng: Random) -> Case:
+def with_ordinary_values(case: Case, turn: int, signed: bool = False) -> Case:
     """The case with data that no function finds odd. An integer tensor of another dtype than the first is an index."""
     tensors = [value for value in case.values() if isinstance(value, Tensor)]
-    low = rng.choice([0.2, 1.2])
+    rng, low = Random(turn), 0.2 + turn % 2  # Some functions end at 1, and some begin there.
+
+    signs = itertools.cycle([[-1, 1], [1, -1], [-1]][turn % 3] if signed else [1])
 
     def refill(value: Value) -> Value:
         if not isinstance(value, Tensor) or (value.dtype not in EPSILON and value.dtype != tensors[0].dtype):
             return value
-        count = min(value.size, 67)
+        count, sign = min(value.size, 67), 1 if value.dtype.startswith("uint") else next(signs)
         if value.dtype in dtypes.INTEGERS:
-            return value.change(values=[rng.randint(1, 5) for _ in range(count)])
+            return value.change(values=[rng.randint(1, 5) * sign for _ in range(count)])
         if value.dtype not in EPSILON:
             return value
-        numbers = [rng.uniform(low, low + 0.7) for _ in range(2 * count)]
+        numbers = [rng.uniform(low, low + 0.7) * sign for _ in range(2 * count)]
         return value.change(values=map(complex, numbers, numbers[count:]) if value.dtype in dtypes.COMPLEX else numbers)
 
     return case.with_calls(call.map(refill) for call in case.calls)

@@ -97,7 +97,11 @@ def _tensors(call: Call, names: str = "") -> list[Tensor]:
 
 
 def _arrays(call: Call, names: str = "") -> list[NDArray[Any]]:
-    return [np.array(one.listed(), complex).reshape(one.shape) for one in _tensors(call, names) if len(one.shape) < 32]
+    return [
+        np.array(one.listed(), complex).reshape(one.shape)
+        for one in _tensors(call, names)
+        if one.size and len(one.shape) < 32
+    ]
 
 
 def _shifts_too_far(call: Call, _: str) -> bool:
@@ -109,6 +113,11 @@ def _repeats_an_index(call: Call, doc: str) -> bool:
     rows = [one.reshape(-1, one.shape[-1] if one.ndim > 1 else 1) for one in _arrays(call, "indices") if one.size]
     keys = [tuple(row) for one in rows for row in one]
     return bool(re.search("duplicate|unique|appears? (in both|more)|repeat", doc, re.I)) and len(set(keys)) < len(keys)
+
+
+def _unordered_sparse_indices(call: Call, _: str) -> bool:
+    tables = [one.real.tolist() for one in _arrays(call, "indices") if one.ndim == 2 and "sparse" in call.api.lower()]
+    return "reorder" not in call.api.lower() and any(a >= b for rows in tables for a, b in pairwise(rows))
 
 
 def _bad_segments(call: Call, doc: str) -> bool:
@@ -199,6 +208,7 @@ _PRECONDITIONS: dict[str, Callable[[Call, str], bool]] = {
     "it leaves off a safeguard that the documentation asks for": _declines_a_safeguard,
     "a shift is negative, or as wide as its dtype": _shifts_too_far,
     "an index repeats": _repeats_an_index,
+    "its sparse indices repeat, or are not in order": _unordered_sparse_indices,
     "its segments are negative or not in order": _bad_segments,
     "an index is out of range": _index_out_of_range,
     "equal elements may come in any order": _has_ties,

@@ -20,7 +20,7 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 
 _MOST_REMEMBERED = 1000
-_MOST_PROPOSALS = 40
+_MOST_PROPOSALS, _MOST_IN_VAIN = 40, 12
 _BY_VALUES = ("gradient", "numpy", "elements")
 _COSTS = {"graph": COSTS[Mode.GRAPH], "gradient": COSTS[Mode.GRAPH], "elements": 3}
 
@@ -77,7 +77,10 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner, report: ReportF
         if result.calls and work.seconds is not None and time.monotonic() - started > work.seconds:
             break
         case = _propose(work, known, ctx)
-        if case is None:
+        # Most targets have no gradient, no twin in NumPy, or no elements of their own.
+        said_nothing = result.unanswered[work.side] + result.refused[work.side]
+        is_hopeless = said_nothing >= _MOST_IN_VAIN and result.compared[work.side] == result.refused[work.side]
+        if case is None or (is_hopeless and work.side in _BY_VALUES):
             break
         result.calls, result.cost = result.calls + 1, result.cost + 2
         try:

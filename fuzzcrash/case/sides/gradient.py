@@ -38,7 +38,7 @@ SIDE = Side(
     "\n".join([*MODES.values(), ALONG])
     + """
 moves = [(at, None, 1) for at, x in enumerate(inputs) if x.dtype in (tf.float64, tf.complex128)]
-for derivative in reverse, forward, lambda f: reverse(reverse(f)), lambda f: forward(forward(f)):
+for derivative in reverse, forward, lambda f: reverse(reverse(f)), lambda f: forward(reverse(f)):
     try:
         actual = derivative(lambda t: along(t, moves))(tf.constant(0.0, tf.float64))
     except (LookupError, TypeError, ValueError, tf.errors.OpError):
