@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.eager import forwardprop
 
 _STEP, _TOLERANCE, _MARGIN, _LARGEST = 2.0**-8, 0.01, 30, 1e5
-_MOST_ELEMENTS, _MOST_PROBES = 4096, 6
+_MOST_ELEMENTS, _MOST_PROBES = 4096, 4
 _ORDERS = (("reverse",), ("forward",), ("reverse", "reverse"), ("forward", "reverse"), ("forward", "forward"))
 """The modes of each derivative, the outer one first."""
 Move = Tuple[int, Optional[int], complex]

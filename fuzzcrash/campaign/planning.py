@@ -10,6 +10,7 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.side_cases import BY_VALUES
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.local import Tell, coverage_for, open_local_lanes
@@ -80,7 +81,7 @@ def make_plan(
         sides = tuple(dict.fromkeys([*settings.sides, *["elements"] * ("cpu" in devices)]))
         plan = replace(plan, sides=sides, comparing=_COMPARING_WHEN_ASKED)
     elif not settings.modes and Mode.XLA in modes:
-        sides = ("xla", "heap", "gradient", "numpy", "elements") * ("cpu" in devices) + ("gpu",) * has_gpu
+        sides = ("xla", "heap", *BY_VALUES) * ("cpu" in devices) + ("gpu",) * has_gpu
         plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(devices))
     runnable = _runnable(chosen, layers, plan)
     if settings.sides and not (runnable := [target for target in runnable if is_comparable(target)]):

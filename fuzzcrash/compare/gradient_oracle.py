@@ -7,6 +7,7 @@ import zlib
 
 from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.sides import gradient
+from fuzzcrash.case.traits import scalars
 from fuzzcrash.compare import perturb, references
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.side_runner import SideRunner
@@ -28,10 +29,13 @@ def _excuse(case: Case) -> str:
     for pattern, words in _ON_PURPOSE:
         if any(re.search(pattern, api, re.IGNORECASE) for api in case.apis()):
             return words
-    labels = [call.get("labels") for call in case.calls if re.search("softmax_?cross", call.api, re.IGNORECASE)]
-    for value in (one for one in labels if isinstance(one, Tensor) and one.shape and one.dtype == "float64"):
-        if not math.isclose(sum(map(abs, value.listed()[: value.shape[-1]])), 1):  # type: ignore[arg-type]
-            return "`labels` is not a probability distribution"
+    for call in (call for call in case.calls if re.search("(softmax|categorical)_?(focal_)?cross", call.api, re.I)):
+        labels = call.get("labels") or call.get("target") or call.get("y_true") or call.get("onehot_labels")
+        numbers = [abs(n) for n in scalars(labels) if isinstance(n, int | float)] if labels else []
+        length = labels.shape[-1] if isinstance(labels, Tensor) and labels.shape else len(numbers)
+        sums = (sum(numbers[at : at + length]) for at in range(0, len(numbers), length or 1))
+        if "sparse" not in call.api.lower() and not all(math.isclose(one, 1, rel_tol=1e-6) for one in sums):
+            return "its labels are not a probability distribution"
     return ""
 
 
@@ -70,9 +74,9 @@ def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
 
 def verdict(case: Case, runner: SideRunner, is_searching: bool) -> Mismatch | bool:
     """A mismatch, or else whether any derivative could be compared. A search often leaves slow forward mode out."""
-    forward = int(not is_searching or zlib.crc32(repr(case).encode()) < WEIGHTS.forward_mode * 2**32)
-    # Forward mode is derived from the reverse rules. Where only its nesting is wrong, no user's function is at fault.
-    forward *= 2 if case.calls[0].api.startswith("tf.") else 1
+    # Forward mode is derived from the reverse rules, and is slow. A fault of its nesting is no user's fault.
+    is_its_turn = not is_searching or zlib.crc32(repr(case).encode()) < WEIGHTS.forward_mode * 2**32
+    forward = 2 * is_its_turn if case.calls[0].api.startswith("tf.") else 1
     code = (
         f"{_DEFINITIONS}\nfrom fuzzcrash_harness import gradients\n__answer__ = gradients.check(globals(), {forward})"
     )

@@ -72,7 +72,7 @@ class Judge:
         self, case: Case, inside: Inside, found: Difference, expected: Array, actual: Array
     ) -> tuple[Category, Difference] | None:
         # No input can be nudged where an API turns integers into floats and back.
-        rounded = inside.rounds and not any(perturb.floats(case))
+        rounded = inside.rounds and not any(isinstance(one, Tensor) and one.dtype in EPSILON for one in case.values())
         if not (steady := self._beyond_noise(case, found, expected, actual)) or (
             rounded and differences.is_off_by_one(steady, expected, actual)
         ):

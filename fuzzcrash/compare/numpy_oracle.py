@@ -44,7 +44,12 @@ def _python(value: Value) -> Any:
     if isinstance(value, Seq):
         return (tuple if value.is_tuple else list)(map(_python, value.items))
     if isinstance(value, Const):
-        return value.value
+        # TensorFlow takes a Python float as float32, unless a tensor beside it is wider.
+        is_exact = not isinstance(value.value, float) or (
+            abs(value.value) < 1e38 and value.value == np.float32(value.value).item()
+        )
+        if is_exact:
+            return value.value
     raise _NoPair
 
 
@@ -187,6 +192,8 @@ class NumpyOracle:
     def verdict(self, case: Case, answer: list[Array]) -> Mismatch | bool:
         """A mismatch, or else whether it could be compared. `answer` is eager mode's."""
         api = case.calls[0].api
+        if any(isinstance(one, Tensor) and one.form != "tensor" for one in case.values()):
+            return False  # A list has no dtype, so each would choose its own.
         if len(case.calls) > 1 or answer[0].dtype == "string" or any(isinstance(one, DType) for one in case.values()):
             return False
         verdicts = [self._against(case, path, answer[0]) for path in references.pairs(api, self._docs.get(api, ""))]

@@ -1,6 +1,7 @@
 """What an API promises: which answers must be the same everywhere, and which inputs void that."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
@@ -73,7 +74,10 @@ def _made_up_forward_result(call: Call) -> bool:
 
 def _no_such_class(call: Call) -> bool:
     """Labels count along the last axis of the scores."""
-    scores, labels = call.get("predictions") or call.get("logits"), call.get("targets") or call.get("labels")
+    scores, labels = (
+        call.get("predictions") or call.get("logits") or call.get("y_pred"),
+        call.get("targets") or call.get("labels") or call.get("y_true"),
+    )
     numbers = [number for number in _numbers(labels) if isinstance(number, int)] if labels else []
     classes = scores.shape[-1] if isinstance(scores, Tensor) and scores.shape else 1
     return bool(scores) and any(not 0 <= number < classes for number in numbers)
@@ -158,6 +162,16 @@ def _divides_by_zero(call: Call, _: str) -> bool:
     return bool(tensors) and tensors[-1].dtype in dtypes.INTEGERS and 0 in tensors[-1].values
 
 
+def _power_overflows(call: Call, _: str) -> bool:
+    if not re.search("pow(er)?$", call.api, re.IGNORECASE) or len(tensors := _tensors(call)) != 2:
+        return False
+    base, exponent = (max(map(abs, _numbers(one)), default=0) for one in tensors)
+    return (
+        tensors[0].dtype in dtypes.INTEGERS
+        and exponent * math.log2(base or 1) >= 8 * dtypes.width(tensors[0].dtype) - 1
+    )
+
+
 def _matrices(call: Call) -> Iterator[NDArray[Any]]:
     for one in _arrays(call)[:1]:
         if one.ndim > 1 and one.shape[-1] == one.shape[-2] and one.size and np.isfinite(one).all():
@@ -213,6 +227,7 @@ _PRECONDITIONS: dict[str, Callable[[Call, str], bool]] = {
     "an index is out of range": _index_out_of_range,
     "equal elements may come in any order": _has_ties,
     "a float does not fit the integer dtype": _does_not_fit,
+    "an integer power overflows": _power_overflows,
     "an integer is divided by zero": _divides_by_zero,
     "its matrix is not symmetric, or not positive definite": _is_not_definite,
     "its matrix is singular, or nearly": _is_singular,

@@ -21,6 +21,7 @@ from fuzzcrash.case.model import (
     tensor,
 )
 from fuzzcrash.case.slots import fill, slots
+from fuzzcrash.compare.side_cases import BY_VALUES
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
 from fuzzcrash.generate.mutate_value import any_break
@@ -142,7 +143,7 @@ def vary(case: Case, ctx: MutationContext, side: str = "") -> Case:
         ctx.numbers = seed.numbers
         case = rng.choice(_GENTLE)(seed, ctx)
     # Only an optimizer has a fault that takes two ops.
-    for _ in range(0 if side in ("gradient", "numpy", "elements") else rng.choice([0, 0, 0, 0, 1, 1, 2])):
+    for _ in range(0 if side in BY_VALUES else rng.choice([0, 0, 0, 0, 1, 1, 2])):
         case = _chained(case, rng) if len(case.calls) < 3 else case
     case = _refilled(case, rng) if can_be_compared(case) else case
     return _with_a_constant(case, rng) if chance(rng, WEIGHTS.constant_argument) else case

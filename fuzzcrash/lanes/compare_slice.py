@@ -9,7 +9,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.traits import Aspect, traits
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
-from fuzzcrash.compare.side_cases import varied_for
+from fuzzcrash.compare.side_cases import BY_VALUES, varied_for
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared, vary
 from fuzzcrash.generate.context import MutationContext
@@ -21,7 +21,6 @@ from fuzzcrash.triage.diagnosis import diagnose
 
 _MOST_REMEMBERED = 1000
 _MOST_PROPOSALS, _MOST_IN_VAIN = 40, 12
-_BY_VALUES = ("gradient", "numpy", "elements")
 _COSTS = {"graph": COSTS[Mode.GRAPH], "gradient": COSTS[Mode.GRAPH], "elements": 3}
 
 
@@ -40,8 +39,7 @@ def _propose(work: Slice, known: TargetState, ctx: MutationContext) -> Case | No
             known.accepted_broken if known.accepted_broken and ctx.chance(WEIGHTS.compare_broken_seed) else known.valid
         )
         case = varied_for(vary(rng.choice(source), ctx, work.side), work.side, rng)
-        # A compiler's bugs go by the kind of case, and a formula's by the values.
-        is_new = work.side in _BY_VALUES or _kind(case) not in known.compared
+        is_new = work.side in BY_VALUES or _kind(case) not in known.compared
         if can_be_compared(case) and (is_new or ctx.chance(WEIGHTS.compare_again)):
             return case
     return None
@@ -80,7 +78,7 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner, report: ReportF
         # Most targets have no gradient, no twin in NumPy, or no elements of their own.
         said_nothing = result.unanswered[work.side] + result.refused[work.side]
         is_hopeless = said_nothing >= _MOST_IN_VAIN and result.compared[work.side] == result.refused[work.side]
-        if case is None or (is_hopeless and work.side in _BY_VALUES):
+        if case is None or (is_hopeless and work.side in BY_VALUES):
             break
         result.calls, result.cost = result.calls + 1, result.cost + 2
         try:
