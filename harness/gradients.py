@@ -136,7 +136,7 @@ class _Function:
 
     def probes(self, places: list[int]) -> Iterator[list[Move]]:
         """Single elements, the oddest of each input first, and then all at once, which has the mixed derivatives."""
-        singles = []
+        singles: list[tuple[int, int, int | None, complex]] = []
         for at in places:
             flat = self._inputs[at].numpy().reshape(-1)
             odd_first = sorted(range(min(flat.size, 64)), key=lambda n: (flat[n] not in (0, 1, -1), -abs(flat[n])))

@@ -103,15 +103,4 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
         check_runnable(finding, examiner.sandbox, catalog, scripts=False, here=False)
     except FuzzcrashError:
         return False
-    return finding.case.side in (
-        "",
-        "graph",
-        "xla",
-        "onednn",
-        "heap",
-        "gpu",
-        "gradient",
-        "numpy",
-        "elements",
-        *plan.sides,
-    )
+    return finding.case.side in ("", "graph", "xla", "onednn", "heap", "gpu", *BY_VALUES, *plan.sides)

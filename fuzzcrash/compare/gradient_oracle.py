@@ -41,7 +41,8 @@ def _excuse(case: Case) -> str:
 
 def _mismatch(case: Case, expected: Expected, actual: float, output: int, error: float) -> Mismatch:
     order, value = expected.order, expected.values[0]
-    which = f"{'second' if order[1:] else 'first'} derivative in {' over '.join(order[: 1 + (order != _REVERSE_TWICE)])} mode"
+    mode = "reverse" if order == _REVERSE_TWICE else " over ".join(order)
+    which = f"{'second' if order[1:] else 'first'} derivative in {mode} mode"
     words = f"the {which} is {actual:.7g}, and {expected.origin} gives {value:.7g}"
     way = f"{which}{'' if math.isfinite(actual) else ', not finite'}{', in a tail' * (not error)}"
     category = Category.UNDEFINED if (excuse := _excuse(case)) else Category.WRONG_VALUES
@@ -67,7 +68,7 @@ def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
     answer = runner.evaluate(
         case, f"{_DEFINITIONS}\n__answer__ = float({gradient.derivative(expected.order, expected.moves, 0)})"
     )
-    if answer is None or math.isclose(float(answer), expected.values[0], rel_tol=_TOLERANCE):
+    if answer is None or math.isclose(float(answer), expected.values[0].real, rel_tol=_TOLERANCE):
         return None
     return _mismatch(case, expected, float(answer), 0, 0.0)
 

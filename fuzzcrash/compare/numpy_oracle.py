@@ -87,7 +87,8 @@ def _unequal(expected: Array, actual: Array, coarsest: str, elementwise: bool) -
     if expected.dtype not in EPSILON:
         return np.asarray(expected.values != actual.values, bool)
     with np.errstate(all="ignore"):
-        return ~np.isclose(actual.values, expected.values, *_limits(expected, coarsest, elementwise), equal_nan=True)
+        limits = _limits(expected, coarsest, elementwise)
+        return np.asarray(~np.isclose(actual.values, expected.values, *limits, equal_nan=True), bool)
 
 
 def _limits(expected: Array, coarsest: str, elementwise: bool) -> tuple[float, float]:

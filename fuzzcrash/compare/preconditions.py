@@ -144,12 +144,7 @@ def _has_ties(call: Call, _: str) -> bool:
 def _does_not_fit(call: Call, doc: str) -> bool:
     """A float outside an integer dtype's range becomes anything, where the docs warn and it does not saturate."""
     ranges = [dtypes.INTEGER_RANGES.get(value.name) for _, value in call.args if isinstance(value, DType)]
-    floats = [
-        n.real
-        for one in _tensors(call)
-        if one.dtype in dtypes.FLOATS + dtypes.COMPLEX
-        for n in map(complex, one.values)
-    ]  # type: ignore[arg-type]
+    floats = [n.real for one in _tensors(call) for n in one.values if isinstance(n, float | complex)]
     saturates = "saturate" in call.api or call.get("saturate") == Const(True)
     is_stated = bool(re.search("undefined|overflow", doc))
     return (

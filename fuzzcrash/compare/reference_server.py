@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import io
 import os
 import pickle
 import signal
@@ -93,8 +94,9 @@ def main() -> None:
         importlib.import_module(module)
     answers.write(b".")
     answers.flush()
-    while sys.stdin.buffer.peek(1):
-        task, *arguments = pickle.load(sys.stdin.buffer)
+    questions = io.BufferedReader(io.FileIO(0))
+    while questions.peek(1):
+        task, *arguments = pickle.load(questions)
         try:
             signal.setitimer(signal.ITIMER_PROF, _SECONDS)
             answer = {"call": call, "precise": precise, "slope": slope}[task](*arguments)  # type: ignore[operator]
