@@ -1,6 +1,6 @@
 """Ask CUDA's libraries what they do with sound and unsound calls, and print the answers as JSON.
 
-The arguments are the names of the runtime, cuDNN and cuFFT. `fixtures/real_driver.json` is its output on a real GPU.
+The arguments name the runtime, cuDNN and cuFFT. `make test-gpu` sets a real driver's answers against the dry one's.
 """
 
 import ctypes

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from builders import call
-from conftest import FIXTURES
 
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
@@ -40,6 +39,7 @@ def bias_add(dtype, shape=(3, 4, 2, 2)):
 
 # The first is a public bug of the GPU's kernel.
 ABORTS, VALID = bias_add("float32", (3, 4)), bias_add("float32")
+LIBRARIES = ["libcudart.so.12", "libcudnn.so.9", "libcufft.so.11"]
 A_BLOCK = """import ctypes
 cuda, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
 cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(12))
@@ -57,11 +57,26 @@ def ask_the_driver(libraries, **variables):
     return json.loads(subprocess.check_output(command, env=os.environ | variables, stderr=subprocess.DEVNULL))
 
 
-def test_the_dry_driver_answers_as_a_real_one_did():
-    answers = ask_the_driver(
-        ["libcudart.so.12", "libcudnn.so.9", "libcufft.so.11"], LD_PRELOAD=str(probe().dry_driver())
-    )
-    assert answers == json.loads((FIXTURES / "real_driver.json").read_text())
+def test_the_dry_driver_refuses_what_cuda_and_cudnn_document_as_invalid():
+    answers = ask_the_driver(LIBRARIES, LD_PRELOAD=str(probe().dry_driver()))
+    invalid_value, out_of_memory, bad_parameter = 1, 2, 2000
+    launches = {name: error for name, error in answers.items() if name.startswith("launch")}
+    assert launches == {name: invalid_value * (" too " in name or " no " in name) for name in launches}
+    for size, error in {"nothing": 0, "all": 0, "a byte too many": invalid_value}.items():
+        assert [answers[f"copy {size} {way}"] for way in ("in", "across", "out")] == [error] * 3
+    assert (answers["allocate too much"], answers["free twice"]) == (out_of_memory, [0, invalid_value])
+    assert (answers["what is copied comes back"], answers["what is set comes back"]) == ("abc", [7, 7, 7])
+    assert [answers[f"tensor of size {size}"] for size in (2, 0, -1)] == [0, bad_parameter, bad_parameter]
+    assert answers["the last error is taken once"] == [invalid_value] * 3 + [0]
+
+
+@pytest.mark.gpu
+def test_the_dry_driver_answers_as_a_real_one_does():
+    folders = ":".join(map(str, probe().cudnn_folder().parent.parent.glob("*/lib")))
+    real = ask_the_driver(LIBRARIES, LD_LIBRARY_PATH=f"{folders}:{os.environ.get('LD_LIBRARY_PATH', '')}")
+    dry_answers = ask_the_driver(LIBRARIES, LD_PRELOAD=str(probe().dry_driver()))
+    of_any_model = [name for name in real if not name.startswith(("attribute", "occupancy"))]
+    assert {name: dry_answers[name] for name in of_any_model} == {name: real[name] for name in of_any_model}
 
 
 def test_a_call_into_each_library_returns_on_the_gpu_and_a_hidden_gpu_is_not_there(on_dry):
