@@ -309,7 +309,7 @@ class Weights:
     compare_again: float = 0.15
     compare_raising: float = 0.03
     special_values: float = 0.2
-    forward_mode: float = 0.04
+    forward_mode: float = 0.05
     odd_points: float = 0.6
     odd_points_of_a_tensor: float = 0.75
     refill_data: float = 0.8

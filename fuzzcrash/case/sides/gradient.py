@@ -44,7 +44,7 @@ for derivative in reverse, forward, lambda f: reverse(reverse(f)), lambda f: for
     except (LookupError, TypeError, ValueError, tf.errors.OpError):
         pass""",
     needs="tf.autodiff.ForwardAccumulator",
-    timeout=6.0,
+    timeout=10.0,
     share=3,
     has_an_oracle=True,
 )
