@@ -152,7 +152,8 @@ class _Inquiry:
 
     def cause(self, taken: Taken) -> Cause:
         parts = [(self._contrast.departures[at], self._contrast.departures[at].steps[n - 1]) for at, n in taken.items()]
-        parts.sort(key=lambda part: _BY_SUSPICION.index(part[1].kind))
+        # Beside a wrong dtype, a shape most often only gets the call past an earlier check.
+        parts.sort(key=lambda part: (part[1].kind is not CauseKind.DTYPE, _BY_SUSPICION.index(part[1].kind)))
         text = "; ".join(f"`{departure.name}` {step.words}" for departure, step in parts)
         return Cause(parts[0][1].kind, parts[0][0].name, text)
 
@@ -164,7 +165,7 @@ def _of_its_setting(case: Case, valid: Sequence[Case]) -> Cause | None:
         if isinstance(value, Ref) and (maker := case.calls[value.call].api) not in usual:
             return Cause(CauseKind.ORIGIN, name, f"`{name}` comes from {maker}, and in a valid call it does not")
     others = [call for call in case.calls if call.api not in usual | {"iterate"}]
-    if any(isinstance(value, Tensor) for value in case.with_calls(others).values()):
+    if not all(isinstance(value, Ref) for value in case.with_calls(others).values()):
         return None  # The fault may be in an argument of one of those.
     if others:
         return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, with {', '.join(one.api for one in others)}")

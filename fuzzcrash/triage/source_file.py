@@ -10,13 +10,16 @@ from fuzzcrash.native.sources import KERNELS
 from fuzzcrash.native.symbols import function_at
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.triage.crash_log import Fault, parse
+from fuzzcrash.triage.diagnosis import culprit
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Category
 
 _XLA_KERNELS = "tensorflow/compiler/tf2xla/kernels/"
 _FRAME = re.compile(r"^fuzzcrash: in (\S+) at (.*)\+(0x[0-9a-f]{1,15})$", re.MULTILINE)
 _OF_A_KERNEL = re.compile(r"::(Compute\w*|CreateOpKernel|GetNext\w*|ThreadFn)$")
-_HELPERS = re.compile(r"tensorflow/core/(framework|platform|lib|util)/|third_party/xla/(xla/tsl|third_party)/")
+_HELPERS = re.compile(
+    r"tensorflow/core/(framework|platform|lib|util)/|tensorflow/core/common_runtime/(?!\w+_pass)|third_party/xla/(xla/tsl|third_party)/"
+)
 _NOTICED_ELSEWHERE = (Category.HEAP_CORRUPTION, Category.UNCAUGHT_EXCEPTION, Category.OUT_OF_MEMORY, Category.HANG)
 
 
@@ -54,7 +57,7 @@ def _kernel_file(finding: Finding, libraries: Mapping[str, str]) -> str:
         return own[0] if own else registered.pop() if len(registered) == 1 else kernels[-1][1]
     if not _was_in_a_kernel(finding, fault):
         # The fault is in a pass over the graph, in a shape function or in the binding.
-        return next((path for _, path in stack if not _HELPERS.match(path)), "")
+        return next((path for name, path in stack if name == culprit(fault) and not _HELPERS.match(path)), "")
     if in_xla or (case and case.side) or any("Mkl" in frame.function for frame in fault.frames):
         return ""
     return registered.pop() if len(registered) == 1 else ""
