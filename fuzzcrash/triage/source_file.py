@@ -18,7 +18,8 @@ _XLA_KERNELS = "tensorflow/compiler/tf2xla/kernels/"
 _FRAME = re.compile(r"^fuzzcrash: in (\S+) at (.*)\+(0x[0-9a-f]{1,15})$", re.MULTILINE)
 _OF_A_KERNEL = re.compile(r"::(Compute\w*|CreateOpKernel|GetNext\w*|ThreadFn)$")
 _HELPERS = re.compile(
-    r"tensorflow/core/(framework|platform|lib|util)/|tensorflow/core/common_runtime/(?!\w+_pass)|third_party/xla/(xla/tsl|third_party)/"
+    r"tensorflow/core/((framework|platform|lib|util)/|common_runtime/(?!\w+_pass))"
+    r"|third_party/xla/(xla/tsl|third_party)/"
 )
 _NOTICED_ELSEWHERE = (Category.HEAP_CORRUPTION, Category.UNCAUGHT_EXCEPTION, Category.OUT_OF_MEMORY, Category.HANG)
 
