@@ -30,6 +30,7 @@ def test_the_shipped_corpus_serves_old_versions_and_keras_2(cli, old_python, nam
     assert [target for target in targets if not run.json["targets"][target]["accepted"]] == []
 
 
+@pytest.mark.slow
 def test_a_plugin_whose_every_call_crashes_is_one_finding(cli, tmp_path, old_python):
     old = ["--python", old_python("tf22")]
     (tmp_path / "report.py").write_text(GELU)

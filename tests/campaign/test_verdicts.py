@@ -168,6 +168,7 @@ def test_a_side_that_gives_no_answer_is_not_compared(lab):
         assert (judge.unanswered, len(judge.runner.slow)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_rise_in_severity_reopens_a_finding(run):
     first = run("Grows")
     with findings.editing(first.store.path(first.new[0])) as stored:
@@ -241,6 +242,7 @@ def test_only_the_cause_of_death_makes_it_a_want_of_memory(number, log, ending):
 
 
 @pytest.mark.parametrize(("fail_on", "status"), [("any", 1), pytest.param("high", 0, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_closed_pipe_changes_no_status(tmp_path, planted_library, fail_on, status):
     words = ["run", "planted.DivideByZero", "--op-library", planted_library, "--calls", "100", "--seed", "1"]
     command = [sys.executable, "-m", "fuzzcrash", *words, "--mode", "eager", "--fail-on", fail_on]

@@ -250,7 +250,7 @@ def test_marks_hide_findings_from_the_list_but_not_from_json(cli, tmp_path):
 def test_doctor_reports_the_sandbox_and_a_working_library(cli, tmp_path, planted_library):
     done = cli("doctor", "--op-library", planted_library, "--json")
     assert (done.returncode, done.json["problems"], done.json["sandbox"]["shim"]) == (0, [], True)
-    assert "of its 18 ops accepted" in done.json["libraries"][str(planted_library)]
+    assert "of its 19 ops accepted" in done.json["libraries"][str(planted_library)]
     assert done.json["devices"] == ["/device:CPU:0"] and os.listdir(tmp_path) == []
 
 
@@ -265,6 +265,7 @@ def test_a_library_with_an_undefined_symbol_is_one_finding(cli, tmp_path):
     assert [one["category"] for one in cli("list", "--json").json] == ["abi-mismatch"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_every_finding_and_leaves_nothing_behind(tmp_path, planted_library):
     (tmp_path / "scratch").mkdir()
     command = [sys.executable, "-m", "fuzzcrash", "run", "planted.NullRead", "--json", "--op-library", planted_library]

@@ -167,6 +167,7 @@ def test_what_a_script_does_to_itself_is_no_finding(handed_over, source, words):
         handed_over(source, timeout=0.3 if "sleep" in source else 30)
 
 
+@pytest.mark.slow
 def test_a_small_call_that_never_ends_is_a_hang(handed_over, planted_library):
     load = f"import tensorflow as tf\nlibrary = tf.load_op_library({str(planted_library)!r})\n"
     found = handed_over(load + "library.LoopForever(data=[1.0], index=-1)", timeout=0.5)

@@ -90,6 +90,7 @@ def test_the_same_bug_in_another_model_is_another_finding_and_in_a_retrained_one
     assert added == [True, True, False, False]
 
 
+@pytest.mark.slow
 def test_a_run_that_gets_nowhere_names_the_input_and_an_example_mends_that(cli, models, tmp_path):
     ran = cli("run", "--model", models / "locked", "--calls", 40, "--fail-on", "new", *SEEDED)
     ran.refused(3, "accepted no call")

@@ -221,6 +221,7 @@ def test_an_imported_script_gives_its_call_and_one_that_reads_the_fill_gives_not
 
 
 @pytest.mark.old
+@pytest.mark.slow
 def test_a_wheel_without_cuda_is_refused(cli, old_python):
     cli("doctor", "--device", "dry", "--python", old_python("tf211")).refused(3, "without CUDA", "--device dry")
 

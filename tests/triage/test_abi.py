@@ -48,6 +48,7 @@ def shared_servers(monkeypatch, examiner, catalog, quick_start, try_all=abi.try_
         pytest.param(2, "loads, and 0 of its 1", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_library_that_always_crashes_has_bugs_and_no_mismatch(examiner, home, tmp_path, stage, verdict):
     path, source = str(tmp_path / "doomed.so"), Path(__file__).with_name("doomed_op.c")
     link = [f"-L{home}", "-l:libtensorflow_framework.so.2"]
@@ -100,6 +101,7 @@ def test_a_warning_about_a_mismatched_library_hides_no_crash(examiner, needing):
 
 
 @pytest.mark.usefixtures("shared_servers")
+@pytest.mark.slow
 def test_a_stored_false_mismatch_hides_no_crash_from_a_resumed_campaign(prepare, examiner, planted_library):
     def stop_at_a_crash(campaign):
         if campaign.schedule.progress["planted.NullRead"].findings:
