@@ -17,9 +17,11 @@ from fuzzcrash.triage.identity import Category
 
 _TOLERANCE, _TAIL = 0.01, 15
 _ON_PURPOSE = (
-    (r"quant|stop_?gradient|pass_through", "its gradient is on purpose not the function's own"),
-    (r"cholesky|eigh|eigvalsh|self_?adjoint|logdet$|hermit", "a change of one element leaves the matrix not symmetric"),
-    (r"svd|\beig(v\d)?$", "its vectors are unique only up to sign or phase"),
+    (r"quant(?!ile)|stop_?gradient|pass_through", "its gradient is on purpose not the function's own"),
+    (
+        r"cholesky|\.(eigh|eigvalsh|logdet)$|self_?adjoint",
+        "a change of one element leaves the matrix not symmetric",
+    ),
 )
 _REVERSE_TWICE, _FORWARD_TWICE = ("reverse", "reverse"), ("forward", "forward")
 _DEFINITIONS = "\n".join([*gradient.MODES.values(), gradient.ALONG])
@@ -31,7 +33,8 @@ def _excuse(case: Case) -> str:
             return words
     for call in (call for call in case.calls if re.search("(softmax|categorical)_?(focal_)?cross", call.api, re.I)):
         labels = call.get("labels") or call.get("target") or call.get("y_true") or call.get("onehot_labels")
-        numbers = [abs(n) for n in scalars(labels) if isinstance(n, int | float)] if labels else []
+        given = labels.listed() if isinstance(labels, Tensor) else scalars(labels) if labels else []
+        numbers = [min(abs(n), 2) for n in given if isinstance(n, int | float)]
         length = labels.shape[-1] if isinstance(labels, Tensor) and labels.shape else len(numbers)
         sums = (sum(numbers[at : at + length]) for at in range(0, len(numbers), length or 1))
         if "sparse" not in call.api.lower() and not all(math.isclose(one, 1, rel_tol=1e-6) for one in sums):

@@ -83,8 +83,9 @@ class Judge:
             return Category.NON_FINITE, steady
         return Category.WRONG_VALUES, finite
 
-    def _excuse(self, case: Case, output: int) -> str:
-        reasons = (preconditions.broken(call, output, self._docs.get(call.api, "")) for call in case.calls)
+    def _excuse(self, case: Case, verdict: Mismatch) -> str:
+        ask = preconditions.means_nothing if verdict.category is Category.UNINITIALISED else preconditions.broken
+        reasons = (ask(call, verdict.output, self._docs.get(call.api, "")) for call in case.calls)
         return next(filter(None, reasons), "")
 
     def _by_an_oracle(self, case: Case, answer: list[Array] | str | None) -> Mismatch | None:
@@ -162,7 +163,7 @@ class Judge:
 
     def _excused(self, case: Case, verdict: Mismatch) -> Mismatch:
         is_shown = differences.CLASSES[verdict.category] is not Severity.NONE
-        excuse = verdict.excuse or (self._excuse(case, verdict.output) if is_shown else "")
+        excuse = verdict.excuse or (self._excuse(case, verdict) if is_shown else "")
         return verdict._replace(category=Category.UNDEFINED, excuse=excuse) if excuse else verdict
 
     def _hangs_on_a_list(self, case: Case, expected: Array, actual: Array) -> bool:

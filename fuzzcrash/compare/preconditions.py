@@ -22,7 +22,7 @@ _NOT_A_FUNCTION_OF_ITS_INPUTS = re.compile(
     re.IGNORECASE,
 )
 _UNIQUE_UP_TO_SIGN_OR_ORDER = re.compile(
-    r"svd|eig(?!ht)|qr$|\.lu|approx_?(top|max|min)|non_?max|pinv|lstsq|solve_?ls", re.IGNORECASE
+    r"svd|(?<![nw])eig(?!h_tri)|qr$|\.lu|approx_?(top|max|min)|non_?max|pinv|lstsq|solve_?ls", re.IGNORECASE
 )
 _A_CHOICE = re.compile(r"(mode|method|interpolation)$")
 
@@ -130,14 +130,20 @@ def _bad_segments(call: Call, doc: str) -> bool:
 
 
 def _index_out_of_range(call: Call, doc: str) -> bool:
-    sizes = [size for one in _tensors(call)[:1] for size in one.shape] or [0]
+    shape, axis = next((one.shape for one in _tensors(call)), ()) or (0,), _numbers(call.get("axis") or Const(0))
+    # With several indices to an element, any axis may be the one.
+    sizes = (
+        shape
+        if re.search("_?nd|Nd|Tensor", call.api[3:])
+        else [shape[int(n) % len(shape)] for n in axis[:1] if abs(n) < 99] or shape[:1]
+    )
     indices = [one.real for one in _arrays(call, "indices|^ids$|^index$|^perm|_lengths$")]
     is_stated = re.search("out.of.(bound|range)|must be in|undefined", doc, re.IGNORECASE)
     return bool(is_stated) and any(((one < 0) | (one >= min(sizes))).any() for one in indices)
 
 
 def _has_ties(call: Call, _: str) -> bool:
-    is_ranking = re.search("arg_?(max|min|sort|partition)|top_?k|unique", call.api, re.IGNORECASE)
+    is_ranking = re.search("arg_?(max|min|sort|partition)|top_?k", call.api, re.IGNORECASE)
     return bool(is_ranking) and any(len(np.unique(one)) < one.size for one in _arrays(call)[:1])
 
 
@@ -182,7 +188,9 @@ def _is_not_definite(call: Call, doc: str) -> bool:
 
 
 def _is_singular(call: Call, _: str) -> bool:
-    is_asked = re.search(r"inv(erse)?$|solve|det(erminant)?$|logm|sqrtm|square_?root|rank", call.api, re.IGNORECASE)
+    is_asked = re.search(
+        r"inv(erse)?$|solve|log_?(abs|matrix)?_?det|logm|sqrtm|square_?root|rank", call.api, re.IGNORECASE
+    )
     return bool(is_asked) and any(np.linalg.cond(one) > 1e4 for one in _matrices(call))
 
 
@@ -233,11 +241,18 @@ _PRECONDITIONS: dict[str, Callable[[Call, str], bool]] = {
 }
 
 
+def means_nothing(call: Call, output: int, doc: str) -> str:
+    """Why an output may hold anything, or "". No other excuse covers a leak."""
+    switched_off = any(name.startswith("compute_") and value == Const(False) for name, value in call.args)
+    return "this output is switched off, or reserved" * bool(
+        (output and switched_off) or (output > 2 and "reserve_space" in doc)
+    )
+
+
 def broken(call: Call, output: int, doc: str) -> str:
     """The precondition that this very call breaks, or why this output means nothing. It is "" if there is none."""
-    switched_off = any(name.startswith("compute_") and value == Const(False) for name, value in call.args)
-    if (output and switched_off) or (output > 2 and "reserve_space" in doc):
-        return "this output is switched off, or reserved"
+    if reason := means_nothing(call, output, doc):
+        return reason
     with np.errstate(all="ignore"):
         return next((words for words, is_broken in _PRECONDITIONS.items() if is_broken(call, doc)), "")
 

@@ -89,6 +89,7 @@ def main() -> None:
     contain.confine_writes(sys.argv[1])
     contain.step_back()
     contain.limit_resources(_MEMORY)
+    contain.die_with_parent(os.getppid())
     signal.signal(signal.SIGPROF, _give_up)
     for module in "scipy.special", "scipy.linalg", "mpmath":
         importlib.import_module(module)

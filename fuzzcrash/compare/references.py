@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import os
 import pickle
 import re
@@ -31,6 +32,7 @@ _OTHER_NAMES = {
 # These read files, run code or return what the heap held, or their answer is one of several.
 _NO_PAIR = re.compile(r"load|save|file|memmap|empty|test|show|^set(?!diff)|vectorize|apply|svd|eig|qr|^lu|lstsq|pinv")
 _SECONDS = 30
+_MISSING = "SciPy and mpmath cannot be imported. Install fuzzcrash again."
 
 
 def _plain_name(name: str) -> str:
@@ -69,6 +71,11 @@ def precise_name(api: str) -> str:
     return name if name in PRECISE else ""
 
 
+def check() -> None:
+    if not all(map(importlib.util.find_spec, ("scipy", "mpmath"))):
+        raise CannotRun(_MISSING)
+
+
 def _start() -> subprocess.Popen[bytes]:
     """The one folder that it may write in is gone once it has started. It ends when its input does."""
     with scratch_folder() as folder:
@@ -81,9 +88,7 @@ def _start() -> subprocess.Popen[bytes]:
             start_new_session=True,
         )
         if not (process.stdout and process.stdout.read(1)):
-            raise CannotRun(
-                "SciPy and mpmath cannot be imported. Install fuzzcrash again, or leave the side numpy out."
-            )
+            raise CannotRun(_MISSING)
     return process
 
 

@@ -40,6 +40,7 @@ def _as_tensor(value: Value) -> Value:
         shape.append(len(first.items))
         first = first.items[0]
     is_data = float in map(type, numbers) and all(isinstance(part, Seq | Const) for part in parts)
+    is_data &= all(isinstance(number, float) or abs(number) < 2**64 for number in numbers)
     return tensor("float32", shape, numbers) if shape and is_data and len(numbers) == math.prod(shape) else value
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
-from fuzzcrash.compare import differences
+from fuzzcrash.compare import differences, references
 from fuzzcrash.compare.differences import Array
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox.child import Child, Options
@@ -50,6 +50,8 @@ def check_sides(names: Sequence[str], examiner: Examiner) -> None:
         if name == "python" and not examiner.other:
             raise CannotRun("the other version is not named. Give --compare python:PATH.")
         side = SIDES[name]
+        if side.has_an_oracle:
+            references.check()
         outcome = side.needs != "pass" and examiner.sandbox.with_timeout(120).fork([side.needs])[0]
         if outcome and outcome.ending is not Ending.RETURNED:
             raise CannotRun(f"the side {name} is not available ({outcome.signal or outcome.text[:200]}). {side.advice}")

@@ -195,6 +195,11 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     else:
         tries = (examiner.examine(finding.case) for _ in range(tries_to_show_a_fix(finding)))
         shown = next(filter(None, tries), [])
+    comparison = finding.diagnosis.comparison
+    if not shown and comparison and comparison.expected:
+        # The oracle also finds nothing where it cannot tell. The script has the right value.
+        ending = examiner.run(finding.case, repro.script(finding, examiner.sandbox.environment)).ending
+        return Rechecked(ReplayVerdict.GONE if ending is Ending.RETURNED else ReplayVerdict.CANNOT_RUN, [])
     if not shown and examiner.is_dry(finding.case):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])  # Only `replay` can tell a fix from a gap in the driver.
     alike = [

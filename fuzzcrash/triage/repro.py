@@ -107,7 +107,7 @@ def standalone(case: Case, environment: Environment, header: Iterable[str] = (),
     lines = [*map(render.comment, header), *["import os"] * bool(variables), *["import types"] * bool(setup)]
     if variables:
         lines += ["", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
-    lines += ["import numpy as np"] if re.search(r"\bnp\.\w+\(", "".join([*setup, statements])) else []
+    lines += ["import numpy as np"] if re.search(r"\bnp\.[\w.]+\(", "".join([*setup, statements])) else []
     lines += ["import tensorflow as tf"]
     lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]
     lines += [""]

@@ -79,6 +79,13 @@ def test_a_gradient_that_is_lost_in_a_tail_is_imported_minimized_and_asserted_ag
     assert smaller.case.calls[0].get("x").size == 1 and "  # By mpmath." in script and "import mpmath" not in script
 
 
+def test_a_name_that_only_looks_like_eigh_excuses_nothing_and_the_script_imports_all_that_it_uses(examiner):
+    loss = call("tf.nn.weighted_cross_entropy_with_logits", labels=data(0.5), logits=data(0), pos_weight=data(2))
+    found = confirm_mismatch(Case((loss,), side="gradient"), examiner)
+    assert found.identity.category == "wrong-values"
+    assert "import numpy as np\n" in repro.script(found, examiner.sandbox.environment)
+
+
 def test_mpmath_confirms_a_wrong_value_and_the_script_holds_the_right_one(examiner):
     found = confirm_mismatch(
         Case((call("tf.math.zeta", x=data(5, dtype="float32"), q=data(-9.4, dtype="float32")),), side="numpy"), examiner
