@@ -278,8 +278,11 @@ class Finding:
     @property
     def own_signatures(self) -> list[Signature]:
         """The stored one, and then today's if that differs. Format 1 did not tell an op's wrong answers apart."""
-        stored = self.identity.signature
-        return list(dict.fromkeys([stored, stored.in_the_way(kinds_of_data(self.case) if self.case else "")]))
+        stored, comparison = self.identity.signature, self.diagnosis.comparison
+        is_plain = not (comparison and comparison.expected)
+        return list(
+            dict.fromkeys([stored, stored.in_the_way(kinds_of_data(self.case) if self.case and is_plain else "")])
+        )
 
     @property
     def signatures(self) -> list[Signature]:
