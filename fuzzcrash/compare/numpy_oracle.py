@@ -19,7 +19,7 @@ from fuzzcrash.triage.finding import Differs, Expected
 from fuzzcrash.triage.identity import Category
 
 _SHARED_KEYWORDS = ("axis", "keepdims")
-_MOST_SHOWN, _MOST_OPINIONS, _HIGHEST_RANK = 256, 4, 16
+_MOST_SHOWN, _MOST_OPINIONS, _HIGHEST_RANK, _SMALL_INTEGER = 256, 4, 16, 64
 
 
 class _NoPair(Exception):
@@ -120,6 +120,21 @@ class NumpyOracle:
             agreed |= bool(is_defined.any())
         return agreed
 
+    def _hangs_on_promotion(self, case: Case, path: str, expected: Array) -> bool:
+        """Whether large integers lose digits in the result's float, or overflow in NumPy itself."""
+        integers = [one for one in case.values() if isinstance(one, Tensor) and one.dtype in dtypes.INTEGERS]
+        largest = max((abs(n) for one in integers for n in one.values if isinstance(n, int)), default=0)
+        if expected.dtype in EPSILON and largest * EPSILON[expected.dtype] > 1:
+            return True
+        if largest < _SMALL_INTEGER:
+            return False
+        in_floats = case.calls[0].map(
+            lambda one: one.change("float64") if isinstance(one, Tensor) and one in integers else one
+        )
+        again = _reference(in_floats, path, self._required.get(case.calls[0].api, ()))
+        values = expected.values.astype(complex)
+        return bool(again and not (again[0].size == values.size and np.allclose(again[0].reshape(-1), values, 1e-3)))
+
     def _nearby(self, case: Case, path: str, like: Array) -> Iterator[Array | None]:
         at_random = functools.partial(Random(0).uniform, -4, 4)
         for places in (lambda: 3.0, lambda: -3.0, at_random, at_random) if any(perturb.floats(case)) else ():
@@ -169,7 +184,11 @@ class NumpyOracle:
         where = _unequal(expected, actual, coarsest, elementwise)
         if not where.any():
             return True
-        if len(where) > _MOST_SHOWN or not self._agrees_when_ordinary(case, path):
+        if (
+            len(where) > _MOST_SHOWN
+            or self._hangs_on_promotion(case, path, expected)
+            or not self._agrees_when_ordinary(case, path)
+        ):
             return False
         nearby = list(self._nearby(case, path, actual))
         if elementwise and expected.dtype in EPSILON:

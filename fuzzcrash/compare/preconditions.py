@@ -18,7 +18,7 @@ from fuzzcrash.catalog.targets import Target
 _NOT_A_FUNCTION_OF_ITS_INPUTS = re.compile(
     r"random|stateless|sampler|dropout|noise|shuffle|timestamp|\.rand|Empty$|\.empty|FakeParam|Inplace|Fractional|fractional|uid$"
     r"|Dataset|\.data\.|assert|print|Debug|Variable|variable|lookup\.|TensorArray|placeholder|Summary|summary|sample"
-    r"|truncated_normal|multinomial|elastic_transform|raw_ops\.Batch$",
+    r"|truncated_normal|multinomial|elastic_transform|is_symbolic|raw_ops\.Batch$",
     re.IGNORECASE,
 )
 _UNIQUE_UP_TO_SIGN_OR_ORDER = re.compile(

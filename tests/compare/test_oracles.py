@@ -57,6 +57,8 @@ def judge(examiner):
         ("numpy", call("tf.math.reduce_sum", input_tensor=data(100, 100, dtype="int8")), False),
         ("numpy", call("tf.raw_ops.Mod", x=data(-0.21), y=data(8.68)), False),
         ("numpy", call("tf.math.erf", x=tensor("float32", [1] * 100)), False),
+        ("numpy", call("tf.keras.ops.cos", x=data(-145663217, dtype="int32")), False),
+        ("numpy", call("tf.keras.ops.correlate", x1=data(3, dtype="int32"), x2=data(-872321446, dtype="int32")), False),
         ("numpy", call("tf.linalg.diag", diagonal=tensor("float32", [2, 2], [1, 2, 3])), False),
         ("elements", call("tf.math.exp", x=data(1.5, dtype="float32")), True),
         ("elements", call("tf.nn.softmax", logits=data(1.5, dtype="float32")), False),
