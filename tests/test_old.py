@@ -42,6 +42,7 @@ def test_a_plugin_whose_every_call_crashes_is_one_finding(cli, tmp_path, old_pyt
     assert (doctor.returncode, [one["id"] for one in doctor.json["findings"]]) == (1, ["crash_0001"])
 
 
+@pytest.mark.slow
 def test_a_plugin_with_an_undefined_symbol_is_one_finding(cli, old_python):
     doctor = cli("doctor", "--module", "tensorflow_addons", "--json", "--python", old_python("tf211"))
     (found,) = doctor.json["findings"]

@@ -32,6 +32,7 @@ from fuzzcrash.store.findings import Store
 TARGETS = "planted.NullRead", "planted.Correct"
 
 
+@pytest.mark.slow
 def test_the_same_command_goes_on_and_a_finished_one_starts_a_new_budget(fuzz, prepare):
     first = fuzz(*TARGETS, calls=2500, seed=None, until=lambda run: run.new)
     assert (first.status().state, first.resumed, 0 < first.calls < 2500) == ("stopped", False, True)

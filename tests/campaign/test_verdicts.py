@@ -116,6 +116,7 @@ def test_a_crash_outlives_the_slice_that_was_confirming_it(run, ending):
     assert interrupted == [[]]
 
 
+@pytest.mark.slow
 def test_a_short_run_goes_over_its_time_to_confirm_a_hang(run):
     campaign = run("Loop", timeout=1.5, calls=None, seconds=3)
     assert [one.identity.kind for one in campaign.findings()] == ["hang"] and not campaign.followups.slow.suspects()
@@ -178,6 +179,7 @@ def test_a_rise_in_severity_reopens_a_finding(run):
     assert [one.id for one in failing(second, "high")] == [one.id for one in failing(second, "new")] == first.new
 
 
+@pytest.mark.slow
 def test_a_new_write_elsewhere_is_a_new_finding_and_the_old_one_stays(run):
     run("Moves")
     second = run("Moves", build=2)
@@ -192,6 +194,7 @@ def test_evidence_is_not_replaced_by_less(run, builds):
     assert run("Shrinks", build=2).store.findings[found.id].identity.severity == "high"
 
 
+@pytest.mark.slow
 def test_a_script_that_quits_early_still_fails(lab, builds):
     (found,) = lab.examine(case("Quits", -1))
     assert (found.identity.category, replay(found, *builds[1], scripts=False).verdict) == ("exit", "fails")
@@ -210,6 +213,7 @@ ONE = tensor("float32", [1])
     ],
     ids=["attribute", "kernel", "xla", "memory"],
 )
+@pytest.mark.slow
 def test_what_cannot_run_is_not_gone(builds, lacking):
     found = finding(case=lacking, api=lacking.calls[0].api)
     assert replay(found, *builds[1], scripts=False).verdict == "cannot run"

@@ -247,6 +247,7 @@ def test_marks_hide_findings_from_the_list_but_not_from_json(cli, tmp_path):
     assert [one["id"] for one in cli("list", "--severity", "low", "--json").json] == ["crash_0001"]
 
 
+@pytest.mark.slow
 def test_doctor_reports_the_sandbox_and_a_working_library(cli, tmp_path, planted_library):
     done = cli("doctor", "--op-library", planted_library, "--json")
     assert (done.returncode, done.json["problems"], done.json["sandbox"]["shim"]) == (0, [], True)

@@ -138,6 +138,7 @@ def test_a_campaign_finds_and_groups_mismatches(fuzz):
     assert campaign.standing.compared["xla"] > 10
 
 
+@pytest.mark.slow
 def test_import_checks_the_calls_of_a_script(examiner, catalog):
     source = "import tensorflow as tf\ntf.abs([1.0])\ntf.math.argmax(tf.constant([1.0, 2.0, float('nan')]))\n"
     found = import_script(Script(source), "report.py", examiner, catalog, ["xla"])

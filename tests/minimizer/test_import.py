@@ -27,6 +27,7 @@ def imported(examiner, catalog):
     return run
 
 
+@pytest.mark.slow
 def test_a_silent_overread_is_found_in_its_kernel(imported):
     found = imported(
         "tf.raw_ops.AvgPoolGrad(orig_input_shape=[1, 8, 8, 1], grad=tf.ones([1, 1, 1, 1]),"

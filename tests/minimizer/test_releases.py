@@ -167,6 +167,7 @@ def test_an_exported_test_holds_any_script_as_text_and_skips_where_it_could_not_
     assert "a stranger's" not in exported("pass", minimized=True, op_script='print("a stranger\'s")')
 
 
+@pytest.mark.slow
 def test_an_exported_test_passes_only_where_the_call_has_returned_or_has_been_refused(tmp_path):
     scripts = {
         "print(__file__)": "ok",

@@ -135,6 +135,7 @@ def test_a_model_that_cannot_be_fuzzed_gets_one_line(sandbox, models, name, word
     assert "\n" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_larger_than_the_memory_is_refused(cli, tmp_path):
     with (tmp_path / "large.tflite").open("wb") as file:
         file.truncate(257 << 20)

@@ -179,6 +179,7 @@ def test_a_fault_on_the_device_is_blamed_on_the_case_that_caused_it(on_dry, kind
     assert diagnose(outcomes[1], in_doubles, on_dry.ops).identity.category == "gpu-fault"
 
 
+@pytest.mark.slow
 def test_a_campaign_finds_the_bug_unaided_and_ends_when_its_device_is_lost(fuzz, tmp_path, monkeypatch, on_dry):
     monkeypatch.setenv("FUZZCRASH_DRY_FAULT", f"lost:{tmp_path / 'lost'}")
     found = []

@@ -135,6 +135,7 @@ def test_the_first_bad_access_that_the_sanitizer_reports_is_taken(on_the_stand_i
     assert sanitizer.first_bad_access(sandbox, "overrun()") == said
 
 
+@pytest.mark.slow
 def test_a_campaign_carries_on_when_its_gpu_dies(sandbox, request, fuzz):
     sandbox.ready()
     install, devices = request.getfixturevalue("driver"), []
