@@ -164,7 +164,7 @@ class Schedule:
         sides = [side for side in self.plan.sides if side != "xla" or Mode.XLA in target.modes]
         sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self.plan.devices) == 1]
         sides = sides if known.valid and target.name in self._comparable else []
-        comparisons = [(Mode.EAGER, side) for side in sides if suits(side, known.valid[0], self._docs)]
+        comparisons = [(Mode.EAGER, side) for side in sides if any(suits(side, one, self._docs) for one in known.valid)]
         if self.plan.is_for_comparing and comparisons:
             ways = ways if progress.slices else []  # Comparing must not wait for a second pass.
         elif not known.proven and (not progress.slices or progress.slices % 4):

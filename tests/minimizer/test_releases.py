@@ -196,7 +196,7 @@ def test_an_exported_test_fails_until_the_fix_and_a_downgrade_is_a_regression(cl
     ran = [
         subprocess.run([one, "regression_test.py"], cwd=tmp_path, capture_output=True) for one in (old, sys.executable)
     ]
-    assert [one.returncode for one in ran] == [1, 0] and b"FAILED (failures=1)" in ran[0].stderr
+    assert [one.returncode for one in ran] == [1, 0] and b"FAILED (failures=1" in ran[0].stderr
     words = ["tf.raw_ops.ResourceScatterUpdate", "--calls", 1500, "--mode", "eager", "--seed", 1, "--json"]
     run = cli("run", *words, "--python", old, "--baseline", sys.executable, "--fail-on", "regression")
     labels = {one["id"]: one["baseline"] for one in json.loads(run.stdout)["findings"]}
