@@ -3,6 +3,7 @@
 #include "guard.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 
 enum { ALLOCATIONS_OF_A_CONSTRUCTOR = 24, ALLOCATIONS_OF_A_RUN = 200 };
@@ -12,13 +13,35 @@ enum { ALLOCATIONS_OF_A_CONSTRUCTOR = 24, ALLOCATIONS_OF_A_RUN = 200 };
 #define NEW_CONTEXT_WITH_OUTPUTS "_ZN10tensorflow15OpKernelContextC1EPNS0_6ParamsEi"
 #define END_CONTEXT "_ZN10tensorflow15OpKernelContextD1Ev"
 
+struct lookup {
+    uintptr_t address;
+    const char *path;
+};
+
+static int find_library(struct dl_phdr_info *library, size_t size, void *given) {
+    struct lookup *lookup = given;
+    (void)size;
+    for (int i = 0; i < library->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && lookup->address - library->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+            lookup->path = library->dlpi_name;
+    }
+    return lookup->path != NULL;
+}
+
+/* The path of the library that holds an address. dladdr would also search its symbols, for milliseconds in each child. */
+static const char *library_at(void *address) {
+    struct lookup lookup = {(uintptr_t)address, NULL};
+    dl_iterate_phdr(find_library, &lookup);
+    return lookup.path;
+}
+
 /* TensorFlow's own function. Python loads its libraries privately, so it is looked up from the library of the caller.
  * Where one constructor jumps to another, the caller seems to be the shim, and the library of the last one is used. */
 static void *original(const char *name, void *caller) {
     static void *library;
-    Dl_info place, own;
-    if (dladdr(caller, &place) && dladdr(&library, &own) && place.dli_fbase != own.dli_fbase)
-        library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    const char *path = library_at(caller);
+    if (path && path != library_at(library_at)) library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
     void *found = library ? dlsym(library, name) : NULL;
     if (!found) found = dlsym(RTLD_NEXT, name);
     if (!found) {
