@@ -31,5 +31,9 @@ class SandboxLost(Exception):
     """A fork server went away. Whatever it was running says nothing about TensorFlow."""
 
 
+class OutOfTime(Exception):
+    """Work has spent its budget, or has met a case that sleeps. What it did not get to run is unknown."""
+
+
 class GpuLost(CannotRun):
     """A child cannot start on its GPU. Whatever it was to run says nothing about TensorFlow."""

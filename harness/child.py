@@ -8,7 +8,8 @@ import socket
 import sys
 from typing import Any
 
-from . import cover, gpu, protocol, shorthand
+from . import cover, gpu, native, protocol, shorthand, survive
+from .survive import Run
 
 _LONGEST_ERROR = 500
 _WHERE = re.compile(
@@ -44,19 +45,18 @@ def _run(source: str | list[Any], names: dict[str, Any]) -> bytes:
         scope.clear()
 
 
-def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any]) -> None:
-    """Run batches. Standard error is emptied before each case, so at a crash it holds that case's words alone."""
-    names["note"] = lambda text: board.add(protocol.NOTE + text.encode())
-    names["share"] = names.update
+def _leave_no_state(context: Any) -> None:
+    """A cached kernel owns its queue or table, which would still be there for the next case."""
+    context._clear_caches()
+    context.ensure_initialized()
+    sys.modules["tensorflow.python.pywrap_tfe"].TFE_ContextClearCaches(context._handle)
+
+
+def _run_batches(
+    channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], run: Run
+) -> None:
+    """Standard error is emptied before each case, so at a crash it holds that case's words alone."""
     context = sys.modules["tensorflow.python.eager.context"].context()
-    once = names["once"] = shorthand.Memo(names, context)
-    runtime = sys.modules["tensorflow.python.pywrap_tfe"]
-    if options["direct"] and hasattr(runtime, "TFE_ContextSetRunEagerOpAsFunction"):
-        context.ensure_initialized()
-        runtime.TFE_ContextSetRunEagerOpAsFunction(context._handle, False)
-    if options["placed"]:
-        placement = names["tf"].device("/GPU:0")
-        placement.__enter__()
     counter = cover.Counter() if options["cover"] else None
     while True:
         try:
@@ -64,20 +64,38 @@ def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], o
         except EOFError:
             return
         if batch["forget"]:
-            once.clear()
+            names["once"].clear()
         if counter:
             counter.credit(batch["owner"])
+        if options["survives"]:
+            native.watch(batch["watch"], options["steps"])
         for source in batch["sources"]:
             if os.lseek(2, 0, os.SEEK_END):
                 os.ftruncate(2, 0)
-            line = _run(source, names)
+            line = run(source, names)
             if options["gpu"]:
                 gpu.end_on_a_fault(line[1:].decode(errors="replace") if line.startswith(protocol.RAISED) else "")
             if isinstance(source, str) and source.endswith(protocol.STATEFUL):
-                # A cached kernel owns its queue or table, which would still be there for the next case.
-                context._clear_caches()
-                context.ensure_initialized()
-                runtime.TFE_ContextClearCaches(context._handle)
+                _leave_no_state(context)
             fresh = counter.take() if counter else 0
             board.add(b"%s%d\n%s" % (protocol.FRESH, fresh, line) if fresh else line)
+            if line.startswith(protocol.FAULTED):
+                break
         channel.sendall(b".")
+
+
+def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any]) -> None:
+    """Run the batches that a lane sends, until it hangs up."""
+    names["note"] = lambda text: board.add(protocol.NOTE + text.encode())
+    names["share"] = names.update
+    context = sys.modules["tensorflow.python.eager.context"].context()
+    names["once"] = shorthand.Memo(names, context)
+    runtime = sys.modules["tensorflow.python.pywrap_tfe"]
+    if options["direct"] and hasattr(runtime, "TFE_ContextSetRunEagerOpAsFunction"):
+        context.ensure_initialized()
+        runtime.TFE_ContextSetRunEagerOpAsFunction(context._handle, False)
+    if options["placed"]:
+        placement = names["tf"].device("/GPU:0")
+        placement.__enter__()
+    run = survive.Survivor(_run, options["survives"]).run if options["survives"] else _run
+    _run_batches(channel, board, names, options, run)

@@ -21,6 +21,7 @@ static const int FATAL[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGTRAP};
 static struct sigaction previous[NSIG];
 static int armed, reporting;
 static PER_THREAD int is_the_reporter;
+static int faults_to_survive, fault_pipe, (*holds_the_gil)(void);
 
 void say(const char *format, ...) {
     char line[1024] = "\nfuzzcrash: ";
@@ -101,6 +102,19 @@ static void report(int number, int code, uintptr_t address, ucontext_t *context,
     for (int i = first < count ? first + 1 : 0; i < count; i++) dl_iterate_phdr(say_frame, (char *)frames[i] - 1);
 }
 
+/* Leave the faulting thread asleep for good, and tell the thread that waits on the pipe. Returns if that cannot be. */
+static void abandon_thread(unsigned char number) {
+    if (faults_to_survive-- <= 0 || holds_the_gil()) return;
+    __atomic_store_n(&reporting, 0, __ATOMIC_SEQ_CST);
+    if (write(fault_pipe, &number, 1) == 1)
+        for (;;) pause();
+}
+
+/* Outlive this many faults. Each writes its signal to `pipe`. */
+void fuzzcrash_survive(int faults, int pipe, int (*gil_check)(void)) {
+    faults_to_survive = faults, fault_pipe = pipe, holds_the_gil = gil_check;
+}
+
 static void on_signal(int number, siginfo_t *info, void *context) {
     uintptr_t address = info->si_code > 0 ? (uintptr_t)info->si_addr : 0;
     const char *access = NULL;
@@ -116,6 +130,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         while (__atomic_exchange_n(&reporting, 1, __ATOMIC_SEQ_CST)) pause();
         is_the_reporter = 1;
         report(number, code, address, context, access);
+        abandon_thread(number);
     }
     /* Python's faulthandler is next in line. It adds the Python stack, and the signal then ends the process. The other
      * signals stay ours, or a step or a breakpoint on another thread would end it first, and pass for the cause. */

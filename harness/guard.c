@@ -25,6 +25,8 @@ enum { MOST_LIVE = 20000, CHUNKS = 1 << 21, PAGES_IN_CHUNK = 8 };
 enum { FEWEST_SPARE = 64, MOST_SPARE = 1024 };
 
 enum guard guard_mode;
+int reads_excused;
+struct delegate delegate;
 size_t page, arena_size;
 unsigned char *arena;
 PER_THREAD int heap_allowance;
@@ -102,6 +104,7 @@ static void *guarded(size_t alignment, size_t size, int is_tensor) {
 }
 
 int posix_memalign(void **memory, size_t alignment, size_t size) {
+    if (delegate.posix_memalign) return delegate.posix_memalign(memory, alignment, size);
     if (alignment < sizeof(void *) || alignment & (alignment - 1)) return EINVAL;
     void *found = size <= largest ? guarded(alignment, size, 1) : NULL;
     if (!found && size <= largest) found = __libc_memalign(alignment, size);
@@ -122,6 +125,7 @@ void *aligned_new(size_t size, size_t alignment) {
 }
 
 void *malloc(size_t size) {
+    if (delegate.malloc) return delegate.malloc(size);
     void *memory = NULL;
     if (heap_allowance > 0) {
         heap_allowance--;
@@ -136,7 +140,7 @@ void *malloc(size_t size) {
 void free(void *memory) {
     struct block *block = block_at((uintptr_t)memory);
     if (!block) {
-        __libc_free(memory);
+        (delegate.free ? delegate.free : __libc_free)(memory);
         return;
     }
     const int is_bad = block->freed || memory != block->start;
@@ -160,7 +164,7 @@ void free(void *memory) {
 
 void *realloc(void *memory, size_t size) {
     const struct block *block = block_at((uintptr_t)memory);
-    if (!block) return __libc_realloc(memory, size);
+    if (!block) return (delegate.realloc ? delegate.realloc : __libc_realloc)(memory, size);
     void *moved = malloc(size);
     if (!moved) return NULL;
     memcpy(moved, memory, size < block->size ? size : block->size);
@@ -179,8 +183,11 @@ size_t malloc_usable_size(void *memory) {
 /* Refuse any one block above this size, at once and without touching a page. */
 void fuzzcrash_refuse_above(size_t size) { largest = size; }
 
-/* Guard all later blocks, and watch the writes to those of one size. Returns 0 on success. */
-int fuzzcrash_guard(enum guard wanted, size_t watched_size, int steps, int reuse) {
+/* Let the allocator of a proof take over. Only a new process can preload one, and a fork is much quicker. */
+void fuzzcrash_delegate(const struct delegate *functions) { delegate = *functions; }
+
+/* Guard all later blocks. Returns 0 on success. */
+int fuzzcrash_guard(enum guard wanted, int excused_reads, int reuse) {
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     page = sysconf(_SC_PAGESIZE);
     chunk = page * PAGES_IN_CHUNK;
@@ -190,6 +197,6 @@ int fuzzcrash_guard(enum guard wanted, size_t watched_size, int steps, int reuse
     arena_size = chunk * CHUNKS;
     reuses_heap = reuse;
     guard_mode = wanted;
-    step_start(watched_size, steps);
+    reads_excused = excused_reads;
     return 0;
 }

@@ -20,11 +20,21 @@ struct block {
 };
 
 INTERNAL extern enum guard guard_mode;
+/* How many more guard pages become readable when they are read, so that only a write ends the program. */
+INTERNAL extern int reads_excused;
 INTERNAL extern size_t page, arena_size;
 INTERNAL extern unsigned char *arena;
 
 /* How many more of this thread's calls to malloc get guard pages. */
 INTERNAL extern PER_THREAD int heap_allowance;
+
+/* The functions of another allocator, to which the shim passes each call. A null one is the shim's own. */
+struct delegate {
+    int (*posix_memalign)(void **, size_t, size_t);
+    void *(*malloc)(size_t), *(*realloc)(void *, size_t), *(*memmove)(void *, const void *, size_t);
+    void (*free)(void *);
+};
+INTERNAL extern struct delegate delegate;
 
 /* The block that an address is in or near, if any. */
 INTERNAL struct block *block_at(uintptr_t address);
@@ -34,7 +44,7 @@ INTERNAL unsigned char *last_page(const struct block *block);
 INTERNAL unsigned char *damaged_slack(const struct block *block);
 
 /* Single-step only writes, and only to the blocks of this size. With 0, exact bounds step this many reads of each kernel. */
-INTERNAL void step_start(size_t watched_size, int steps);
+void fuzzcrash_watch(size_t watched_size, int steps);
 INTERNAL void step_new_block(struct block *block, int is_tensor);
 INTERNAL void step_no_more(struct block *block);
 INTERNAL void step_next_kernel(void);

@@ -57,7 +57,7 @@ static void *original(const char *name, void *caller) {
     real(__VA_ARGS__)
 
 static void guard_the_next(int allocations) {
-    if (guard_mode == EXACT || guard_mode == UNDERFLOW) heap_allowance = allocations;
+    if (guard_mode == EXACT || guard_mode == UNDERFLOW || reads_excused) heap_allowance = allocations;
 }
 
 void new_kernel(void *kernel, void *construction) __asm__(NEW_KERNEL);

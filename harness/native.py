@@ -6,10 +6,17 @@ import contextlib
 import ctypes
 import faulthandler
 import os
+import random
 import re
+import shutil
 
 _process = ctypes.CDLL(None)
 _GUARDS = {"overflow": 1, "underflow": 2, "exact": 3}
+_WRITES_ONLY = "-writes"
+_MOST_EXCUSED_PAGES = 4096
+_ALLOCATOR = ("posix_memalign", "malloc", "realloc", "memmove", "free")
+"""The members of `struct delegate` in guard.h."""
+_BLOCKS_IN_A_SHUFFLE = 400
 
 
 def has_shim() -> bool:
@@ -23,10 +30,40 @@ def report_faults() -> None:
         _process.fuzzcrash_arm()
 
 
-def guard_pages(side: str, watch: int, steps: int, reuse: bool) -> None:
-    """Guard every later tensor, and single-step `steps` reads, or writes to those of `watch` bytes."""
-    if side and _process.fuzzcrash_guard(_GUARDS[side], ctypes.c_size_t(watch), steps, reuse):
+def guard_pages(guard: str, reuse: bool) -> None:
+    """Guard every later tensor. A guard whose name ends in "-writes" lets reads pass."""
+    layout, writes_only, _ = guard.partition(_WRITES_ONLY)
+    if guard and _process.fuzzcrash_guard(_GUARDS[layout], _MOST_EXCUSED_PAGES if writes_only else 0, reuse):
         raise MemoryError("no address space for guard pages")
+
+
+def watch(size: int, steps: int) -> None:
+    """Single-step the writes to later blocks of `size` bytes. With 0, exact bounds step reads instead."""
+    if has_shim():
+        _process.fuzzcrash_watch(ctypes.c_size_t(size), steps)
+
+
+def survive_faults(faults: int, pipe: int) -> None:
+    """Have the next faults stop only their own thread, and write their signal to a pipe."""
+    _process.fuzzcrash_survive(faults, pipe, ctypes.pythonapi.PyGILState_Check)
+
+
+def as_if_preloaded(library: str) -> None:
+    """Put the guard allocator of a proof in charge, as its script finds it once it has started itself again."""
+    loaded = ctypes.CDLL(library, os.RTLD_GLOBAL)
+    # A function that the library lacks is found in the C library, which is what a preload would use too.
+    functions = [ctypes.cast(getattr(loaded, name), ctypes.c_void_p) for name in _ALLOCATOR]
+    _process.fuzzcrash_delegate((ctypes.c_void_p * len(functions))(*functions))
+    os.environ["LD_PRELOAD"] = shutil.copy(library, ".")
+
+
+def shuffle_heap(seed: int) -> None:
+    """Leave holes of random sizes in the heap. Forks share one layout, and no other interpreter has it."""
+    rng, libc = random.Random(seed), ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    blocks = [libc.malloc(int(2 ** rng.uniform(3, 13))) for _ in range(_BLOCKS_IN_A_SHUFFLE)]
+    for block in rng.sample(blocks, rng.randrange(len(blocks))):
+        libc.free(block)
 
 
 def refuse_blocks_above(size: int) -> None:

@@ -15,6 +15,8 @@ from typing import Any, Sequence
 RETURNED, RAISED, NOTE = b"=", b"!", b"#"
 # Comes before the line of a case that was the first to reach some blocks, with their number.
 FRESH = b"+"
+# The line of a case whose fault the child has survived, with the number of the signal.
+FAULTED = b"*"
 # What a script notes of itself. The last two are followed by the exception that ended it, if one did.
 IMPORTING, RUNNING, ENDED, NO_TENSORFLOW = "importing", "running", "ended ", "no tensorflow "
 BOARD_SIZE = 64 << 20

@@ -73,7 +73,8 @@ def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, paren
     if layers != config.get("files", layers):
         raise OSError("the file sandbox that held for the server failed for its child")
     tempfile.tempdir = folder
-    native.guard_pages(options["guard"], options["watch"], options["steps"], options["reuse"])
+    native.guard_pages(options["guard"], options["reuse"])
+    native.watch(options["watch"], options["steps"])
     native.refuse_blocks_above(options["largest"])
     contain.limit_resources(options["memory"])
     contain.die_with_parent(parent)
@@ -122,11 +123,12 @@ def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
             for pid in list(folders):
                 if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                     _end_group(pid)  # Until the child is reaped, its id cannot be another process's.
-                    status = os.waitpid(pid, 0)[1]
+                    _, status, usage = os.wait4(pid, 0)
                     shutil.rmtree(folders.pop(pid), ignore_errors=True)
                     if pid in lanes:
                         with lanes.pop(pid) as lane, contextlib.suppress(OSError):
-                            protocol.send(lane, -os.WTERMSIG(status) or os.WEXITSTATUS(status))
+                            ending = -os.WTERMSIG(status) or os.WEXITSTATUS(status)
+                            protocol.send(lane, [ending, usage.ru_utime + usage.ru_stime])
         if listener in ready:
             lane = listener.accept()[0]
             try:

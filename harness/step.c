@@ -64,6 +64,7 @@ void step_no_more(struct block *block) {
 static void *copy(void *to, const void *from, size_t size) {
     /* This name of memmove is not the one that is replaced here, and needs no lookup. */
     extern void *libc_memmove(void *, const void *, size_t, size_t) __asm__("__memmove_chk");
+    if (delegate.memmove) return delegate.memmove(to, from, size);
     const struct block *block = exact && (uintptr_t)from - (uintptr_t)arena < arena_size ? block_at((uintptr_t)from) : NULL;
     if (block && block->closed && size) {
         const volatile unsigned char *first = from, *end = block->start + block->size;
@@ -87,13 +88,17 @@ static int find_libc(struct dl_phdr_info *library, size_t size, void *function) 
     return 0;
 }
 
-void step_start(size_t size, int steps) {
+void fuzzcrash_watch(size_t size, int steps) {
     watched_size = size, steps_of_a_kernel = steps;
     exact = guard_mode == EXACT && !size && steps && dl_iterate_phdr(find_libc, mprotect);
 }
 
 int step_fault(uintptr_t address, ucontext_t *context) {
     greg_t *registers = context->uc_mcontext.gregs;
+    if (reads_excused > 0 && address - (uintptr_t)arena < arena_size && !(registers[REG_ERR] & (IS_WRITE | IS_FETCH))) {
+        reads_excused--;
+        return !mprotect((void *)(address - address % page), page, PROT_READ);
+    }
     struct block *block = block_at(address);
     if (!block || block->freed || address - (uintptr_t)last_page(block) >= page || registers[REG_ERR] & IS_FETCH) return 0;
     /* The string functions of the C library read past a string on purpose, and never into another page. */
@@ -121,7 +126,7 @@ int step_done(ucontext_t *context, uintptr_t *damaged) {
     return !*damaged;
 }
 #else
-void step_start(size_t size, int steps) {}
+void fuzzcrash_watch(size_t size, int steps) {}
 int step_fault(uintptr_t address, ucontext_t *context) { return 0; }
 int step_done(ucontext_t *context, uintptr_t *damaged) { return 0; }
 #endif

@@ -14,6 +14,7 @@ from . import contain
 
 _SIGNALS = {signal.SIGCHLD, signal.SIGTERM}
 _TICK = 0.2
+IN_A_CHILD = b"\nfuzzcrash: the process that died is one that the script started\n"
 _SECONDS_TO_REPORT = 2.0
 _LONGEST_READ = 1 << 20
 _FAULTS = {
@@ -64,9 +65,12 @@ def _status(script: int) -> int:
         pid, status = os.waitpid(script, os.WNOHANG)
         death = death or _signal_in_the_log()
         if pid:
+            if death and not os.WTERMSIG(status):
+                os.write(2, IN_A_CHILD)
             return -(death or os.WTERMSIG(status)) or os.WEXITSTATUS(status)
         if death:
             deadline = min(deadline, time.monotonic() + _SECONDS_TO_REPORT)
+    os.write(2, IN_A_CHILD)
     return -death
 
 

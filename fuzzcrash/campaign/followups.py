@@ -1,85 +1,163 @@
 """A campaign's jobs other than fuzzing, each kind held to its share of the lanes' time."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
+from fuzzcrash.campaign.backlog import Backlog, Urgency, urgency
 from fuzzcrash.campaign.slow_cases import SlowCases
-from fuzzcrash.case.model import Case
-from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Explain, Job, Shrink, Wait
+from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Finish, Job, Wait, runs_aside
+from fuzzcrash.lanes.slice import Confirm, SlowCase
 from fuzzcrash.triage.confirm import HANG_FACTOR
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Kind, Severity
+from fuzzcrash.triage.steps import Step, next_step
 
-Followup = Shrink | Wait | Explain
-SHARES = {Shrink: 0.25, Wait: 0.05, Explain: 0.12}
-_LONGEST_SHRINK, _USUAL_SHRINK = 15.0, 2.0
-_EARLY_SHARE, _EARLY_SHARE_OF_LOW_FINDINGS, _LAST_PART = 0.08, 0.02, 0.05
-"""What minimizing may take until the last part of a run."""
+Followup = Confirm | Finish | Wait
+CanRun = Callable[[Followup], bool]
+"""Whether the lane that asks has the device for a job, and a place for it."""
+FLOOR_OF_THE_SEARCH = 0.45
+"""The share of any minute or so that the search keeps, until the end of the run draws near."""
+_CONFIRMING, _WAITING = 0.35, 0.05
+_FINISHING, _LOW_BEFORE_LATER_TRIALS = 0.25, 0.03
+"""All but serious work stops at the first share of the whole run. Low findings go first until they have the second."""
+_SECONDS_IN_HAND = 15.0
+_LONGEST_END, _LONGEST_QUIET_END, _MARGIN = 0.2, 0.05, 1.5
+_SECONDS_OF_A_SLEEPER = 0.5
 
 
-def _early_share(finding: Finding) -> float:
-    if finding.case and finding.case.pooled:
-        return 0  # Each try needs a fork, and many fill gigabytes.
-    return _EARLY_SHARE_OF_LOW_FINDINGS if finding.identity.severity is Severity.LOW else _EARLY_SHARE
+class _Allowance:
+    """A share of the time that cannot be saved up for long, so that no burst of work fills a minute."""
+
+    def __init__(self, share: float, lanes: int) -> None:
+        self._rate, self._most = share * lanes, _SECONDS_IN_HAND * lanes
+        self._seconds, self._then = self._most, time.monotonic()
+
+    def spend(self, seconds: float) -> None:
+        now = time.monotonic()
+        # What a job has earned while it ran pays for it first.
+        self._seconds = min(self._seconds - seconds + self._rate * (now - self._then), self._most)
+        self._then = now
+
+    @property
+    def has_room(self) -> bool:
+        self.spend(0)
+        return self._seconds > 0
 
 
 class Followups:
     def __init__(self, lanes: int, timeout: float, seconds: float | None) -> None:
         """`timeout` is the limit of one call, and `seconds` the budget of the campaign."""
-        self.slow = SlowCases()
-        self._lanes, self._seconds_of_a_hang = lanes, (1 + HANG_FACTOR) * timeout
+        self.slow, self.backlog = SlowCases(), Backlog()
+        self._lanes, self._seconds, self._seconds_of_a_hang = lanes, seconds or math.inf, (1 + HANG_FACTOR) * timeout
         # A short campaign could never confirm a hang if it had to end on time.
-        self.may_overrun = seconds is not None and seconds < 2 * self._seconds_of_a_hang
-        self._shrinks: dict[str, Shrink] = {}
-        self._explains: dict[str, Explain] = {}
-        self._spent = dict.fromkeys(SHARES, 0.0)
-        self._began: dict[int, float] = {}
+        self.may_overrun = self._seconds < 2 * self._seconds_of_a_hang
+        self._put_off: list[Confirm] = []
+        self._off_the_search, self._confirming = (
+            _Allowance(1 - FLOOR_OF_THE_SEARCH, lanes),
+            _Allowance(_CONFIRMING, lanes),
+        )
+        self._waited, self._finished = 0.0, dict.fromkeys(Urgency, 0.0)
+        self._running: dict[int, tuple[Followup, float]] = {}
 
-    def shrink(self, finding: Finding, valid: list[Case]) -> None:
-        self._shrinks[finding.id] = Shrink(finding, _LONGEST_SHRINK, valid)
-        if finding.identity.kind is Kind.CRASH and not finding.diagnosis.cause:
-            self._explains[finding.id] = Explain(finding, valid)
+    @property
+    def may_confirm(self) -> bool:
+        return self._confirming.has_room
+
+    def note_confirming(self, seconds: float, put_off: list[Confirm]) -> None:
+        """Hear how long a slice has confirmed, and what it has left."""
+        for allowance in self._confirming, self._off_the_search:
+            allowance.spend(seconds)
+        self._put_off += put_off
+
+    def unconfirmed(self) -> list[Finding]:
+        """The crashes that still wait to be confirmed, for a campaign that ends."""
+        running = [job for job, _ in self._running.values() if isinstance(job, Confirm)]
+        return [found for job in [*running, *self._put_off] for found in job.unconfirmed()]
 
     def is_worth_an_overrun(self, job: Job) -> bool:
         return self.may_overrun and isinstance(job, Wait) and (job.may_hang or job.blocked)
 
-    def next(self, elapsed: float, left: float, gpu: bool, at_the_end: bool = False) -> Followup | None:
-        """The most pressing job whose kind has had less than its share so far, and that fits the time and the lane.
+    def _confirm(self, can_run: CanRun) -> Confirm | None:
+        job = min(filter(can_run, self._put_off), key=lambda job: job.failure.rank(), default=None)
+        self._put_off = [other for other in self._put_off if other is not job]
+        return job
 
-        `at_the_end` of a counted or a short run, slow cases get the time of two hangs beyond their share.
-        """
-        room = {kind: share * elapsed * self._lanes - self._spent[kind] for kind, share in SHARES.items()}
+    def _wait(self, room: float, left: float, can_run: CanRun, at_the_end: bool) -> Wait | None:
         extra = 2 * self._seconds_of_a_hang if at_the_end else 0
 
         def fits(wait: Wait) -> bool:
             needs = self._seconds_of_a_hang if wait.may_hang else SECONDS_OF_A_BUSY_CASE
             has_time = left > needs or self.is_worth_an_overrun(wait)
-            return (
-                has_time
-                and room[Wait] + extra * (wait.may_hang or wait.blocked) > 0
-                and (gpu or not wait.case.needs_gpu)
-            )
+            return has_time and room + extra * (wait.may_hang or wait.blocked) > 0 and can_run(wait)
 
-        job: Followup | None = self.slow.take(fits) if room[Wait] + extra > 0 else None
-        shrinks = [one for one in self._shrinks.values() if gpu or not one.finding.needs_gpu]
-        if not (at_the_end or left < min(_LAST_PART * elapsed, len(shrinks) * _USUAL_SHRINK / self._lanes)):
-            share = self._spent[Shrink] / (elapsed * self._lanes)
-            shrinks = [one for one in shrinks if share < _early_share(one.finding)]
-        if job is None and shrinks and room[Shrink] > 0 and left > 1:
-            shrink = self._shrinks.pop(min(shrinks, key=lambda one: one.finding.rank()).finding.id)
-            job = replace(shrink, seconds=min(shrink.seconds, left))
-        explains = [one for one in self._explains.values() if gpu or not one.finding.needs_gpu]
-        if job is None and explains and (room[Explain] > 0 or at_the_end) and left > 1:
-            job = min(explains, key=lambda one: one.finding.rank())
-        if isinstance(job, Shrink | Explain):  # Shrinking finds a cause too.
-            self._explains.pop(job.finding.id, None)
-        if job:
+        return self.slow.take(fits) if room + extra > 0 else None
+
+    def _finish(self, wanted: Urgency, left: float, can_run: CanRun) -> Finish | None:
+        def fits(job: Finish) -> bool:
+            # Shrinking keeps what it has gained when it is cut short. A trial and a hang's confirmation do not.
+            needs = self.backlog.seconds_for(job) if next_step(job.finding) is Step.TRY else 0
+            return left > (self._seconds_of_a_hang if runs_aside(job) else needs) and can_run(job)
+
+        job = self.backlog.take(wanted, fits)
+        return job and replace(job, left=left)
+
+    def _choose(
+        self, elapsed: float, left: float, can_run: CanRun, searching: bool, at_the_end: bool
+    ) -> Followup | None:
+        time_so_far, backlog = elapsed * self._lanes, self.backlog
+        # The search stops early enough for one more memory error, and for those that wait.
+        is_quiet = left < min(_MARGIN * backlog.seconds_for_one_more, _LONGEST_QUIET_END * self._seconds)
+        needed = _MARGIN * (backlog.seconds_for_the_serious() / self._lanes + backlog.seconds_for_one_more)
+        is_closing = not searching or left < min(needed, _LONGEST_END * self._seconds)
+        if (is_closing or self.may_confirm) and (confirm := self._confirm(can_run)):
+            return confirm
+        has_room = not searching or self._off_the_search.has_room
+        if (is_closing or has_room) and (serious := self._finish(Urgency.SERIOUS, left, can_run)):
+            return serious
+        if not (has_room or is_quiet):
+            return None
+        if wait := self._wait(_WAITING * time_so_far - self._waited, left, can_run, at_the_end):
+            return wait
+        is_lows_turn = self._finished[Urgency.LOW] < _LOW_BEFORE_LATER_TRIALS * time_so_far
+        may_finish = is_quiet or sum(self._finished.values()) < _FINISHING * time_so_far
+        turns = [
+            (Urgency.LOW, is_lows_turn),
+            (Urgency.LATER_TRIAL, may_finish or not searching),
+            (Urgency.LOW, may_finish or (not searching and self._finished[Urgency.LOW] < _FINISHING * time_so_far)),
+        ]
+        return next(filter(None, (self._finish(wanted, left, can_run) for wanted, is_due in turns if is_due)), None)
+
+    def next(
+        self, elapsed: float, left: float, can_run: CanRun, searching: bool = True, at_the_end: bool = False
+    ) -> Followup | None:
+        """The most pressing job whose kind has had less than its share so far, and that fits the time and the lane.
+
+        `at_the_end` of a counted or a short run, slow cases get the time of two hangs beyond their share.
+        """
+        if job := self._choose(elapsed, left, can_run, searching and not at_the_end, at_the_end):
             # A second is charged at once, so that many idle lanes do not all take one.
-            self._spent[type(job)] += 1
-            self._began[id(job)] = time.monotonic()
+            self._charge(job, 1)
+            self._running[id(job)] = job, time.monotonic()
         return job
 
+    def _charge(self, job: Followup, seconds: float) -> None:
+        if isinstance(job, Confirm):
+            self._confirming.spend(seconds)
+        elif isinstance(job, Wait):
+            self._waited += seconds
+        else:
+            self._finished[urgency(job.finding)] += seconds
+        if not runs_aside(job):
+            self._off_the_search.spend(seconds)
+
     def done(self, job: Followup, answer: Answer) -> None:
-        self._spent[type(job)] += time.monotonic() - self._began.pop(id(job)) - 1
-        if isinstance(job, Wait):
+        seconds = time.monotonic() - self._running.pop(id(job))[1]
+        is_asleep = isinstance(job, Wait) and runs_aside(job)
+        self._charge(job, (min(seconds, _SECONDS_OF_A_SLEEPER) if is_asleep else seconds) - 1)
+        if isinstance(job, Finish):
+            self.backlog.note_time(job, seconds)
+        elif isinstance(job, Wait) and isinstance(answer, SlowCase):
+            self.slow.fell_asleep(job)
+        elif isinstance(job, Wait):
             self.slow.done(job, answer if isinstance(answer, list) else [])

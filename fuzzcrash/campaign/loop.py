@@ -7,10 +7,11 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from fuzzcrash.campaign.followups import Followup
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.lanes.jobs import Answer, Job, needs_gpu
+from fuzzcrash.lanes.jobs import Answer, Job, needs_gpu, runs_aside
 from fuzzcrash.lanes.slice import Slice
 from fuzzcrash.lanes.workers import LaneSlot, idle
 from fuzzcrash.sandbox import resources
@@ -53,7 +54,9 @@ class _Loop:
             self._take_answers()
         has_time = campaign.left > 0 or self._is_in_overtime
         for slot in idle(campaign.lanes) if has_time and not campaign.pause else ():
-            if job_for_it := jobs(slot):
+            while (job_for_it := jobs(slot)) and runs_aside(job_for_it):
+                campaign.lanes.submit(job_for_it, _beside(slot, job_for_it))
+            if job_for_it:
                 campaign.lanes.submit(job_for_it, slot)
         more = bool(campaign.lanes.busy) or (campaign.left > 0 and (bool(campaign.pause) or not campaign.lanes.slots))
         if due:
@@ -107,6 +110,17 @@ class _Loop:
             order.reverse()
         return next(filter(campaign.schedule.has_work_for, order), None)
 
+    def _followup(self, slot: LaneSlot, elapsed: float, left: float, **when: bool) -> Job | None:
+        def can_run(job: Followup) -> bool:
+            has_a_place = not runs_aside(job) or _beside(slot, job).name not in self._campaign.lanes.busy
+            return has_a_place and bool(slot.pin or not needs_gpu(job))
+
+        return self._campaign.followups.next(elapsed, left, can_run, **when)
+
+    def _slice(self, device: str) -> Slice:
+        campaign = self._campaign
+        return replace(campaign.schedule.next(device=device), may_confirm=campaign.followups.may_confirm)
+
     def _run_timed(self) -> None:
         campaign = self._campaign
 
@@ -114,14 +128,13 @@ class _Loop:
             device = None if campaign.on_a_plateau else self._device(slot)
             # With nothing left to fuzz, what was found still gets minimized.
             whole = time.monotonic() - self._began + 10 if device else math.inf
-            return campaign.followups.next(whole, campaign.left, bool(slot.pin)) or (
-                campaign.schedule.next(device=device) if device else None
-            )
+            followup = self._followup(slot, whole, campaign.left, searching=bool(device))
+            return followup or (self._slice(device) if device else None)
 
         self._pump(jobs)
         if campaign.followups.may_overrun and campaign.followups.slow.suspects():
             self._is_in_overtime = True
-            self._pump(lambda slot: campaign.followups.next(campaign.elapsed, 0, bool(slot.pin), at_the_end=True))
+            self._pump(lambda slot: self._followup(slot, campaign.elapsed, 0, at_the_end=True))
 
     def _run_round(self, calls: int) -> None:
         campaign = self._campaign
@@ -151,7 +164,7 @@ class _Loop:
             else:
                 self._run_round(calls - campaign.calls)
         whole = campaign.elapsed + 60
-        self._pump(lambda slot: campaign.followups.next(whole, campaign.left, bool(slot.pin), at_the_end=True))
+        self._pump(lambda slot: self._followup(slot, whole, campaign.left, at_the_end=True))
 
     def _final_state(self) -> State:
         campaign = self._campaign
@@ -183,10 +196,14 @@ class _Loop:
                 campaign.close()
                 campaign.state = State.STOPPED if campaign.state is State.RUNNING else campaign.state
                 self._take_answers()
-                for found in unfinished:
+                for found in [*unfinished, *campaign.followups.unconfirmed()]:
                     campaign.results.keep(found)
                 campaign.save()
         self._watcher(campaign)
+
+
+def _beside(slot: LaneSlot, job: Job) -> LaneSlot:
+    return slot.aside(type(job).__name__)
 
 
 def _fitting(jobs: list[Job]) -> Callable[[LaneSlot], Job | None]:

@@ -1,6 +1,5 @@
 """Take the lanes' answers into the store, the schedule and the corpus. A step that meets a full disk can be redone."""
 
-import contextlib
 from collections import Counter
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from fuzzcrash.case.traits import is_ordinary
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.generate import seeds
 from fuzzcrash.generate.seeds import Corpus
-from fuzzcrash.lanes.jobs import Answer, Explain, Job, Recheck, Shrink
-from fuzzcrash.lanes.slice import Slice, SliceResult
+from fuzzcrash.lanes.jobs import Answer, Finish, Finished, Job, Recheck
+from fuzzcrash.lanes.slice import Confirm, Confirmed, Slice, SliceResult
 from fuzzcrash.minimizer.replay import Rechecked
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
@@ -19,8 +18,8 @@ from fuzzcrash.store.campaign_state import Standing
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import DRY, GPU_ONLY, UNCONFIRMED, Cause, Finding
-from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.finding import DRY, GPU_ONLY, UNCONFIRMED, Finding
+from fuzzcrash.triage.identity import CrashKey, Severity
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 from fuzzcrash.triage.source_file import add_source
 
@@ -51,14 +50,19 @@ class Results:
             progress.findings = {key: id for key, id in progress.findings.items() if id in folder.findings}
             progress.sightings = {key: count for key, count in progress.sightings.items() if key in progress.findings}
 
-    def shrink_later(self, finding: Finding) -> None:
-        if (
-            finding.case
-            and finding.repro.confirmed
-            and finding.identity.severity is not Severity.NONE
-            and self._minimize
-        ):
-            self._followups.shrink(finding, self._schedule.valid_calls(finding.case.calls[finding.case.main].api))
+    def finish_later(self, finding: Finding) -> None:
+        if finding.case and finding.identity.severity is not Severity.NONE and self._minimize:
+            valid = self._schedule.valid_calls(finding.case.calls[finding.case.main].api)
+            self._followups.backlog.add(finding, valid)
+
+    def join_doubles(self) -> None:
+        """Join the findings that have one input, and have the campaign go by the one that stays."""
+        for id, kept in self._store.join_doubles().items():
+            self._followups.backlog.drop(id)
+            for ids in self._standing.hit, self.new:
+                # A bug that was known under either number is not new.
+                is_kept = id in ids and (ids is self._standing.hit or kept in ids)
+                ids[:] = [*(other for other in ids if other != id), *([kept] if is_kept and kept not in ids else [])]
 
     def _hit(self, id: str) -> None:
         self._standing.hit += [] if id in self._standing.hit else [id]
@@ -81,20 +85,53 @@ class Results:
         if is_new and stored.id not in self.new:
             self.new.append(stored.id)
             standing.last_finding = standing.last_news = standing.elapsed
-        # A stored case may be a stranger's, so only what this run has made itself is shrunk.
+        # A stored case may be a stranger's, so only what this run has made itself is taken up here.
         if stored.case is found.case:
-            self.shrink_later(stored)
+            self.finish_later(stored)
         return stored
+
+    def _keep_all(self, target: str, found: list[tuple[CrashKey, Finding]], stored: Counter[CrashKey]) -> None:
+        """Each finding leaves the list once it is stored, and is counted under its key."""
+        while found:
+            key, finding = found[0]
+            if kept := self.keep(finding):
+                self._schedule.progress[target].findings[str(key)] = kept.id
+                stored[key] += 1
+            del found[0]
+
+    def _take_confirmation(self, job: Confirm, answer: Answer) -> None:
+        """A job that was lost leaves its crash unconfirmed."""
+        confirmed = (
+            answer if isinstance(answer, Confirmed) else Confirmed([(job.key, one) for one in job.unconfirmed()], False)
+        )
+        self._keep_all(job.target, confirmed.findings, Counter())
+        if not confirmed.settled:
+            self._schedule.unsettle(job.target, job.key)
+
+    def _take_step(self, job: Finish, answer: Answer) -> None:
+        advanced, failures, met = answer if isinstance(answer, Finished) else (None, job.failures, [])
+        while met:
+            self.keep(met[0])
+            del met[0]
+        if advanced:
+            add_source(advanced, self._environment)
+            script = repro.script(advanced, self._environment)
+            try:
+                stored = findings.improve(self._store.path(advanced.id), advanced, script, job.finding.case)
+            except FuzzcrashError:  # The user has deleted it meanwhile.
+                return
+            self._store.remember(stored)
+            if stored.repro is not advanced.repro or stored.history.joined_to:
+                return  # It has gained another case, or has been joined to another finding.
+            advanced = stored
+        self._followups.backlog.go_on(job, advanced, failures)
+        if advanced and advanced.repro.minimized and not job.finding.repro.minimized:
+            self.join_doubles()
 
     def _take_slice(self, work: Slice, result: SliceResult) -> None:
         name, standing, before = work.target.name, self._standing, len(self.new)
         progress = self._schedule.progress[name]
-        while result.findings:
-            key, found = result.findings[0]
-            if stored := self.keep(found):
-                progress.findings[str(key)] = stored.id
-                result.stored[key] += 1
-            del result.findings[0]
+        self._keep_all(name, result.findings, result.stored)
         for key, hits in (result.hits - result.stored).items():
             if id := progress.findings.get(str(key)):
                 self._repeats[id] += hits
@@ -108,6 +145,7 @@ class Results:
         if result.known.proven and not work.known.proven and is_sure:
             self._learned.add(name)
         self._schedule.record(work, result, len(self.new) - before)
+        self._followups.note_confirming(result.confirming, result.put_off)
         standing.calls += result.calls
         standing.accepted += result.accepted
         for side in result.compared | result.unanswered:
@@ -131,18 +169,12 @@ class Results:
             for found in shown:
                 if verdict is not ReplayVerdict.FAILS or found.identity.is_worse_than(job.finding.identity):
                     self.keep(found)
-        elif isinstance(job, Explain) and isinstance(answer, Cause):
-            with contextlib.suppress(FuzzcrashError):
-                job.finding.diagnosis.cause = answer
-                self._store.remember(findings.explain(self._store.path(job.finding.id), job.finding))
+        elif isinstance(job, Confirm):
+            self._take_confirmation(job, answer)
+        elif isinstance(job, Finish):
+            self._take_step(job, answer)
         for found in answer if isinstance(answer, list) else ():
-            if not (isinstance(job, Shrink) and found.id):  # Shrinking may meet another bug.
-                self.keep(found)
-                continue
-            with contextlib.suppress(FuzzcrashError):  # The user has deleted it meanwhile.
-                add_source(found, self._environment)
-                script = repro.script(found, self._environment)
-                self._store.remember(findings.improve(self._store.path(found.id), found, script))
+            self.keep(found)
 
     def save_counts(self, most: int | None = None) -> None:
         for id in list(self._repeats)[:most]:

@@ -18,6 +18,7 @@ from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.slice import CONFIGS_OF_A_MODEL, ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import NO_TARGET
 from fuzzcrash.store.campaign_state import SETTLED, Progress, Standing
+from fuzzcrash.triage.identity import CrashKey
 
 MODE_SHARES = {Mode.EAGER: 0.70, Mode.GRAPH: 0.12, Mode.XLA: 0.12, Mode.SESSION: 0.06}
 # In its simplest mode, a target takes these in turn. In another, one stays for a few slices, to spare children.
@@ -53,6 +54,7 @@ _FIRST_PASS = 0.5
 _SLICE_COST = 1200
 _COST_OF_A_SECOND = 4000
 _WORTH_OF_A_FINDING, _FEW_FINDINGS = 25, 5
+_HITS_AFTER_A_LONG_CONFIRMATION = 4
 _UNTRIED_OF_A_SLICE, _UNSEEN_OF_A_SLICE = 300, 500
 Way = tuple[Mode, str]
 """A mode, and the side that it is compared with if there is one."""
@@ -299,6 +301,14 @@ class Schedule:
             if progress.sightings.get(str(key), 0) < SETTLED:
                 progress.unsettled[str(key)] = before + hits
         self._reconsider(device, name)
+        self.changed.add(name)
+
+    def unsettle(self, name: str, key: CrashKey) -> None:
+        """Have a crash key examined again, after a confirmation that was put off has not explained it."""
+        progress = self.progress[name]
+        progress.sightings.pop(str(key), None)
+        # It is examined at each power of two, and a confirmation that takes this long is not worth many.
+        progress.unsettled[str(key)] = max(progress.unsettled.get(str(key), 0), _HITS_AFTER_A_LONG_CONFIRMATION)
         self.changed.add(name)
 
     def _reconsider(self, device: str, name: str) -> None:

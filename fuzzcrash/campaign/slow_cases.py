@@ -53,6 +53,10 @@ class SlowCases:
         self._running[id(best.job)] = best
         return best.job
 
+    def fell_asleep(self, job: Wait) -> None:
+        """Have a case that was thought to be at work wait again, as one that sleeps."""
+        self.add(self._running.pop(id(job)).target, SlowCase(job.case, blocked=True))
+
     def done(self, job: Wait, found: Sequence[Finding]) -> None:
         one = self._running.pop(id(job))
         self._traits.setdefault(one.target, set()).update(one.traits)

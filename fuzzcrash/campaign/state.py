@@ -31,6 +31,7 @@ from fuzzcrash.store.status import LaneStatus, State, Status
 from fuzzcrash.triage import abi
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding, now
+from fuzzcrash.triage.steps import next_step
 
 _TIDY_EVERY = 60.0
 _MOST_COUNTS_AT_ONCE = 10
@@ -94,7 +95,7 @@ class Campaign:
         targets = [one for one in targets if not one.name.startswith(foreign)]
         self.store = Store(settings.out)
         self.store.create()
-        self.store.refresh()
+        self.store.join_doubles()
         self._database = Database(settings.out)
         seed = secrets.randbelow(10**6) if settings.seed is None else settings.seed
         self._claim = self._database.claim(
@@ -121,10 +122,14 @@ class Campaign:
         self._take_up_findings(examiner, catalog, plan)
 
     def _take_up_findings(self, examiner: Examiner, catalog: Catalog, plan: Plan) -> None:
-        """Queue the stored findings that this campaign has yet to minimize, or that may look different here."""
+        """Queue the stored findings that this campaign has yet to finish, or that may look different here."""
         version = self.versions["tensorflow"]
         for found in self.store.findings.values():
-            ours = found.history.run == self.standing.run and not found.repro.minimized
+            # What an earlier run left of a serious finding is taken up too, unless its code may have changed since.
+            is_plain = not (found.environment.libraries or found.environment.modules or found.environment.model)
+            is_left = found.is_serious and is_plain and found.tensorflow == version and summarize(found).is_open
+            is_left &= found.identity.api in self.schedule.targets
+            ours = (found.history.run == self.standing.run or is_left) and bool(next_step(found))
             # The code of a library or a module changes without a version, and its lines move.
             is_add_on = (
                 bool(found.environment.libraries or found.environment.modules)
@@ -135,7 +140,7 @@ class Campaign:
             if (ours or stale) and may_run(found, examiner, catalog, plan):
                 self.rechecks += [Recheck(found)] if stale else []
                 if ours:
-                    self.results.shrink_later(found)
+                    self.results.finish_later(found)
 
     @property
     def new(self) -> list[str]:

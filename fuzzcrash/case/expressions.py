@@ -89,13 +89,18 @@ def _overflows(value: dtypes.Scalar) -> bool:
     return isinstance(value, float) and abs(value) >= 2.0**128 - 2.0**103
 
 
+def as_written(tensor: Tensor) -> Tensor:
+    """The tensor with the values that its expression shows. `tf.constant` refuses what NumPy rounds to infinity."""
+    if tensor.dtype not in ("float32", "bfloat16") or is_plain(tensor) or not any(map(_overflows, tensor.values)):
+        return tensor
+    return tensor.change(values=[value * math.inf if _overflows(value) else value for value in tensor.values])  # type: ignore[operator]
+
+
 def _dense(tensor: Tensor) -> str:
     dtype, shape = tensor.dtype, _shape(tensor.shape)
     if dtype in dtypes.QUANTIZED:
         return f"tf.bitcast({_dense(Tensor(dtypes.QUANTIZED[dtype], tensor.shape, tensor.values))}, tf.{dtype})"
-    if dtype == "float32" and any(_overflows(value) for value in tensor.values):
-        # `tf.constant` refuses what NumPy rounds to infinity.
-        tensor = tensor.change(values=[value * math.inf if _overflows(value) else value for value in tensor.values])  # type: ignore[operator]
+    tensor = as_written(tensor)
     short = fits_a_list(tensor) and (len(tensor.values) > 1 or len(tensor.shape) <= 1 <= tensor.size <= 2)
     if (filler := _filler(tensor)) and not short:
         return f"tf.{filler}({shape})" if dtype == "float32" else f"tf.{filler}({shape}, tf.{dtype})"

@@ -25,7 +25,8 @@ DEVICES = ("cpu", "gpu")
 SEVERAL_THREADS = 4
 SERVED = "served"
 """What the names of a model's signatures begin with."""
-GUARDS = ("", "overflow", "underflow", "exact")
+GUARDS = ("", "overflow", "underflow", "exact", "overflow-writes", "underflow-writes")
+"""Which end of each block meets a guard page. "exact" adds exact bounds, and "-writes" lets reads pass."""
 FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sparse", "ragged")
 """How a tensor is passed, simplest first. A "handle" is that of a variable, and a "ref" needs a session.
 

@@ -321,6 +321,20 @@ def as_function(case: Case) -> list[str]:
     return _Writer(case, False, as_function=True).write()
 
 
+def inputs(case: Case) -> dict[str, Tensor]:
+    """The parameters of the function that `as_function` defines, in order, with what the case passes for each."""
+    writer = _Writer(case, False, as_function=True)
+    writer.write()
+    return dict(zip(writer.feeds, writer.fed, strict=True))
+
+
+def expression(value: Value) -> str:
+    """An argument as a script has it. A variable is shown where it is made."""
+    if isinstance(value, Tensor):
+        return expressions.tensor_expression(value)
+    return _Writer(Case(()), False).value(value)
+
+
 def answer(case: Case) -> str:
     """Statements whose answer is what the case returns on its side, or in eager mode if it has none."""
     code = SIDES[case.side].code if case.side else "actual = run(*inputs)"

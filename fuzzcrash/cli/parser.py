@@ -129,7 +129,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     for name in "run", "triage", "learn", "minimize", "import", "bisect":
         about = "valid calls that campaigns learn (default: corpus/learned)"
         made[name].add_argument("--corpus", metavar="DIR", type=Path, default=Path("corpus/learned"), help=about)
-    counts: dict[str, int | str] = {"show": 1, "minimize": "+", "replay": "+", "bisect": "+"}
+    counts: dict[str, int | str] = {"show": 1, "minimize": "*", "replay": "+", "bisect": "+"}
     for name in *counts, "triage", "report", "list":
         about = "a path, a file name, an id, a number or a family"
         made[name].add_argument("names", metavar="FINDING", nargs=counts.get(name, "*"), help=about)

@@ -22,18 +22,22 @@ _MEMORY, _LARGEST_TENSOR = 2 << 30, 8 << 20
 _CASES_IN_A_LIFE, _LEAK_OF_A_LIFE = 3000, 256 << 20
 
 
+def confirm_under(place: str, examiner: Examiner, case: Case) -> list[Finding]:
+    """A side that is another process has a plain crash of its own, and only the title tells of the side."""
+    crashes = reproduce(examiner, case)
+    for found in crashes if place else ():
+        found.diagnosis.title += f" (under {place})"
+    return crashes
+
+
 class Died(Exception):
     """A case crashed the child that was to answer it."""
 
     def __init__(self, examiner: Examiner, case: Case, outcome: Outcome, place: str) -> None:
-        self.examiner, self.case, self.outcome, self._place = examiner, case, outcome, place
+        self.examiner, self.case, self.outcome, self.place = examiner, case, outcome, place
 
     def confirm(self) -> list[Finding]:
-        """A side that is another process has a plain crash of its own, and only the title tells of the side."""
-        crashes = reproduce(self.examiner, self.case)
-        for found in crashes if self._place else ():
-            found.diagnosis.title += f" (under {self._place})"
-        return crashes
+        return confirm_under(self.place, self.examiner, self.case)
 
 
 class Inside(NamedTuple):

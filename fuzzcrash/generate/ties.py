@@ -88,7 +88,7 @@ def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
     if len(shape) == 1 and tensor.dtype in dtypes.INTEGERS and 1 < tensor.size <= _MOST_LISTED and size > 1:
         *head, last = values = tensor.listed()
         # Row splits and offsets stay valid in themselves if they stay sorted and keep their ends.
-        if values == sorted(values):  # type: ignore[type-var]
+        if len(tensor.values) > 1 and values == sorted(values):  # type: ignore[type-var]
             return tensor.change(shape=shape, values=[*head[: size - 1], *[last] * max(size - len(head), 1)])
     return tensor.change(shape=shape)
 
@@ -160,7 +160,7 @@ def _to_each(places: Iterable[Place], old: int, news: Iterable[int]) -> list[Mov
     return [Move(tuple(places), _way(old, new), new) for new in dict.fromkeys(news) if new != old]
 
 
-def _parts_of_a_tie(tie: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
+def parts_of_a_tie(tie: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
     """The sets of places that a kernel may check against each other and not against the rest, largest first."""
     sizes = [place for place in tie if place.part is Part.SIZE]
 
@@ -191,7 +191,7 @@ def _of_ties(found: Sequence[tuple[Place, int]]) -> Iterator[Move]:
         tie = [place for place, number in found if number == size and place.part is not Part.LENGTH]
         # A stride or an index of 1 is rarely a size.
         tie = tie if size > 1 else [place for place in tie if place.part is Part.SIZE]
-        for places in {ascii([(*p.slot[:2], *p[1:]) for p in part]): part for part in _parts_of_a_tie(tie)}.values():
+        for places in {ascii([(*p.slot[:2], *p[1:]) for p in part]): part for part in parts_of_a_tie(tie)}.values():
             if len(places) > 1:
                 yield from _to_each(places, size, [*_grown(size, places), max(size - 1, 1), *[0] * (len(places) > 2)])
 

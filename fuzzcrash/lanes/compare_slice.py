@@ -15,7 +15,8 @@ from fuzzcrash.compare.variations import can_be_compared, vary
 from fuzzcrash.generate.context import MutationContext
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.generate.weights import WEIGHTS, chance
-from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.lanes.confirming import confirm_in_a_slice
+from fuzzcrash.lanes.slice import COSTS, Confirm, ReportFindings, Slice, SliceResult, SlowCase
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 
@@ -92,7 +93,9 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner, report: ReportF
             seen = diagnose(death.outcome, death.case, examiner.ops)
             key = seen.identity.crash_key(on_gpu=death.case.needs_gpu)
             if result.count_hit(key, work):
-                result.confirm_crash(key, death.examiner.unconfirmed(seen, death.case), death.confirm, report)
+                crash = death.examiner.unconfirmed(seen, death.case)
+                job = Confirm(work.target.name, key, death.case, crash, place=death.place)
+                confirm_in_a_slice(job, work, examiner, result, report)
         if work.isolate:
             judge.close()
     result.slow, judge.runner.slow = list(map(SlowCase, judge.runner.slow)), []

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
+from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode, waits_by_design
 from fuzzcrash.generate import doc_examples, neighbours
@@ -14,17 +15,16 @@ from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.sweep import Sweep
 from fuzzcrash.generate.target_state import pack, unpack
 from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.lanes.confirming import confirm_in_a_slice
 from fuzzcrash.lanes.probe import Prober
 from fuzzcrash.lanes.search_child import SearchChild
-from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.lanes.slice import COSTS, Confirm, ReportFindings, Slice, SliceResult, SlowCase
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
 from fuzzcrash.triage.pooled import would_wrap
-from fuzzcrash.triage.reproduce import reproduce
-from fuzzcrash.triage.steer import steer
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
 
@@ -47,8 +47,7 @@ class Lane:
         self, work: Slice, valid: Sequence[Case], outcome: Outcome, result: SliceResult, report: ReportFindings
     ) -> None:
         onednn, guard, _, gpu, threaded, unpooled = work.config
-        examiner = replace(self._examiner, controls=self._examiner.controls.with_calls_of(work.target.name, valid))
-        device = "gpu" if gpu else "cpu"
+        examiner, device = self._examiner, "gpu" if gpu else "cpu"
         *recent, case = (
             replace(case, onednn=onednn, guard=guard, device=device, threaded=threaded, unpooled=unpooled)
             for case in self._child.recent
@@ -61,19 +60,8 @@ class Lane:
         api, key = seen.identity.api, seen.identity.crash_key(bool(guard and seen.fault.block), gpu)
         if not result.count_hit(key, work) or (api, key) in self._confirmed:
             return
-        if outcome.ending is Ending.CRASHED:
-            before = len(result.findings)
-            result.confirm_crash(
-                key, examiner.unconfirmed(seen, case), lambda: reproduce(examiner, case, recent), report
-            )
-            for _, found in result.findings[before:]:
-                for beside in steer(examiner, found) if found.repro.confirmed else ():
-                    is_same = beside.identity.is_same(found.identity)
-                    result.add(key if is_same else beside.identity.crash_key(), [beside], report)
-        else:
-            # The search has less memory than the user allows, so only a second death is a finding.
-            result.settled.add(key)
-            result.add(key, examiner.examine(case), report)
+        job = Confirm(work.target.name, key, case, examiner.unconfirmed(seen, case), recent, valid)
+        confirm_in_a_slice(job, work, examiner, result, report)
         # Which lane meets a crash first depends on the clock, and the cases of a counted run must not.
         if key in result.settled and outcome.ending is Ending.CRASHED and work.seconds is not None:
             ctx = MutationContext.on_pool(work.target, Random(work.seed), work.pool)
@@ -93,7 +81,10 @@ class Lane:
     def _try_pooled(self, work: Slice, case: Case, result: SliceResult, report: ReportFindings) -> None:
         if self._pooled_tries[work.target.name] < WEIGHTS.pooled_tries and not work.config.gpu:
             self._pooled_tries[work.target.name] += 1
-            for found in self._examiner.examine(replace(case, onednn=True, pooled=True)):
+            # The pool waits ten seconds before it refuses a block, where one that wraps faults at once.
+            pooled = replace(case, onednn=True, pooled=True)
+            crashes = self._examiner.hurried().run(pooled, render.body(pooled)).ending is Ending.CRASHED
+            for found in self._examiner.examine(pooled) if crashes else ():
                 self._pooled_tries[work.target.name] = WEIGHTS.pooled_tries
                 if result.count_hit(key := found.identity.crash_key(), work):
                     result.settled.add(key)

@@ -1,43 +1,54 @@
 """What a lane can be asked to do. A job and its answer are plain data, so the lane may be on another machine."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case
 from fuzzcrash.compare.judge import Judge
+from fuzzcrash.errors import OutOfTime
 from fuzzcrash.lanes.compare_slice import compare_slice
+from fuzzcrash.lanes.confirming import confirm
 from fuzzcrash.lanes.fuzz_slice import Lane
-from fuzzcrash.lanes.slice import ReportFindings, Slice, SliceResult
-from fuzzcrash.minimizer.reduce_case import minimize
-from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
+from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.replay import Rechecked, recheck
+from fuzzcrash.minimizer.shrink import Failures
+from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage import reachability
-from fuzzcrash.triage.cause import find_cause
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Cause, Finding
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import Kind
 from fuzzcrash.triage.reproduce import with_the_crash
+from fuzzcrash.triage.steps import Step, next_step
 
 SECONDS_OF_A_BUSY_CASE = 3.0
 """The time for a slow case that asks for much work."""
+_DOING = {Step.SHRINK: "shrink", Step.STUDY: "explain", Step.TRY: "prove", None: ""}
 
 
 @dataclass(frozen=True)
-class Shrink:
+class Finish:
+    """Take a finding's next step, or as much of it as the budget allows."""
+
     finding: Finding
-    seconds: float
     valid: list[Case]
     """Accepted calls of the same API, to find its cause, and what it takes to reach a memory error."""
+    seconds: float
+    """Of processor time."""
+    left: float = 0.0
+    """The seconds after which the run ends."""
+    failures: Failures = field(default_factory=Failures)
 
 
-@dataclass(frozen=True)
-class Explain:
-    """Find a finding's cause."""
-
-    finding: Finding
-    valid: list[Case]
+class Finished(NamedTuple):
+    finding: Finding | None
+    """None if it did not fail this time."""
+    failures: Failures
+    met: list[Finding]
+    """The other bugs that were met on the way."""
 
 
 @dataclass(frozen=True)
@@ -58,24 +69,36 @@ class Recheck:
     finding: Finding
 
 
-Job = Slice | Shrink | Explain | Wait | Recheck
-Answer = SliceResult | list[Finding] | Rechecked | Cause | None
+Job = Slice | Confirm | Finish | Wait | Recheck
+Answer = SliceResult | Confirmed | Finished | SlowCase | list[Finding] | Rechecked | None
 """A job that is lost with its lane, its server or its machine gives the findings that it had reported, or None."""
 
 
 def needs_gpu(job: Job) -> bool:
     if isinstance(job, Slice):
         return job.config.gpu
-    return job.case.needs_gpu if isinstance(job, Wait) else job.finding.needs_gpu
+    return job.case.needs_gpu if isinstance(job, Wait | Confirm) else job.finding.needs_gpu
+
+
+def runs_aside(job: Job) -> bool:
+    """Whether a job may wait out the whole time limit, and so gets a process beside its lane, which searches on.
+
+    A job on a GPU stays in its lane, because a second process would take another share of that GPU's memory.
+    """
+    is_a_hang = isinstance(job, Finish) and job.finding.identity.kind is Kind.HANG
+    return (is_a_hang or isinstance(job, Confirm) or (isinstance(job, Wait) and job.blocked)) and not needs_gpu(job)
 
 
 def describe(job: Job) -> tuple[str, str]:
     """What a lane is doing, and to what."""
-    if isinstance(job, Slice):
-        return f"vs {job.side}" if job.side else job.mode, job.target.name
-    if isinstance(job, Wait):
-        return "timing", job.case.calls[job.case.main].api
-    return {Shrink: "shrink", Explain: "explain", Recheck: "replay"}[type(job)], job.finding.id
+    match job:
+        case Slice():
+            return f"vs {job.side}" if job.side else job.mode, job.target.name
+        case Wait() | Confirm():
+            return "timing" if isinstance(job, Wait) else "confirm", job.case.calls[job.case.main].api
+        case Finish():
+            return _DOING[next_step(job.finding)], job.finding.id
+    return "replay", job.finding.id
 
 
 def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding]:
@@ -97,6 +120,21 @@ def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding
     return with_the_crash(examiner.examine(case), crash)
 
 
+def _wait_while_it_works(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding] | SlowCase:
+    """A case that falls asleep is handed back, to wait beside the lane."""
+    try:
+        return _wait(job, examiner if job.blocked or needs_gpu(job) else examiner.within(Budget()), report)
+    except OutOfTime:
+        return SlowCase(job.case, blocked=True)
+
+
+def _finish(job: Finish, examiner: Examiner) -> Finished:
+    met: list[Finding] = []
+    finisher = Finisher(examiner, job.valid, job.failures, met=met.append)
+    advanced = finisher.advance(job.finding, Budget(job.seconds, time.monotonic() + job.left))
+    return Finished(advanced, finisher.failures, met)
+
+
 def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: ReportFindings) -> Answer:
     if isinstance(job, Slice) and not job.side:
         judge.runner.rest()
@@ -106,19 +144,11 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: Repo
     if isinstance(job, Slice):
         return compare_slice(job, judge, examiner, report)
     judge.runner.rest()
-    if isinstance(job, Wait):
-        return _wait(job, examiner, report)
-    if isinstance(job, Recheck):
-        return recheck(job.finding, examiner)
-    if isinstance(job, Explain):
-        return find_cause(job.finding, examiner, job.valid)
-    met: list[Finding] = []
-    if job.finding.identity.kind is Kind.MISMATCH:
-        smaller = minimize_mismatch(examiner, job.finding, job.seconds, met=met.append)
-    else:
-        smaller = minimize(examiner, job.finding, job.seconds)
-    if smaller and smaller.identity.category in MEMORY_ERRORS:
-        smaller.diagnosis.reach = reachability.assess(smaller, examiner, job.valid)
-    if smaller:
-        smaller.diagnosis.cause = find_cause(smaller, examiner, job.valid)
-    return [smaller, *met] if smaller else met
+    match job:
+        case Wait():
+            return _wait_while_it_works(job, examiner, report)
+        case Confirm():
+            return confirm(job, examiner)
+        case Recheck():
+            return recheck(job.finding, examiner)
+    return _finish(job, examiner)

@@ -10,7 +10,7 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.jobs import Answer
 from fuzzcrash.lanes.local import open_local_lanes
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import LaneSlot, Workers
+from fuzzcrash.lanes.workers import LaneSlot, Workers, lane_of
 from fuzzcrash.native.coverage import Exchange
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.triage.confirm import Examiner, open_examiner
@@ -62,9 +62,9 @@ def _relay(connection: Connection, workers: Workers, exchange: Exchange | None) 
             name, job, reached = connection.recv()
             if exchange and reached:
                 exchange.hear(reached)
-            if slot := next((slot for slot in workers.slots if slot.name == name), None):
+            if slot := next((slot for slot in workers.slots if slot.name == lane_of(name)), None):
                 names[id(job)] = name
-                workers.submit(job, slot)
+                workers.submit(job, slot if slot.name == name else LaneSlot(name))
             else:
                 # A message for no slot asks what the busy lanes have found so far.
                 done.append((name, None if name else workers.unfinished()))

@@ -23,7 +23,7 @@ from fuzzcrash.lanes.jobs import Answer, Job
 from fuzzcrash.lanes.ray_agent import NodeConfig, Report, fingerprint
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.slice import SliceResult
-from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, LaneSlot
+from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, MOST_ASIDE, LaneSlot
 from fuzzcrash.native.coverage import Coverage, Exchange
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
@@ -145,7 +145,7 @@ class Cluster:
                 if group.name in self._groups or self._looked < self._resting_until.get(group.name, 0):
                     continue
                 place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                options = {"num_cpus": cores, "num_gpus": int(gpu), "max_concurrency": cores + 1}
+                options = {"num_cpus": cores, "num_gpus": int(gpu), "max_concurrency": cores * (1 + MOST_ASIDE) + 1}
                 group.actor = ray.remote(Relay).options(scheduling_strategy=place, **options).remote()
                 self._groups[group.name] = group
                 group.exchange = Exchange(self.coverage) if self.coverage else None
@@ -222,7 +222,7 @@ class Cluster:
         while not self._done.empty():
             with contextlib.suppress(Exception):  # Its node is lost, which is noticed below.
                 done = pickle.loads(self._done.get()[2].result())
-                found += [one for _, one in done.answer.findings] if isinstance(done.answer, SliceResult) else []
+                found += done.answer.found() if isinstance(done.answer, SliceResult) else []
         for group in (group for group in self._groups.values() if group.slots):
             try:
                 answer = group.actor.ask.remote("", pickle.dumps(("", None, b"")))

@@ -9,8 +9,7 @@ from fuzzcrash.case.model import Call, Case, Mode
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import CrashKey
-from fuzzcrash.triage.reproduce import explains, with_the_crash
+from fuzzcrash.triage.identity import CrashKey, Kind
 
 COSTS = {Mode.EAGER: 1, Mode.SESSION: 12, Mode.GRAPH: 30, Mode.XLA: 100}
 """What a call costs in each mode, in eager calls. A budget in these units needs no clock."""
@@ -26,6 +25,32 @@ class SlowCase(NamedTuple):
     case: Case
     blocked: bool = False
     """It was asleep, and not at work."""
+
+
+@dataclass(frozen=True)
+class Confirm:
+    """Make a failure of the search happen again."""
+
+    target: str
+    key: CrashKey
+    case: Case
+    failure: Finding
+    """What the search saw, as an unconfirmed finding."""
+    recent: Sequence[Case] = ()
+    """The cases that its child had run before."""
+    valid: Sequence[Case] = ()
+    place: str = ""
+    """The side that failed, if that is a process of its own."""
+
+    def unconfirmed(self) -> list[Finding]:
+        """What is stored if it is never confirmed. A want of memory under the search's tight cap is nothing."""
+        return [] if self.failure.identity.kind is Kind.OOM else [self.failure]
+
+
+class Confirmed(NamedTuple):
+    findings: list[tuple[CrashKey, Finding]]
+    settled: bool
+    """Whether the crash key needs no more examining."""
 
 
 class ChildConfig(NamedTuple):
@@ -81,6 +106,8 @@ class Slice:
     feedback: str = "errors"
     owner: int = 1
     """The target's number in the record of coverage."""
+    may_confirm: bool = True
+    """If not, confirming has had its share of the time, and each new failure is put off."""
 
 
 @dataclass
@@ -100,6 +127,9 @@ class SliceResult:
     stored: Counter[CrashKey] = field(default_factory=Counter)
     """The hits that the campaign has stored as findings so far."""
     slow: list[SlowCase] = field(default_factory=list)
+    put_off: list[Confirm] = field(default_factory=list)
+    confirming: float = 0.0
+    """The seconds that went into confirming."""
     compared: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     """By side, the compared cases that it could not compile or convert."""
@@ -113,16 +143,10 @@ class SliceResult:
         hits = work.unsettled.get(str(key), 0) + self.hits[key]
         return key not in self.settled and str(key) not in work.settled and hits.bit_count() == 1
 
+    def found(self) -> list[Finding]:
+        """All that must not be lost if the slice never ends."""
+        return [*(finding for _, finding in self.findings), *(one for job in self.put_off for one in job.unconfirmed())]
+
     def add(self, key: CrashKey, found: Sequence[Finding], report: ReportFindings) -> None:
         self.findings += [(key, finding) for finding in found]
-        report([finding for _, finding in self.findings])
-
-    def confirm_crash(
-        self, key: CrashKey, crash: Finding, confirm: Callable[[], list[Finding]], report: ReportFindings
-    ) -> None:
-        """Add what `confirm` makes of an unconfirmed crash, and the crash itself unless that explains it."""
-        report([*(finding for _, finding in self.findings), crash])
-        found = confirm()
-        if explains(found, crash.identity):
-            self.settled.add(key)
-        self.add(key, with_the_crash(found, crash), report)
+        report(self.found())

@@ -33,7 +33,10 @@ LANES_OF_A_SERVER = 8
 _MOST_FAULTS_IN_A_ROW = 100
 _MOST_GPU_LOSSES_IN_A_ROW = 3
 _TEND_EVERY = 0.5
-_FILES_OF_A_LANE = 8
+_FILES_OF_A_LANE = 16
+_ASIDE = "+"
+MOST_ASIDE = 3
+"""The processes beside one lane: one for each kind of job that may sleep."""
 
 
 class LaneSlot(NamedTuple):
@@ -43,6 +46,15 @@ class LaneSlot(NamedTuple):
     device: str = "cpu"
     """Such as "gpu1", as `nvidia-smi` counts."""
     pin: Pin | None = None
+
+    def aside(self, purpose: str) -> "LaneSlot":
+        """The place of a process beside this lane, which lives for one job. It is not among the slots."""
+        return LaneSlot(f"{self.name}{_ASIDE}{purpose}")
+
+
+def lane_of(name: str) -> str:
+    """The name of a slot, given its own or that of a process beside it."""
+    return name.partition(_ASIDE)[0]
 
 
 class Interim(NamedTuple):
@@ -150,7 +162,7 @@ class Workers:
         self._selector.register(connection, selectors.EVENT_READ)
 
     def _start(self, slot: LaneSlot) -> None:
-        owner = self._owners[self._group[slot.name]]
+        owner = self._owners[self._group[lane_of(slot.name)]]
         owner.start()
         examiner = replace(owner, sandbox=replace(owner.sandbox, gpu=slot.pin)).for_lanes()
         ours, theirs = multiprocessing.Pipe()
@@ -177,10 +189,9 @@ class Workers:
             if self._tended - self._since[name] > self._longest_job:
                 self._processes[name][0].kill()
         awake = [slot.name for slot in self.slots]
-        resting = [name for name in self._processes if name not in awake]
-        for name in resting:
-            if name not in self.busy:
-                self._end(name)
+        resting = [name for name in self._processes if lane_of(name) not in awake]
+        for name in [name for name in self._processes if name not in awake and name not in self.busy]:
+            self._end(name)
         # One lane at a time, and only once the last one has come or gone.
         spare = resources.free_memory() / resources.MEMORY_OF_A_LANE
         if spare < 1 and len(awake) > 1 and not resting:

@@ -14,7 +14,8 @@ from fuzzcrash.compare.variations import can_be_compared
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer.capture_call import capture_call, eagerly
 from fuzzcrash.minimizer.keep_script import dry_objection, keep_script
-from fuzzcrash.minimizer.run_script import CALLS_OF_TIME, for_a_script, recorded
+from fuzzcrash.minimizer.lift import in_one_process, is_in_a_child
+from fuzzcrash.minimizer.run_script import CALLS_OF_TIME, for_a_script, in_fork, recorded
 from fuzzcrash.minimizer.syntax import going_on_after_errors
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
@@ -31,6 +32,10 @@ _DEATHS = (Ending.CRASHED, Ending.OUT_OF_MEMORY)
 def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding:
     """The finding for a script that has died: one call of it, or else the whole."""
     seen = diagnose(real, None, examiner.ops)
+    for lifted in in_one_process(script, for_a_script(examiner)) if is_in_a_child(real) else ():
+        outcome = in_fork(for_a_script(examiner), lifted)
+        if outcome.ending in _DEATHS and not is_in_a_child(outcome) and outcome.signal == real.signal:
+            return _of_a_crash(lifted, outcome, examiner, catalog)
     for guard in ["", *examiner.guards]:
         recording = recorded(for_a_script(examiner), script, guard)
         # A fork has one thread, as the fork that tries a call will have, so their stacks are alike.

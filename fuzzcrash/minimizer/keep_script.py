@@ -1,44 +1,34 @@
-"""Make a finding of a whole script, where no single call is at fault. What is stored must fail from any folder."""
+"""Make a finding of a whole script, where no single call is at fault. What is stored holds no path of this machine."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from fuzzcrash.case.model import Mode
-from fuzzcrash.minimizer.run_script import for_a_script, in_fork
-from fuzzcrash.minimizer.syntax import tidy, with_prologue
+from fuzzcrash.minimizer.carry_files import carrying_its_files, with_relative_paths
+from fuzzcrash.minimizer.run_script import for_a_script, in_fork, kept_script
+from fuzzcrash.minimizer.syntax import tidy
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage import dry_rules
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Kind
 
 
-def _holds_any(folder: str, names: set[str]) -> bool:
-    return any(entry.name in names for entry in Path(folder).glob("*"))
-
-
-def _standalone_forms(script: Script) -> Iterator[str]:
-    """The source alone, and then with the lines that lead to the modules and the files that it names."""
-    source = tidy(script.source)
-    yield source
-    words, lines = set(re.findall(r"[\w-]+", source)), []
-    if script.folders and _holds_any(script.folders[-1], words | {f"{word}.py" for word in words}):
-        lines = ["import sys", f"sys.path.insert(0, {script.folders[-1]!r})"]
-        yield with_prologue(source, lines)
-    names = set(re.findall(r"[^'\"/\n]+", source))
-    for folder in (folder for folder in script.folders if ".." in names or _holds_any(folder, names)):
-        if "__file__" in words:
-            lines = [*lines, f"__file__ = {script.path or str(Path(folder, 'script.py'))!r}"]
-        yield with_prologue(source, [*lines, "import os", f"os.chdir({folder!r})"])
+def _standalone_forms(script: Script) -> Iterator[Script]:
+    """The source alone, then with the files that it names inside it, and last in need of its own folders."""
+    typed = tidy(script.source)
+    for source in dict.fromkeys([with_relative_paths(typed, script.folders), typed]):
+        yield Script(source)
+        if carrying := carrying_its_files(source, script.folders):
+            yield Script(carrying)
+        if script.folders:
+            yield Script(source, folders=script.folders)
 
 
 def dry_objection(finding: Finding, examiner: Examiner) -> str:
     """Why a script's crash on the dry driver does not count, or ""."""
-    sandbox, script, guard = for_a_script(examiner), finding.repro.statements, finding.repro.guard
+    sandbox, script, guard = for_a_script(examiner), kept_script(finding, finding.repro.statements), finding.repro.guard
     if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, guard)).failed:
         return "it did not happen again"
     if not finding.identity.op:
@@ -56,19 +46,19 @@ def keep_script(script: Script, seen: Observation, guard: str, examiner: Examine
         return outcome.failed and diagnose(outcome, None, examiner.ops).identity.fault == seen.identity.fault
 
     # Some scripts need what a fork cannot give: a setting before the import, or the end of the interpreter.
-    runs: list[Callable[[str], Outcome]] = [
-        lambda form: in_fork(sandbox, Script(form), guard),
+    runs: list[Callable[[Script], Outcome]] = [
+        lambda form: in_fork(sandbox, form, guard),
         lambda form: sandbox.interpreter(form, guard),
     ]
     shown = next((form for run in runs for form in forms if shows(run(form))), None)
     finding = examiner.finding(seen, None, None if guard else seen)
     known = finding.repro
-    known.statements, known.statements_guard = shown or forms[-1], guard
+    kept = shown or forms[-1]
+    known.statements, known.statements_guard, finding.environment.folders = kept.source, guard, list(kept.folders)
     if not guard:
         known.hits, known.tries = known.hits + bool(shown), known.tries + 1
     known.confirmed = bool(shown)
-    is_unsure = finding.identity.category in LAYOUT_DEPENDENT or finding.identity.kind is Kind.OOM
-    known.flaky = known.hits < known.tries or is_unsure
+    known.flaky = known.hits < known.tries
     if shown and examiner.scripts_on_gpu:
         on_the_cpu = replace(examiner, scripts_on_gpu=False)
         outcome = for_a_script(on_the_cpu).interpreter(shown, guard)

@@ -1,7 +1,8 @@
 """The steps that make a case smaller. A pass is a function that yields candidates, boldest first."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,6 @@ from fuzzcrash.case.model import (
     DeepList,
     Dict,
     DType,
-    Ref,
     Seq,
     Tensor,
     Value,
@@ -24,7 +24,7 @@ from fuzzcrash.case.model import (
 from fuzzcrash.case.slots import fill, slots
 
 Size = tuple[int, ...]
-_LONG_HISTORY = 16
+_LONG_HISTORY, _LONGEST_SHAPE, _LONGEST_UNIFORM_LIST = 16, 5, 8
 
 
 def _weight(value: object) -> int:
@@ -111,20 +111,14 @@ def simplify_form(tensor: Tensor) -> Iterator[Tensor]:
     # A list has no dtype of its own, and one that held another dtype would not say what it was.
     if (
         expressions.fits_a_list(tensor)
-        and tensor.size
+        and 0 < tensor.size <= (_LONGEST_UNIFORM_LIST if len(tensor.values) == 1 else tensor.size)
         and tensor.dtype in ("float32", "int32", "int64", "bool", "string")
     ):
         yield tensor.change(form="list")
 
 
-TENSOR_PASSES = (drop_axes, lower_sizes, simplify_dtype, simplify_values, simplify_form)
-
-
-def _smaller_values(value: Value) -> Iterator[Value]:
-    if isinstance(value, Tensor):
-        for step in TENSOR_PASSES:
-            yield from step(value)
-    elif isinstance(value, Const):
+def simplify_other_values(value: Value) -> Iterator[Value]:
+    if isinstance(value, Const):
         yield from map(Const, _simpler_scalars(value.value))
     elif isinstance(value, DType):
         yield from map(DType, dtypes.DATA[:3])
@@ -194,8 +188,34 @@ def _changed(case: Case, change: Callable[[Tensor], Tensor], dtype: tuple[str, s
     return case.with_calls(call.map(visit) for call in case.calls)
 
 
-def _resized(case: Case, old: int, new: int) -> Case:
-    return _changed(case, lambda t: t.change(shape=[new if extent == old else extent for extent in t.shape]))
+Resize = Callable[[int, int], int]
+"""Gives the new size for an old one and its axis, where the last axis is 1."""
+
+
+def _resized(case: Case, resize: Resize, with_shapes: bool) -> Case:
+    """The case with other sizes. `with_shapes` also changes short lists of integers, which often hold a shape."""
+
+    def each(sizes: Sequence[Any]) -> list[int]:
+        return [resize(size, len(sizes) - at) for at, size in enumerate(sizes)]
+
+    def visit(value: Value) -> Value:
+        if isinstance(value, Seq) and with_shapes and len(value.items) <= _LONGEST_SHAPE:
+            numbers = [item.value for item in value.items if isinstance(item, Const) and type(item.value) is int]
+            is_a_shape = len(numbers) == len(value.items) and all(numbers)
+            return Seq(tuple(map(Const, each(numbers))), value.is_tuple) if is_a_shape else value
+        if not isinstance(value, Tensor):
+            return value
+        is_a_vector = value.dtype in dtypes.INTEGERS and len(value.shape) == 1 and value.size <= _LONGEST_SHAPE
+        if with_shapes and is_a_vector and all(value.values):
+            return value.change(values=each(value.listed()))
+        return value.change(shape=each(value.shape))
+
+    return case.with_calls(call.map(visit) for call in case.calls)
+
+
+def _replacing(old: int, new: int, axis: int) -> Resize:
+    """The axis 0 stands for all of them."""
+    return lambda size, at: new if size == old and axis in (0, at) else size
 
 
 def _reshaped(case: Case, old: tuple[int, ...], new: tuple[int, ...]) -> Case:
@@ -206,31 +226,64 @@ def _retyped(case: Case, old: str, new: str) -> Case:
     return _changed(case, lambda t: t.change(dtype=new) if t.dtype == old else t, (old, new))
 
 
+def shrink_all_at_once(case: Case) -> Iterator[Case]:
+    """Each of these does the work of one step for every tensor."""
+    for number in 0, 1:
+        yield _changed(case, lambda t, fill=number: t.change(values=[fill]) if t.dtype in dtypes.FLOATS else t)  # type: ignore[misc]
+    resizes: list[Resize] = [lambda size, _: min(size, 1), lambda size, _: min(size, 2), lambda size, _: -(-size // 2)]
+    # Sizes that differ may be the bug, so one step keeps their order and makes each as small as that allows.
+    sizes = sorted({size for value in case.values() if isinstance(value, Tensor) for size in value.shape if size})
+    resizes.insert(1, lambda size, _: sizes.index(size) + 1 if size in sizes else size)
+    yield from (_resized(case, resize, with_shapes) for resize in resizes for with_shapes in (True, False))
+
+
+def simplify_all_forms(case: Case) -> Iterator[Case]:
+    yield _changed(case, lambda tensor: [tensor, *simplify_form(tensor)][-1])
+
+
 def shrink_together(case: Case) -> Iterator[Case]:
     """Tensors that must agree can only shrink in step. Each such step also saves a fork for every tensor."""
     tensors = [slot.value for slot in slots(case) if isinstance(slot.value, Tensor)]
-    yield _changed(case, lambda t: t.change(values=[1]) if t.dtype in dtypes.FLOATS and len(t.values) > 1 else t)
     for dtype in dict.fromkeys(t.dtype for t in tensors):
         yield from (_retyped(case, dtype, simpler) for simpler in dtypes.DATA[:4])
     shapes = [t.shape for t in tensors]
     for shape in dict.fromkeys(shape for shape in shapes if shapes.count(shape) > 1):
         example = Tensor("float32", shape, (1.0,))
         yield from (_reshaped(case, shape, t.shape) for t in (*drop_axes(example), *lower_sizes(example)))
-    for extent in sorted({extent for shape in shapes for extent in shape if extent > 1}, reverse=True):
-        yield from (_resized(case, extent, lower) for lower in (1, 2, extent // 2))
+    on_an_axis = {(size, at) for shape in shapes for at, size in enumerate(shape[::-1][:_LONGEST_SHAPE], 1)}
+    everywhere = sorted({(size, 0) for shape in shapes for size in shape}, reverse=True)
+    for size, axis in [*everywhere, *sorted(on_an_axis, reverse=True)]:
+        for lower, with_shapes in itertools.product(dict.fromkeys([1, 2, size // 2]), (True, False)):
+            if 0 < lower < size:
+                yield _resized(case, _replacing(size, lower, axis), with_shapes)
 
 
-def shrink_each(case: Case) -> Iterator[Case]:
-    for slot in slots(case):
-        if not isinstance(slot.value, Ref):
-            yield from (fill(case, slot, value) for value in _smaller_values(slot.value))
+def _each(shrink: Callable[[Value], Iterable[Value]]) -> Callable[[Case], Iterator[Case]]:
+    return lambda case: (fill(case, slot, value) for slot in slots(case) for value in shrink(slot.value))
 
 
-PASSES = (drop_earlier_cases, drop_calls, simplify_mode, drop_arguments, unwrap, shrink_together, shrink_each)
+def _each_tensor(*steps: Callable[[Tensor], Iterator[Tensor]]) -> Callable[[Case], Iterator[Case]]:
+    return _each(lambda value: (one for step in steps for one in step(value)) if isinstance(value, Tensor) else ())
 
 
-def candidates(case: Case) -> list[Case]:
-    """Every case that is one step smaller."""
+PASSES = (
+    drop_earlier_cases,
+    drop_calls,
+    simplify_mode,
+    shrink_all_at_once,
+    drop_arguments,
+    unwrap,
+    shrink_together,
+    _each_tensor(drop_axes, lower_sizes),
+    _each(simplify_other_values),
+    _each_tensor(simplify_values, simplify_dtype),
+    simplify_all_forms,
+    _each_tensor(simplify_form),
+)
+"""Those that can remove the most come first."""
+
+
+def candidates(case: Case) -> Iterator[Case]:
+    """Every case that is one step smaller. One may come twice."""
     limit = size(case)
-    distinct = {repr(smaller): smaller for step in PASSES for smaller in step(case)}
-    return [smaller for smaller in distinct.values() if size(smaller) < limit]
+    return (smaller for step in PASSES for smaller in step(case) if size(smaller) < limit)

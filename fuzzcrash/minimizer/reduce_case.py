@@ -1,145 +1,162 @@
-"""Shrink a finding while its signature stays the same, until no single step helps."""
+"""Shrink a crash or a hang while its signature stays the same, and it stays as serious."""
 
-import contextlib
-import time
-from collections.abc import Callable, Iterator
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Const, Mode, Tensor, Value
-from fuzzcrash.case.slots import fill, slots
+from fuzzcrash.case.model import GUARDS, Case
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate import model_inputs
-from fuzzcrash.minimizer import passes
-from fuzzcrash.sandbox.child import Child
+from fuzzcrash.minimizer.one_flaw import OneFlaw
+from fuzzcrash.minimizer.shrink import Failures, OnProgress, smallest
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.cause import Laboratory
 from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Observation
+from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category, Kind
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind
 
-OnProgress = Callable[[int, Case], None]
-"""Hears the number of tries so far, and the smallest case."""
-# A candidate that is this slow is given up, or taken for the hang that is being shrunk.
-_TIMEOUT = 1.0
-_MOST_ENLARGEMENTS = 12
-
-
-def smallest(case: Case, holds: Callable[[Case], bool], deadline: float, progress: OnProgress) -> tuple[Case, bool]:
-    """The smallest case that holds, and whether there was time to make sure.
-
-    It goes round the candidates. After a success it carries on from the same place: the earlier ones just failed.
-    """
-    options, position, failures, tries = passes.candidates(case), 0, 0, 0
-    while failures < len(options):
-        if time.monotonic() > deadline:
-            return case, False
-        position, tries = position % len(options), tries + 1
-        if holds(options[position]):
-            case, failures = options[position], 0
-            options = passes.candidates(case)
-        else:
-            position, failures = position + 1, failures + 1
-        progress(tries, case)
-    return case, True
+Observe = Callable[[Case], Observation | None]
+"""Tells how a case shows the bug, if it does."""
+_FORKS_WITHOUT_GUARDS = 3
+# Each costs an import of TensorFlow.
+_MOST_INTERPRETERS = 12
 
 
-class _Search:
-    """Tries candidates in a live child, so that only those that crash cost a fork."""
+class _Reduction:
+    def __init__(self, finding: Finding, quick: Examiner, valid: Sequence[Case]) -> None:
+        """`quick` is `reusing` its children."""
+        assert finding.case
+        self._finding, self._valid, self._patient = finding, valid, replace(quick, reused=None)
+        # A candidate that is too slow for a hurried examiner is taken for the hang that is being shrunk.
+        self._quick = quick.hurried() if finding.identity.kind is Kind.HANG else quick.paced_for(finding.case)
+        self._fresh = replace(self._quick, reused=None)
+        self._interpreters = 0
+        self._is_by_chance = finding.repro.flaky or finding.identity.category in LAYOUT_DEPENDENT
+        self.start = self._made_sure(finding.case)
+        self.seen: Observation | None = None
+        """How the smallest case so far has shown the bug."""
+        self._flaw: OneFlaw | None = None
 
-    def __init__(self, examiner: Examiner, finding: Finding, deadline: float) -> None:
-        self.examiner, self.finding, self.deadline = examiner, finding, deadline
-        self.finished, self.fresh = True, False
-        self._child: Child | None = None
+    def _made_sure(self, case: Case) -> Case:
+        """The case under guard pages, if they show what otherwise depends on the layout of the heap."""
+        if case.guard or case.needs_gpu or self._finding.identity.category not in LAYOUT_DEPENDENT:
+            return case
+        guarded = (replace(case, guard=guard) for guard in GUARDS if guard and self._patient.guards)
+        return next((one for one in guarded if self._kept(self._fresh.observe(one))), case)
 
-    def keeps_the_bug(self, seen: Observation | None) -> bool:
-        return seen is not None and self.finding.identity.is_kept_by(seen.identity)
+    def _kept(self, seen: Observation | None) -> Observation | None:
+        return seen if seen and self._finding.is_kept_by(seen.identity) else None
 
-    def _observe(self, case: Case) -> Observation | None:
-        sandbox = self.examiner.sandbox
-        if self.fresh or case.before or case.pooled or self.finding.identity.category is Category.HEAP_CORRUPTION:
-            return self.examiner.observe(case)
-        if not (self._child and self._child.alive):
-            self._child = self.examiner.child_for(case)
-        timeout = min(
-            sandbox.limits.timeout,
-            _TIMEOUT * (1 if case.mode == Mode.EAGER and not (case.side or case.needs_gpu) else 5),
-        )
-        timeout = sandbox.limits.timeout if case.runs_a_model else timeout
-        outcome = self._child.run([render.body(case)], timeout, cpu_clock=True)[0]
-        return self.examiner.explain(outcome, case) if outcome.failed else None
+    def in_a_reused_child(self, case: Case) -> Observation | None:
+        return self._kept(self._quick.observe(case))
 
-    def holds(self, case: Case) -> bool:
-        model = self.examiner.sandbox.environment.model
+    def in_fresh_forks(self, case: Case) -> Observation | None:
+        """Without guard pages a case gets several forks, each with another heap.
+
+        A fault that was sure must show in all of them, or shrinking would trade it for one that comes by chance.
+        """
+        if case.guard or case.needs_gpu or case.runs_a_model:
+            return self._kept(self._fresh.observe(case))
+        if self._quick.run(case, render.body(case)).ending is Ending.RAISED and not case.before and case.repeats == 1:
+            return None  # Most candidates are refused, which takes no fork to tell.
+        runs = (self._kept(replace(self._fresh, shuffle=n).observe(case)) for n in range(_FORKS_WITHOUT_GUARDS))
+        if self._is_by_chance:
+            return next(filter(None, runs), None)
+        shown = list(itertools.takewhile(bool, runs))
+        return shown[0] if len(shown) == _FORKS_WITHOUT_GUARDS else None
+
+    def in_an_interpreter(self, case: Case) -> Observation | None:
+        self._interpreters += 1
+        if self._interpreters > _MOST_INTERPRETERS:
+            return None
+        sandbox = self._patient.sandbox_for(case)
+        outcome = sandbox.interpreter(repro.standalone(case, sandbox.environment), case.guard, gpu=case.needs_gpu)
+        return self._kept(diagnose(outcome, case, self._patient.ops)) if outcome.failed else None
+
+    def confirmed(self, case: Case) -> Observation | None:
+        """How a case shows the bug in a fresh fork. A hang needs the whole time limit for that, twice."""
+        is_a_hang = self._finding.identity.kind is Kind.HANG
+        return self._kept(self._patient.observe_patiently(case)) if is_a_hang else self.in_fresh_forks(case)
+
+    def observers(self, budget: Budget) -> Iterator[Observe]:
+        """The ways to try a candidate, cheapest first."""
+        # Unguarded damage to the heap would surface in some later candidate.
+        if self.start.guard or self._finding.identity.category is not Category.HEAP_CORRUPTION:
+            yield self.in_a_reused_child
+        if self._finding.identity.kind is not Kind.HANG:
+            yield self.in_fresh_forks
+            if not (self._is_by_chance or self.start.guard):
+                self._is_by_chance = True  # Its own case has now missed a fork.
+                yield self.in_fresh_forks
+            # A run that must end on time leaves these to `minimize`, since they take a minute.
+            yield from [self.in_an_interpreter] if budget.deadline == math.inf else []
+
+    def _is_allowed(self, case: Case) -> bool:
+        model = self._patient.sandbox.environment.model
         entry = model and model.entry(case.calls[case.main].api)
-        if entry and model_inputs.misfit(case, entry):
+        if (entry and model_inputs.misfit(case, entry)) or (is_affordable(self.start) and not is_affordable(case)):
             return False
-        if not is_affordable(case) and is_affordable(self.finding.case or case):
-            return False
-        if not self.keeps_the_bug(self._observe(case)):
-            return False
-        # A script that kills plain TensorFlow is worth more than a shorter one that needs guard pages.
-        if case.guard and self.finding.repro.hits:
-            plain = self.examiner.observe(replace(case, guard=""))
-            return bool(plain and plain.signal == self.finding.diagnosis.signal)
-        return True
+        return not (self._flaw and self._flaw.is_spoilt_by(case))
 
-    def close(self) -> None:
-        if self._child:
-            self._child.close()
+    def shrink(self, observe: Observe, budget: Budget, failures: Failures, progress: OnProgress) -> tuple[Case, bool]:
+        if self._finding.is_memory_error:
+            finding = replace(self._finding, repro=replace(self._finding.repro, case=self.start))
+            self._flaw = OneFlaw(self.start, self._valid, Laboratory(finding, self._quick, Budget()))
 
+        def holds(case: Case) -> bool:
+            seen = observe(case) if self._is_allowed(case) else None
+            if not seen or (self._flaw and not self._flaw.takes(case)):
+                return False
+            self.seen = seen
+            return True
 
-def _enlarged(value: Value, factor: int) -> Iterator[Value]:
-    if isinstance(value, Const) and type(value.value) is int and abs(value.value) > 1:
-        yield Const(value.value * factor)
-    elif isinstance(value, Tensor):
-        for axis in sorted(range(len(value.shape)), key=lambda axis: -value.shape[axis])[:2]:
-            yield value.change(shape=(*value.shape[:axis], value.shape[axis] * factor, *value.shape[axis + 1 :]))
-        if value.dtype in ("int32", "int64"):
-            largest = max(value.values, key=abs)  # type: ignore[arg-type]
-            yield value.change(values=[item * factor if item == largest else item for item in value.values])
+        return smallest(
+            self.start, holds, Budget() if observe == self.in_an_interpreter else budget, failures, progress
+        )
 
-
-def _make_loud(search: _Search, case: Case) -> Case:
-    """Enlarge an overrun until it runs off the heap and plain TensorFlow faults, if one step does that."""
-    larger = [fill(case, slot, value) for slot in slots(case) for value in _enlarged(slot.value, 1 << 18)]
-    for candidate in list(filter(is_affordable, larger))[:_MOST_ENLARGEMENTS]:
-        if time.monotonic() < search.deadline and search.holds(candidate):
-            plain = search.examiner.observe(replace(candidate, guard=""))
-            if plain and plain.signal == "SIGSEGV" and search.finding.identity.is_same(plain.identity):
-                return candidate
-    return case
-
-
-def _restated(search: _Search, case: Case) -> Finding | None:
-    """The finding with another case, measured afresh. None if that case does not show the bug in a fresh fork."""
-    examiner, finding = search.examiner, search.finding
-    seen = examiner.observe_patiently(case)
-    if seen is None or not search.keeps_the_bug(seen):
-        return None
-    plain = examiner.observe(replace(case, guard="")) if case.guard else seen
-    plain = plain if plain and plain.identity.fault == seen.identity.fault else None
-    if case.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
-        other = examiner.observe(replace(case, onednn=not case.onednn))
-        case = replace(case, onednn=None) if search.keeps_the_bug(other) else case
-    restated = examiner.finding(seen, case, plain)
-    restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
-    restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, search.finished
-    return examiner.measure(restated, lambda alone, fails: smallest(alone, fails, search.deadline, lambda *_: None)[0])
+    def restated(self, case: Case, seen: Observation, is_done: bool) -> Finding:
+        """The finding with another case, measured afresh."""
+        examiner, finding = self._patient, self._finding
+        plain = self._fresh.observe(replace(case, guard="")) if case.guard else seen
+        plain = plain if plain and plain.identity.fault == seen.identity.fault else None
+        if case.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
+            is_either = self._kept(self._fresh.observe(replace(case, onednn=not case.onednn)))
+            case = replace(case, onednn=None) if is_either else case
+        restated = examiner.finding(seen, case, plain)
+        restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
+        restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, is_done
+        restated.diagnosis.mended = self._flaw.mended if self._flaw and case.calls != self.start.calls else None
+        return examiner.measure(restated)
 
 
 def minimize(
-    examiner: Examiner, finding: Finding, seconds: float = float("inf"), progress: OnProgress = lambda *_: None
+    examiner: Examiner,
+    finding: Finding,
+    valid: Sequence[Case] = (),
+    budget: Budget | None = None,
+    failures: Failures | None = None,
+    progress: OnProgress = lambda *_: None,
 ) -> Finding | None:
-    """The smallest form of a finding, marked as minimized if there was time to finish. None if it no longer fails."""
-    assert finding.case
-    with contextlib.closing(_Search(examiner, finding, time.monotonic() + seconds)) as search:
-        # One candidate can leave state behind that makes the next one fail. Then each needs a fork of its own.
-        for search.fresh in (False,) if finding.identity.kind is Kind.HANG else (False, True):
-            case, search.finished = smallest(finding.case, search.holds, search.deadline, progress)
-            overruns = (
-                finding.identity.category in (Category.OUT_OF_BOUNDS_READ, Category.OUT_OF_BOUNDS_WRITE)
-                and finding.diagnosis.signal == "SIGSEGV"
-            )
-            if restated := _restated(search, _make_loud(search, case) if overruns else case):
-                return restated
-        return _restated(search, finding.case)
+    """The smallest form of a finding, marked as minimized if the budget was enough. None if it no longer fails.
+
+    `valid` holds accepted calls of its API. `failures` is changed in place, and lets a later call go on from here.
+    """
+    budget, failures, is_done = budget or Budget(), failures or Failures(), True
+    with examiner.reusing() as quick:
+        reduction = _Reduction(finding, quick, valid)
+        for observe in reduction.observers(budget):
+            if not (first := observe(reduction.start)):
+                continue
+            reduction.seen = first
+            case, is_done = reduction.shrink(observe, budget, failures, progress)
+            # One candidate can leave state behind that makes the next one fail. Then each needs a fork of its own.
+            if seen := reduction.confirmed(case) if observe == reduction.in_a_reused_child else reduction.seen:
+                return reduction.restated(case, seen, is_done)
+            failures.outlines.clear()
+        seen = reduction.confirmed(reduction.start) if finding.identity.kind is Kind.HANG else None
+        return reduction.restated(reduction.start, seen, is_done) if seen else None

@@ -1,7 +1,6 @@
 """Shrink a wrong answer while it stays wrong in the same way."""
 
 import contextlib
-import time
 from collections.abc import Callable
 
 from fuzzcrash.case.model import Case
@@ -9,7 +8,8 @@ from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared
-from fuzzcrash.minimizer.reduce_case import OnProgress, smallest
+from fuzzcrash.minimizer.shrink import Failures, OnProgress, smallest
+from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Category, Severity, Signature
@@ -21,7 +21,8 @@ _MOST_MET = 3
 def minimize_mismatch(
     examiner: Examiner,
     finding: Finding,
-    seconds: float = float("inf"),
+    budget: Budget | None = None,
+    failures: Failures | None = None,
     progress: OnProgress = lambda *_: None,
     met: OnFinding = lambda _: None,
 ) -> Finding | None:
@@ -51,7 +52,7 @@ def minimize_mismatch(
         with contextlib.suppress(Died):
             verdict = None if may_be_blank else judge.verdict(finding.case)
             may_be_blank = not verdict or is_blank(finding.case, verdict.output)
-        case, finished = smallest(finding.case, holds, time.monotonic() + seconds, progress)
+        case, finished = smallest(finding.case, holds, budget or Budget(), failures, progress)
     for other in list(others.values())[:_MOST_MET]:
         with contextlib.suppress(Died):
             if (found := confirm_mismatch(other, examiner, as_it_is=False)) and found.identity.signature not in own:
@@ -60,6 +61,7 @@ def minimize_mismatch(
         with contextlib.suppress(Died):
             if (found := confirm_mismatch(option, examiner)) and found.identity.signature in own:
                 found.id, found.repro.original = finding.id, finding.repro.original or finding.case
-                found.repro.minimized = finished and option is case
+                # Where the smaller case agrees in a new process, the case as it stands is the smallest that is sure.
+                found.repro.minimized = finished
                 return found
     return None

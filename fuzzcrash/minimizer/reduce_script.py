@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzcrash.errors import DoesNotFail
-from fuzzcrash.minimizer.run_script import ONEDNN, for_a_script, in_fork
+from fuzzcrash.minimizer.carry_files import UNPACKER
+from fuzzcrash.minimizer.lift import is_in_a_child
+from fuzzcrash.minimizer.run_script import ONEDNN, for_a_script, in_fork, kept_script
 from fuzzcrash.minimizer.syntax import editable, tidy
 from fuzzcrash.sandbox import dry
 from fuzzcrash.sandbox.outcome import Outcome
-from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
@@ -27,7 +28,8 @@ def _smaller(source: str) -> Iterator[str]:
         tree = editable(source)
     except SyntaxError:
         return  # The target's Python is newer than ours.
-    for node in list(ast.walk(tree)):
+    whole = {node for one in tree.body if getattr(one, "name", "") == UNPACKER for node in ast.walk(one)}
+    for node in [node for node in ast.walk(tree) if node not in whole]:
         for name in "body", "orelse", "finalbody":
             block = getattr(node, name, None)
             if not isinstance(block, list) or not block:
@@ -72,17 +74,21 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
         return replace(finding, repro=replace(finding.repro, minimized=True))
     sandbox = examiner.sandbox if finding.identity.kind is Kind.HANG else for_a_script(examiner)
     source, guard = tidy(finding.repro.statements), finding.repro.guard
+    # A crash that `import` could not lift out of a child, or that an earlier release stored, stays there.
+    may_be_in_a_child = is_in_a_child(in_fork(sandbox, kept_script(finding, source), guard))
 
     def shows(outcome: Outcome) -> bool:
+        if is_in_a_child(outcome) and not may_be_in_a_child:
+            return False  # Such a script would exit with 0.
         if finding.diagnosis.dry and not _is_as_sound(outcome.text, finding.diagnosis.log):
             return False
         return outcome.failed and finding.identity.is_same(diagnose(outcome, None, examiner.ops).identity)
 
     def holds_in_a_fork(candidate: str) -> bool:
-        return shows(in_fork(sandbox, Script(candidate), guard))
+        return shows(in_fork(sandbox, kept_script(finding, candidate), guard))
 
     def holds_in_an_interpreter(candidate: str) -> bool:
-        return shows(sandbox.interpreter(candidate, guard))
+        return shows(sandbox.interpreter(kept_script(finding, candidate), guard))
 
     if holds_in_a_fork(source):
         source = _reduced(source, holds_in_a_fork)

@@ -1,6 +1,5 @@
 """Run a stored finding again, in a new interpreter, and say whether it is still there."""
 
-import math
 import os
 import re
 from dataclasses import replace
@@ -15,7 +14,7 @@ from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_asser
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.generate import model_inputs
-from fuzzcrash.minimizer.run_script import for_a_script
+from fuzzcrash.minimizer.recurrence import attempt, tries_to_show_a_fix
 from fuzzcrash.sandbox import dry, sanitizer
 from fuzzcrash.sandbox.environment import library_name
 from fuzzcrash.sandbox.model import Model
@@ -25,12 +24,9 @@ from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Identity, Kind
+from fuzzcrash.triage.identity import Category, Identity, Kind
 from fuzzcrash.triage.replay_verdicts import LACKING, NO_MEMORY, ReplayVerdict
 
-_MOST_INTERPRETERS = 3
-_CHANCE_OF_A_FALSE_FIX = 0.01
-_MOST_TRIES = 50
 # These are how a library call that the dry driver lacks comes back.
 _OF_THE_DRY_DRIVER = re.compile(r"(Internal|Unknown|Unimplemented|NotFound)Error")
 
@@ -99,11 +95,11 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
             raise CannotRun(
                 f"{finding.id} needs the op library {os.path.basename(path)}. If you trust it, give --op-library."
             )
-    if finding.repro.silent and not environment.shim():
+    if finding.repro.silent and not (environment.shim() or finding.repro.proof):
         raise CannotRun(f"{finding.id} needs guard pages. Install fuzzcrash again with a C compiler at hand.")
     if finding.case.side == "python" and not environment.other_python:
         raise CannotRun(f"{finding.id} compares with another version. Name it with --compare python:PATH.")
-    for case in filter(None, [finding.case, finding.repro.original]):
+    for case in finding.cases:
         catalog.check(case)
         for api in case.apis():
             target = catalog.get(api)
@@ -119,7 +115,9 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
         check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     except CannotRun as error:
         return Replay(ReplayVerdict.CANNOT_RUN, str(error))
-    outcome = _run_until_it_fails(finding, examiner)
+    outcome, by_its_proof = attempt(finding, examiner)
+    if by_its_proof:
+        return Replay(ReplayVerdict.FAILS, finding.diagnosis.title)
     if examiner.is_dry(finding.case) and (reason := _beyond_the_dry_driver(finding, outcome, examiner)):
         return Replay(ReplayVerdict.CANNOT_RUN, f"{reason}. Try it on a real GPU.")
     verdict, detail = _verdict(finding, outcome, examiner, catalog)
@@ -142,7 +140,7 @@ def _beyond_the_dry_driver(finding: Finding, outcome: Outcome, examiner: Examine
     """Why a run on the dry driver says nothing of a finding, or ""."""
 
     def rerun(sandbox: Sandbox) -> Outcome:
-        return _run_until_it_fails(finding, replace(examiner, sandbox=sandbox))
+        return attempt(finding, replace(examiner, sandbox=sandbox)).outcome
 
     if outcome.failed:
         objection = dry_rules.objection(outcome, finding.case, examiner.ops, examiner.sandbox, rerun)
@@ -162,7 +160,7 @@ def _verdict(finding: Finding, outcome: Outcome, examiner: Examiner, catalog: Ca
         if _says_nothing(finding, seen.identity):
             want, flag = ("memory", "--memory") if seen.identity.kind is Kind.OOM else ("time", "--timeout")
             return Replay(ReplayVerdict.CANNOT_RUN, f"it ran out of {want}. Give it more with {flag}.")
-        is_it = finding.identity.is_alike(seen.identity) and not seen.identity.is_worse_than(finding.identity)
+        is_it = finding.is_shown_by(seen.identity) and not seen.identity.is_worse_than(finding.identity)
         is_it |= finding.identity.category is Category.ABI_MISMATCH
         return Replay(ReplayVerdict.FAILS if is_it else ReplayVerdict.DIFFERS, seen.title)
     if finding.identity.kind is Kind.MISMATCH and fails_its_assertion(outcome):
@@ -216,38 +214,6 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     if alike:
         return Rechecked(ReplayVerdict.FAILS, alike[:1])
     return Rechecked(ReplayVerdict.DIFFERS if shown else ReplayVerdict.GONE, shown)
-
-
-def tries_to_show_a_fix(finding: Finding) -> int:
-    """How many runs without a failure show that a bug is gone, at the rate at which it is known to fail."""
-    known = finding.repro
-    if not known.flaky or (known.guard and finding.identity.category in LAYOUT_DEPENDENT):
-        return 1  # Guard pages make an overrun certain.
-    # One more miss than was seen, because a few runs overrate the rate as often as not.
-    rate = max(min(known.hits, known.tries), 1) / (max(known.tries, 1) + 1)
-    return min(math.ceil(math.log(_CHANCE_OF_A_FALSE_FIX) / math.log1p(-rate)), _MOST_TRIES)
-
-
-def _run_until_it_fails(finding: Finding, examiner: Examiner) -> Outcome:
-    """The first failure of its script, or else the last outcome. Tries beyond the first few are forks."""
-    if finding.case is None and finding.identity.kind is not Kind.HANG:
-        examiner = replace(examiner, sandbox=for_a_script(examiner))
-    examiner = replace(examiner, sandbox=examiner.sandbox_for(finding.case))
-    sandbox, known = examiner.sandbox, finding.repro
-    script, guard = repro.script(finding, sandbox.environment), known.guard if sandbox.environment.shim() else ""
-    if finding.identity.kind is Kind.HANG:
-        sandbox = examiner.with_longer_limit().sandbox
-    guards = [guard] * tries_to_show_a_fix(finding) + ([""] if guard and not known.silent else [])
-    for number, guard in enumerate(guards):
-        if number < _MOST_INTERPRETERS or finding.case is None:
-            outcome = sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
-        else:
-            outcome = examiner.run(replace(finding.case, guard=guard), script, is_script=True)
-        if outcome.failed or LACKING.search(outcome.text):
-            break
-    if outcome.ending is Ending.HUNG and finding.identity.kind is not Kind.HANG:
-        return examiner.with_longer_limit().sandbox.interpreter(script, guard, gpu=finding.needs_gpu)
-    return outcome
 
 
 def _says_nothing(finding: Finding, seen: Identity) -> bool:

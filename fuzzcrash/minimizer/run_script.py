@@ -8,6 +8,7 @@ from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import Finding
 
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 CALLS_OF_TIME = 6
@@ -22,6 +23,11 @@ def wants_onednn(source: str) -> bool:
 def for_a_script(examiner: Examiner) -> Sandbox:
     limits = examiner.sandbox.limits
     return replace(examiner.sandbox_for(None), limits=replace(limits, timeout=CALLS_OF_TIME * limits.timeout))
+
+
+def kept_script(finding: Finding, source: str) -> Script:
+    """A source of a finding, with the folders that its relative paths lead to."""
+    return Script(source, folders=tuple(finding.environment.folders))
 
 
 def in_fork(sandbox: Sandbox, script: Script, guard: str = "") -> Outcome:

@@ -6,6 +6,7 @@ import html
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from fuzzcrash.report.duplicates import searches
 from fuzzcrash.report.grouping import Family, grouped
 from fuzzcrash.report.html_assets import SCRIPT, STYLE
 from fuzzcrash.report.index import summarize
@@ -16,6 +17,7 @@ from fuzzcrash.store.status import CoverageSummary
 from fuzzcrash.triage.finding import Finding, FindingStatus
 from fuzzcrash.triage.identity import Severity
 from fuzzcrash.triage.security_policy import ruling
+from fuzzcrash.triage.steps import next_step
 
 _BYTES_IN_FULL, _LONGEST_SCRIPT, _LONGEST_LINE = 8 << 20, 16 << 10, 200
 _FIRST_STEPS = 5
@@ -50,6 +52,8 @@ def _in_full(view: View) -> str:
     facts = {name: html.escape(text[:_LONGEST_SCRIPT]) for name, text in view.facts().items()}
     if link := view.source_link():
         facts["Source"] = f'<a href="{html.escape(link)}" rel="noreferrer">{_text(link.split("/", 7)[-1])}</a>'
+    for place, link in searches(view.finding).items():
+        facts[f"Search {place}"] = f'<a href="{html.escape(link)}" rel="noreferrer">for a duplicate</a>'
     listed, stack = "".join(f"<dt>{name}</dt><dd>{text}</dd>" for name, text in facts.items()), "\n".join(view.stack())
     script = view.script()
     code = f'<button type="button">Copy the script</button><pre>{html.escape(script)}</pre>'
@@ -92,9 +96,7 @@ def _next_step(name: str, finding: Finding) -> str:
         return f"See whether it happens again: <code>fuzzcrash replay {_short(finding.id)}</code>"
     way = "privately" if ruling(finding).private else "in public"
     report = f"eport it {way}: <code>fuzzcrash report {_short(name)}</code>"
-    return (
-        f"R{report}" if finding.repro.minimized else f"<code>fuzzcrash minimize {_short(name)}</code>, then r{report}"
-    )
+    return f"<code>fuzzcrash minimize {_short(name)}</code>, then r{report}" if next_step(finding) else f"R{report}"
 
 
 def _first_steps(families: Sequence[Family], views: Mapping[int, View]) -> str:

@@ -18,7 +18,7 @@ from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.status import CoverageSummary, Latest, Status
 from fuzzcrash.triage import families
-from fuzzcrash.triage.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding import TRIALS, Finding, FindingStatus
 from fuzzcrash.triage.identity import Severity
 from fuzzcrash.version import __version__
 
@@ -62,6 +62,7 @@ def summarize(finding: Finding) -> Summary:
         history.baseline.label if history.baseline else "": bool(history.baseline),
         "unconfirmed": not repro.confirmed,
         "unminimized": repro.confirmed and not repro.minimized,
+        "unproved": finding.is_memory_error and repro.minimized and not (repro.proof and repro.proof.hits >= TRIALS),
         "dry": finding.diagnosis.dry,
         "silent": repro.silent,
         "flaky": repro.flaky and repro.confirmed and not repro.silent,
@@ -111,6 +112,8 @@ class Index:
                     view = View(Path(f"{id}.pkl"), findings.load(folder / f"{id}.pkl"))
                 except FuzzcrashError as error:
                     self.unreadable.append(str(error))
+                    continue
+                if findings.successor(folder / f"{id}.pkl", view.finding):
                     continue
                 summary, document = summarize(view.finding), json.dumps(view.document())
                 fresh.append((id, stamp, json.dumps(vars(summary)), document))

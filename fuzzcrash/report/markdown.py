@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from fuzzcrash.report.duplicates import searches
 from fuzzcrash.report.views import View, one_line, printable
 from fuzzcrash.triage.families import family
 from fuzzcrash.triage.finding import Finding
@@ -34,6 +35,11 @@ def _advice(decided: Ruling) -> str:
     return f"Report it to {name}, at {owner.tracker}." if owner.tracker else f"Report it to {name}."
 
 
+def _duplicates(finding: Finding) -> str:
+    links = " and ".join(f"[its {place}]({link})" for place, link in searches(finding).items())
+    return links and f"First look for a duplicate in {links}. A search sends GitHub the op's name and its message."
+
+
 def _nightly(finding: Finding) -> str:
     verdicts = {finding.tensorflow: ReplayVerdict.FAILS} | finding.history.replays
     latest = max(
@@ -52,9 +58,7 @@ def _relatives(views: Sequence[View]) -> str:
         facts = view.facts()
         lines = [f"- {name}: {_code(facts[name])}" for name in ("Also", "Cause", "Source", "Releases") if name in facts]
         script = _fenced(view.script_to_send(), "python")
-        parts.append(
-            "\n\n".join(filter(None, [f"#### {_code(view.finding.diagnosis.title)}", "\n".join(lines), script]))
-        )
+        parts.append("\n\n".join(filter(None, [f"#### {_code(view.title_to_send())}", "\n".join(lines), script])))
     return "\n\n".join(parts)
 
 
@@ -63,9 +67,12 @@ def _one(members: Sequence[View]) -> str:
     view = members[0]
     finding, facts, versions = view.finding, view.facts(), view.finding.environment.versions
     advice = _advice(max((ruling(one.finding) for one in members), key=lambda one: one.private))
-    shown = ["API", "Also", "Fails", "Class", "Cause", "Source", "The docs say", "Reproduces", "Dry", "Replays"]
+    shown = ["API", "Also", "Fails", "Class", "Also fails as", "Cause", "Returns with", "Source", "The docs say"]
+    shown += ["Reproduces", "Dry", "Replays"]
     shown += ["Releases", "Baseline"]
     shown += ["Reach", "Policy"] if finding.diagnosis.reach else ["Policy"]
+    if view.script_to_send() != view.script():  # These speak of the model's inputs, and the op's script has its own.
+        shown = [name for name in shown if name not in ("Cause", "Returns with")]
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown if name in facts)
     expected = "The call should return or raise an exception."
     expected = (
@@ -81,7 +88,7 @@ def _one(members: Sequence[View]) -> str:
         "Custom code": "Yes",
         "OS platform and distribution": _code(versions.get("os", "")),
         "Python version": _code(versions.get("python", "")),
-        "Current behavior?": f"{_code(finding.diagnosis.title)}\n\n{expected}\n\n{behaviour}",
+        "Current behavior?": f"{_code(view.title_to_send())}\n\n{expected}\n\n{behaviour}",
         "Standalone code to reproduce the issue": _fenced(view.script_to_send(), "python"),
         "Relevant log output": _fenced("\n".join(finding.diagnosis.log.strip().splitlines()[:_LOG_LINES]), "shell"),
     }
@@ -89,9 +96,8 @@ def _one(members: Sequence[View]) -> str:
         places = dict.fromkeys(one.finding.identity.op or one.finding.identity.api for one in members)
         fields["Current behavior?"] += f"\n- The same mistake is in: {', '.join(map(_code, places))}"
         fields["The same mistake elsewhere"] = _relatives(members[1:])
-    return "\n\n".join(
-        [f"# {_code(finding.diagnosis.title)}", advice, *(f"### {name}\n\n{text}" for name, text in fields.items())]
-    )
+    opening = filter(None, [f"# {_code(view.title_to_send())}", advice, _duplicates(finding)])
+    return "\n\n".join([*opening, *(f"### {name}\n\n{text}" for name, text in fields.items())])
 
 
 def render(views: Sequence[View]) -> str:

@@ -46,17 +46,18 @@ class RegressionTest(tf.test.TestCase):
       else:
         self.assertEqual(ran.returncode, 0, log[-3000:])
         self.assertIn(b"The call has returned.", ran.stdout, log[-3000:])
-
+'''
+_SKIP = """
   def skipWithoutAddressSanitizer(self):
     if not hasattr(ctypes.CDLL(None), "__asan_init"):
       self.skipTest("This memory error need not crash. To see it, build TensorFlow with --config=asan, "
                     "or give the script to `fuzzcrash import`.")
-'''
+"""
 _NEEDS_A_GPU = """    if not tf.config.list_physical_devices("GPU"):
       self.skipTest("It needs a GPU.")
 """
 _END = '\n\nif __name__ == "__main__":\n  tf.test.main()\n'
-_SECONDS_OF_A_HANG, _RUNS_IF_FLAKY = 60, 10
+_SECONDS_OF_A_HANG, _RUNS_IF_FLAKY, _RUNS_WITHOUT_GUARDS = 60, 10, 3
 
 
 def _literal(script: str) -> str:
@@ -88,8 +89,12 @@ def _test(view: View, number: int) -> str:
     words = re.findall("[A-Za-z0-9]+", f"{finding.identity.op or finding.identity.api} {finding.identity.category}")
     name = "".join(word[0].upper() + word[1:] for word in words)[:80] + (str(number) if number else "")
     seconds = f", seconds={_SECONDS_OF_A_HANG}" * (finding.identity.kind is Kind.HANG)
-    may_run_on = finding.identity.category in MEMORY_ERRORS or finding.repro.silent
-    seconds += f", times={_RUNS_IF_FLAKY}" * (finding.repro.flaky and not may_run_on)
+    proof = finding.repro.proof
+    may_run_on = not proof and (finding.identity.category in MEMORY_ERRORS or finding.repro.silent)
+    if finding.repro.flaky and not may_run_on:
+        seconds += f", times={_RUNS_IF_FLAKY}"
+    elif proof and not proof.needs_guards:  # Another machine's heap may let it survive a run.
+        seconds += f", times={_RUNS_WITHOUT_GUARDS}"
     body = _NEEDS_A_GPU * finding.needs_gpu + f"    self.assertEndsWell({_literal(script)}{seconds})\n"
     return f"\n  def test{name}(self):\n{body}{'    self.skipWithoutAddressSanitizer()' * may_run_on}".rstrip() + "\n"
 
@@ -97,4 +102,10 @@ def _test(view: View, number: int) -> str:
 def render(views: Sequence[View]) -> str:
     numbers = range(1, len(views) + 1) if views[1:] else [0]
     lacking = "".join(f"    {'|' + part!r}\n" for part in re.split(r"\|(?![^()]*\))", LACKING.pattern))
-    return _HEAD.replace("LACKING", lacking) + "".join(map(_test, views, numbers)) + _END
+    tests = "".join(map(_test, views, numbers))
+    return (
+        _HEAD.replace("LACKING", lacking)
+        + (_SKIP if "self.skipWithoutAddressSanitizer()" in tests else "")
+        + tests
+        + _END
+    )

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fuzzcrash.case import render
+from fuzzcrash.report.duplicates import searches
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE
 from fuzzcrash.store.findings import beside
+from fuzzcrash.triage import repro
 from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.families import family
-from fuzzcrash.triage.finding import NO_DEVICE_CODE, Finding
+from fuzzcrash.triage.finding import NO_DEVICE_CODE, Finding, Way
 from fuzzcrash.triage.identity import Kind
 from fuzzcrash.triage.replay_verdicts import history, version_key
 from fuzzcrash.triage.security_policy import describe_reach, policy
@@ -19,10 +21,19 @@ from fuzzcrash.triage.security_policy import describe_reach, policy
 FIELDS = (
     "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "
     "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed "
-    "model model_hash node steered_by op_script cause source source_line releases baseline"
+    "model model_hash node steered_by op_script cause source source_line releases baseline joined other_faults"
 )
 """Those of a finding's own that its JSON has."""
 _MOST_FRAMES = 12
+_WAYS = {
+    Way.AS_IT_IS: "as it is",
+    Way.LARGER: "with the wrong number made larger",
+    Way.LOOP: "in a loop",
+    Way.PERTURBED: "on a heap that the C library fills",
+    Way.FENCED: "with an input beside a closed page",
+    Way.KNOWN_VALUES: "with an input among known values",
+    Way.GUARD_ALLOCATOR: "with a guard allocator that it compiles",
+}
 _REPOSITORY = "https://github.com/tensorflow/tensorflow"
 _COMMIT = re.compile(r".*-g([0-9a-f]{7,40})|(v2\.\d+\.\d+(?:-rc\d+)?)", re.ASCII)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,7 +55,7 @@ class View(NamedTuple):
     def document(self) -> dict[str, Any]:
         finding = self.finding
         flat = finding_file.flatten(finding) | {"tensorflow": finding.tensorflow, "silent": finding.repro.silent}
-        comparison = finding.diagnosis.comparison
+        comparison, proof = finding.diagnosis.comparison, finding.repro.proof
         return {name: flat[name] for name in FIELDS.split()} | {
             "file": str(self.path),
             "repro": str(beside(self.path, ".py")),
@@ -53,6 +64,9 @@ class View(NamedTuple):
             "side": (finding.case and finding.case.side) or None,
             "promise": comparison and comparison.promise,
             "reproduces": {"hits": finding.repro.hits, "tries": finding.repro.tries},
+            "proof": proof and {"way": proof.way, "hits": proof.hits, "tries": proof.tries},
+            "mend": repro.mend(finding) or None,
+            "searches": searches(finding),
             "policy": policy(finding),
             "family": family(finding),
             "source_link": self.source_link(),
@@ -88,6 +102,12 @@ class View(NamedTuple):
         has_one = self.finding.repro.minimized and self.finding.repro.op_script
         return (has_one and self._beside(".op.py")) or self.script()
 
+    def title_to_send(self) -> str:
+        """The title of that script. An op's overrun may end in another signal alone than it does inside its model."""
+        title, first_line = self.finding.diagnosis.title, self.script_to_send().partition("\n")[0]
+        signal = re.match(r"# (SIG\w+) in ", first_line) if self.finding.repro.op_script else None
+        return title.replace(self.finding.diagnosis.signal or "", signal[1], 1) if signal else title
+
     def stack(self) -> list[str]:
         frames = [
             frame
@@ -101,16 +121,15 @@ class View(NamedTuple):
         finding = self.finding
         if not finding.repro.confirmed:
             return "unconfirmed: it crashed in the search and never in a fresh process, so its log is the only evidence"
-        if finding.repro.silent:
+        known, proof = finding.repro, finding.repro.proof
+        flaky = " (flaky)" if known.flaky else ""
+        if proof and proof.tries:
+            return f"in {proof.hits} of {proof.tries} new interpreters{flaky}, {_WAYS[proof.way]}"
+        if proof:
+            return f"in {known.hits} of {known.tries} forks, {_WAYS[proof.way]}; no new interpreter has tried it yet"
+        if known.silent:
             return "under guard pages; plain TensorFlow may run on"
-        note = (
-            " (flaky: it depends on the layout of memory)"
-            if finding.repro.flaky and finding.repro.hits == finding.repro.tries
-            else ""
-        )
-        return (
-            f"{finding.repro.hits} of {finding.repro.tries} runs{note or (' (flaky)' if finding.repro.flaky else '')}"
-        )
+        return f"in {known.hits} of {known.tries} runs{flaky}"
 
     def facts(self) -> dict[str, str]:
         finding = self.finding
@@ -126,7 +145,9 @@ class View(NamedTuple):
             "Fails": finding.place_in_the_model(),
             "Its op alone": str(beside(self.path, ".op.py")) if finding.repro.op_script else "",
             "Class": f"{finding.identity.category}: {finding.diagnosis.evidence}",
+            "Also fails as": "; ".join(finding.history.other_faults),
             "Cause": finding.diagnosis.cause.text if finding.diagnosis.cause else "",
+            "Returns with": repro.mend_in_words(finding),
             "Source": self.source_link() or finding.diagnosis.source or "",
             "Family": family(finding),
             "Severity": finding.identity.severity,
@@ -146,8 +167,10 @@ class View(NamedTuple):
             "Baseline": f"{old.label}, against {old.tensorflow} {old.detail and f'({old.detail})'}".strip()
             if old
             else "",
+            "Joined": ", ".join(finding.history.joined),
             "Seen": f"{count} time{'' if count == 1 else 's'}, first at {finding.history.first_seen}",
             "Status": f"{finding.history.status} {finding.history.link}".strip()
             + ("" if finding.repro.minimized else ", not minimized yet"),
         }
+        facts |= {f"Search {place}": link for place, link in searches(finding).items()}
         return {name: one_line(text) for name, text in facts.items() if text}

@@ -18,6 +18,7 @@ import psutil
 from fuzzcrash.case.wire import PlainCall
 from fuzzcrash.errors import CannotRun, GpuLost, SandboxLost
 from fuzzcrash.harness import protocol
+from fuzzcrash.sandbox import clock
 from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
 
 _TICK = 0.03
@@ -71,7 +72,7 @@ class Options:
 
     memory: int
     guard: str = ""
-    """Which end of each block meets a guard page: "overflow", "underflow" or none. "exact" adds exact bounds."""
+    """One of `case.model.GUARDS`."""
     watch: int = 0
     """The size of the blocks whose canary is checked after every write."""
     threads: int = 1
@@ -90,9 +91,12 @@ class Options:
     """Use the guarded pages of small heap blocks again. That is quick, and sees fewer uses after free."""
     pooled: bool = False
     """Keep oneDNN's pooling allocator."""
+    survives: int = 0
+    """How many faults stop only their own thread. It needs the shim."""
 
     def message(self) -> dict[str, Any]:
-        environment = {"TF_NUM_INTRAOP_THREADS": str(self.threads), "TF_NUM_INTEROP_THREADS": "2"}
+        # A fault in a graph stops a thread of the pool that runs its nodes.
+        environment = {"TF_NUM_INTRAOP_THREADS": str(self.threads), "TF_NUM_INTEROP_THREADS": str(2 + self.survives)}
         environment |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "0"} if self.pooled else {}
         return asdict(self) | {"environment": environment}
 
@@ -153,6 +157,7 @@ def watch(
             is_idle = not states & {"R", "D"}
             naps = naps + 1 if is_idle else 0
             spent += min(passed, 2 * _TICK if is_idle else ran)
+            clock.charge(min(passed, 2 * _TICK) if is_idle else 0)  # No budget would ever end for a case that sleeps.
             if spent > timeout or (cpu_clock and naps >= 3):
                 return Outcome(Ending.HUNG, blocked=naps >= 3)
             if sum(member.memory_info().rss for member in tree) > memory + _RESIDENT_AT_START:
@@ -169,7 +174,10 @@ class Child:
         """What the last sources wrote with `note`, which survives a crash."""
         self.owner = 1
         """The number under which it notes the blocks that it is the first to reach."""
+        self.watch = 0
+        """In a child that survives faults, what `Options.watch` is for the next sources."""
         self._lean = self._sent = 0
+        self._charged = 0.0
         self._open = contextlib.ExitStack()
         try:
             self._fork(address)
@@ -210,7 +218,7 @@ class Child:
         self._channel.settimeout(None)
         if started:
             return
-        status, log = protocol.receive(self._server), read_log(self._log)
+        status, log = self._status(), read_log(self._log)
         cause = log.strip().rpartition("\n")[2][:300]
         if gpu and status != -signal.SIGKILL:
             raise GpuLost(f"TensorFlow dies of {of_death(status, log).signal} as it starts" if status < 0 else cause)
@@ -218,10 +226,20 @@ class Child:
             raise EOFError
         raise CannotRun(f"a sandboxed child cannot start ({cause}). See `fuzzcrash doctor`.")
 
+    def _charge(self, used: float) -> None:
+        clock.charge(max(used - self._charged, 0))
+        self._charged = max(used, self._charged)
+
+    def _status(self) -> int:
+        """Wait for the server to tell how the child has ended. A negative status is a signal."""
+        status, used = protocol.receive(self._server)
+        self._charge(used)
+        return int(status)
+
     def run(
         self, sources: Sequence[str | PlainCall], timeout: float, cpu_clock: bool = False, forget: bool = False
     ) -> list[Outcome]:
-        """Run the sources in order. If one fails, its outcome is the last, and the child is gone."""
+        """Run the sources in order. If one fails, its outcome is the last, and the child is gone unless it survives."""
         self.send(sources, forget)
         return self.collect(timeout, cpu_clock)
 
@@ -230,18 +248,20 @@ class Child:
         self._board.clear()
         self._sent = len(sources)
         with contextlib.suppress(ConnectionError):
-            protocol.send(self._channel, {"sources": sources, "forget": forget, "owner": self.owner})
+            batch = {"sources": sources, "forget": forget, "owner": self.owner, "watch": self.watch}
+            protocol.send(self._channel, batch)
 
     def collect(self, timeout: float, cpu_clock: bool = False) -> list[Outcome]:
         # A process that waits for a GPU sleeps, and uses no processor time.
         cpu_clock = cpu_clock and (not self.options.gpu or self.options.gpu.dry)
         failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, cpu_clock)
         outcomes = self._read_board()
+        self._charge(clock.processor_time_of(self.pid))
         if failure:
             failure = failure._replace(text=read_log(self._log))
         elif not self._finished():
             try:
-                failure = of_death(protocol.receive(self._server), read_log(self._log))
+                failure = of_death(self._status(), read_log(self._log))
             except EOFError:
                 self.close()
                 raise SandboxLost from None
@@ -258,6 +278,8 @@ class Child:
                 outcomes.append(_RETURNED)
             elif (mark := line[:1]) == protocol.NOTE:
                 self.notes.append(line[1:])
+            elif mark == protocol.FAULTED and line[1:].isdigit():
+                outcomes.append(of_death(-int(line[1:3]), read_log(self._log)))
             elif mark == protocol.FRESH and line[1:].isdigit():
                 fresh = int(line[1:10])
             else:

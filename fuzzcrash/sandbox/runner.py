@@ -40,6 +40,8 @@ class Sandbox:
     """Why there is none."""
     serves: bool = False
     """Whether each child first loads the model. That is not timed."""
+    impatient: bool = False
+    """Whether a fork that falls asleep is given up at once."""
 
     def start(self) -> None:
         """Start each server that is not running, without waiting for it."""
@@ -119,7 +121,7 @@ class Sandbox:
         """Run sources in one fresh fork, up to the first that fails."""
         options = Options(self.limits.memory, guard, watch, threads, pooled=pooled)
         with contextlib.closing(self.child(onednn, options, gpu)) as child:
-            return child.run(sources, self.limits.timeout + self._allowance(gpu))
+            return child.run(sources, self.limits.timeout + self._allowance(gpu), self.impatient)
 
     def interpreter(self, script: str | Script, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
         """Run a script in a new interpreter. Its imports are not timed, and an exit before its end is a crash."""
@@ -129,6 +131,10 @@ class Sandbox:
         options = self._on_the_gpu(options) if gpu else options
         script = Script(script) if isinstance(script, str) else script
         return scripts.in_interpreter(self.environment, script, options, self.limits.timeout + 3 * self._allowance(gpu))
+
+    def as_a_user_has_it(self) -> "Sandbox":
+        """The same sandbox, with interpreters that lack the shim. They are still shut in."""
+        return replace(self, environment=replace(self.environment, without=(*self.environment.without, "shim")))
 
     def script_in_fork(
         self, script: Script, onednn: bool = True, guard: str = "", record: bool = False

@@ -24,6 +24,7 @@ _MEMORY_OF_AN_IMPORT = 512 << 20
 _ALLOWANCE_OF_SUBPROCESSES = 30.0
 _SECONDS_TO_END = 10.0
 _PRINTED_ERROR = re.compile(r"^(?:\w+\.)*(\w+Error: .{0,500})", re.MULTILINE)
+_EXIT_STATUS = re.compile(r"exit status (\d+)\n$")
 _DIED_IMPORTING = re.compile(r'/tensorflow/__init__.py", line \d+ in <module>')
 
 
@@ -51,6 +52,8 @@ def _as_noted(death: Outcome, notes: Sequence[bytes]) -> Outcome:
     ending = _last_note(notes, protocol.ENDED)
     if death.ending is not Ending.CRASHED or death.signal or ending is None:
         return death
+    if not ending and (status := _EXIT_STATUS.search(death.text)) and int(status[1]):
+        ending = f"SystemExit: {status[1]}"  # The script had put another program in its place, which notes nothing.
     if ending.startswith("SystemExit") and (printed := _PRINTED_ERROR.findall(death.text)):
         ending = printed[-1]  # A test runner prints an exception and exits.
     return Outcome(Ending.RAISED, ending) if ending else Outcome(Ending.RETURNED)
@@ -102,6 +105,7 @@ def in_interpreter(environment: Environment, script: Script, options: Options, t
         config: dict[str, Any] = {"options": options.message(), "board": file, "source": str(folder / "source")}
         config |= {"gpu": config["options"]["gpu"], "path": script.path, "folders": script.folders}
         variables = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"} if options.guard else {}
+        variables |= {} if environment.shim() else {"PYTHONHASHSEED": "random"}
         process = spawn(environment, Path(tempfile.mkdtemp(dir=folder)), "run_script", config, variables, log, (file,))
 
         def ended(seconds: float) -> bool:

@@ -27,6 +27,7 @@ from fuzzcrash.triage.finding import (
     Expected,
     Finding,
     History,
+    Proof,
     Reach,
     Releases,
     Reproduction,
@@ -34,7 +35,8 @@ from fuzzcrash.triage.finding import (
 )
 from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
 
-FORMAT = codec.FORMAT
+FORMAT = 3
+"""Format 3 added proofs, joined findings, and the guard pages that let reads pass."""
 LARGEST_FILE = 8 << 20
 # No tuples or sets: hashing a deeply nested one overflows the C stack, and a widely shared one takes for ever.
 _PLAIN_OPCODES = frozenset(
@@ -59,7 +61,7 @@ def _plain(value: object) -> object:
             return codec.encode(value)
         case TextEnum() | Signature():
             return str(value)
-        case Cause() | Releases() | Baseline():
+        case Cause() | Releases() | Baseline() | Proof():
             return _plain(vars(value))
         case list():
             return list(map(_plain, value))
@@ -96,11 +98,7 @@ def flatten(finding: Finding) -> dict[str, Any]:
 
 
 def dumps(finding: Finding) -> bytes:
-    needed = codec.lowest_format(filter(None, [finding.case, finding.repro.original]))
-    # An earlier release would pass over the mark, and show a dry finding as one of a real GPU.
-    if finding.repro.statements_guard == "exact" or finding.diagnosis.dry or finding.environment.model:
-        needed = FORMAT
-    return pickle.dumps({"format": needed, **flatten(finding)}, protocol=4)
+    return pickle.dumps({"format": FORMAT, **flatten(finding)}, protocol=4)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -168,6 +166,15 @@ def _comparison(record: dict[str, Any]) -> Comparison | None:
     )
 
 
+def _proof(fields: dict[str, Any]) -> Proof:
+    hints = typing.get_type_hints(Proof)
+    if missing := hints.keys() - fields.keys():
+        raise Malformed(f"its proof has no field {min(missing)!r}")
+    proof = Proof(**{name: _checked(fields[name], hint, name) for name, hint in hints.items()})
+    codec.one_of(proof.guard, GUARDS, "the guard")
+    return proof
+
+
 def _checked(value: Any, kind: Any, name: str) -> Any:
     origin, parts, what = typing.get_origin(kind), typing.get_args(kind), f"its field {name!r}"
     if origin is types.UnionType:
@@ -176,6 +183,8 @@ def _checked(value: Any, kind: Any, name: str) -> Any:
         return codec.decode(value)
     if kind in (Reach, Cause, Releases, Baseline):
         return codec.record(kind, value) if codec.expect(value, dict, what) else None
+    if kind is Proof:
+        return _proof(codec.expect(value, dict, what))
     if kind is Signature:
         return Signature.parse(codec.expect(value, str, what))
     if origin is None:

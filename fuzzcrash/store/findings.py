@@ -7,23 +7,25 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from fuzzcrash.case import render
 from fuzzcrash.case.codec import Malformed
+from fuzzcrash.case.model import Case
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
-from fuzzcrash.store import finding_file
+from fuzzcrash.store import finding_file, joining
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claim_number
 from fuzzcrash.triage import families
 from fuzzcrash.triage.finding import Finding, FindingStatus, now
-from fuzzcrash.triage.identity import Signature
+from fuzzcrash.triage.identity import Identity, Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
 _NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log|op\.py)")
+_MOST_JOINS = 16
 
 
 def load(path: Path) -> Finding:
@@ -65,6 +67,8 @@ def save(path: Path, finding: Finding, script: str | None = None) -> None:
     """Write a finding, with its script and log if `script` is given. The `.pkl` goes last, so it never lacks them."""
     texts = {} if script is None else {".py": script, ".log": finding.diagnosis.log}
     texts |= {".op.py": finding.repro.op_script} if texts and finding.repro.op_script else {}
+    if script is not None and not finding.repro.op_script and _is_ours(stale := beside(path, ".op.py")):
+        stale.unlink()
     files = {beside(path, suffix): text.encode(errors="replace") for suffix, text in texts.items()}
     write_together(files | {path: finding_file.dumps(finding)}, durable=True)
 
@@ -84,19 +88,24 @@ def _adopt(stored: Finding, better: Finding) -> None:
     if better.identity.is_worse_than(stored.identity):
         history.status = FindingStatus.NEW
     history.also = sorted({*history.also, *better.history.also, stored.identity.api} - {better.identity.api})
-    history.other_signatures = sorted(set(stored.signatures) - {better.identity.signature})
+    signatures = set(stored.signatures)
+    if stored.identity.signature.is_bad_access != better.identity.signature.is_bad_access:
+        signatures.remove(stored.identity.signature)  # For the reason that `Finding.note_fault` gives.
+    history.other_signatures = sorted(signatures - {better.identity.signature})
     stored.identity, stored.diagnosis = better.identity, better.diagnosis
     stored.repro, stored.environment = better.repro, better.environment
 
 
 def _is_the_bug_of(found: Finding, stored: Finding) -> bool:
     """Whether a failure belongs to a stored finding, with no evidence lost on either side."""
-    if found.identity.signature not in stored.signatures:
+    if joining.have_one_input(found, stored):
+        return True
+    if set(found.signatures).isdisjoint(stored.signatures):
         return False
     here, there = found.environment, stored.environment
     if here.model != there.model and here.model_hash != there.model_hash:
         return False  # Each model has its own script, and its own gate to fail.
-    if found.identity.is_worse_than(stored.identity) and not found.identity.is_same(stored.identity):
+    if found.identity.is_worse_than(stored.identity) and stored.identity.signature not in found.signatures:
         return False
     # An unconfirmed crash neither replaces a milder confirmed one, nor hides behind it.
     sure, unsure = (found, stored) if found.repro.confirmed else (stored, found)
@@ -111,14 +120,17 @@ def _is_better(found: Finding, stored: Finding) -> bool:
     replaces_a_script = stored.case is None and found.case is not None and found.identity.rank <= stored.identity.rank
     # A model that is trained again keeps its bugs, and its old file may be gone.
     is_of_a_later_model = found.environment.model_hash != stored.environment.model_hash
-    return found.rank() < stored.rank() or replaces_a_script or (is_of_a_later_model and found.rank() == stored.rank())
+    # One that is only surer to fail is not worth the work that has gone into the stored one.
+    is_ahead = found.identity.rank < stored.identity.rank or (stored.diagnosis.dry and not found.diagnosis.dry)
+    is_better = found.rank() < stored.rank() and (is_ahead or not stored.repro.original)
+    return is_better or replaces_a_script or (is_of_a_later_model and found.rank() == stored.rank())
 
 
-def improve(path: Path, better: Finding, script: str) -> Finding:
-    """Store a minimized form of a finding, unless what is stored is more serious."""
+def improve(path: Path, better: Finding, script: str, since: Case | None = None) -> Finding:
+    """Store a further form of a finding, unless what is stored is more serious, or no longer has the case `since`."""
     with locked(path.parent):
         stored = load(path)
-        if not stored.identity.is_worse_than(better.identity):
+        if not stored.identity.is_worse_than(better.identity) and (since is None or repr(since) == repr(stored.case)):
             _adopt(stored, better)
             save(path, stored, script)
     return stored
@@ -134,15 +146,14 @@ def _add_to_the_header(script: Path, line: str) -> None:
 
 
 def explain(path: Path, explained: Finding) -> Finding:
-    """Store the cause and the source of a finding, unless it has gained another case meanwhile."""
+    """Store the cause, the reach and the source of a finding, unless it has gained another case meanwhile."""
     with locked(path.parent):
         stored, new = load(path), explained.diagnosis
         if repr(stored.case) == repr(explained.case):
             if new.cause and not stored.diagnosis.cause:
                 _add_to_the_header(beside(path, ".py"), new.cause.line)
-            stored.diagnosis = replace(
-                stored.diagnosis, cause=new.cause, source=new.source, source_line=new.source_line
-            )
+            studied = {name: getattr(new, name) for name in ("cause", "mended", "reach", "source", "source_line")}
+            stored.diagnosis = replace(stored.diagnosis, **studied)
             save(path, stored)
     return stored
 
@@ -156,12 +167,31 @@ def check_writable(folder: Path, option: str) -> None:
         raise FuzzcrashError(f"cannot write in {folder}: permission denied. Give another {option}.")
 
 
+def successor(path: Path, finding: Finding) -> Path | None:
+    """The file of the finding that one has been joined to. Once that is deleted, this one stands for itself again."""
+    name = f"{finding.history.joined_to}.pkl"
+    return (
+        path.with_name(name) if _NAME.fullmatch(name) and name != path.name and path.with_name(name).exists() else None
+    )
+
+
+def _followed(path: Path) -> Path:
+    with contextlib.suppress(FuzzcrashError):
+        for _ in range(_MOST_JOINS):
+            if path.suffix != ".pkl" or not (later := successor(path, load(path))):
+                break
+            path = later
+    return path
+
+
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.findings: dict[str, Finding] = {}
         """By id, as of the last `refresh` or change."""
         self.unreadable: dict[str, str] = {}
+        self.joined: dict[str, str] = {}
+        """For each finding that has been joined to another, the id of that one. It is not among `findings`."""
 
     def path(self, id: str) -> Path:
         return self.folder / f"{id}.pkl"
@@ -172,7 +202,7 @@ class Store:
         for path in Path(name), self.folder / name, self.path(bare), Path(f"{name}.pkl"):
             if name and os.path.exists(path) and not os.path.isdir(path):
                 sibling = path.with_name(f"{path.name.partition('.')[0]}.pkl")
-                return sibling if _NAME.fullmatch(path.name) and sibling.exists() else path
+                return _followed(sibling if _NAME.fullmatch(path.name) and sibling.exists() else path)
         raise FuzzcrashError(f"there is no finding {name!r}, here or in {self.folder}. See `fuzzcrash list`.")
 
     def locate_all(self, name: str) -> list[Path]:
@@ -202,8 +232,9 @@ class Store:
         present = self.ids()
         for id in set(self.findings).difference(present):
             del self.findings[id]
+        self.joined = {id: later for id, later in self.joined.items() if later in present}
         for id in present:
-            if id not in self.findings and id not in self.unreadable:
+            if id not in self.findings and id not in self.unreadable and id not in self.joined:
                 try:
                     self.remember(load(self.path(id)))
                 except FuzzcrashError as error:
@@ -211,7 +242,28 @@ class Store:
         return self
 
     def remember(self, finding: Finding) -> None:
-        self.findings[finding.id] = finding
+        if successor(self.path(finding.id), finding):
+            self.joined[finding.id] = finding.history.joined_to
+            self.findings.pop(finding.id, None)
+        else:
+            self.findings[finding.id] = finding
+
+    def current(self, id: str) -> str:
+        """The id that a finding has by now."""
+        return _followed(self.path(id)).stem if id in self.joined else id
+
+    def join_doubles(self) -> dict[str, str]:
+        """Join the findings that have one input. Returns the id that each absorbed one now leads to."""
+        joined: dict[str, str] = {}
+        with locked(self.folder):
+            for first, second in joining.doubles(self.refresh().findings.values()):
+                if (kept := self._reread(first.id)) and (absorbed := self._reread(second.id)):
+                    joining.absorb(kept, absorbed)
+                    for finding in kept, absorbed:
+                        save(self.path(finding.id), finding)
+                        self.remember(finding)
+                    joined[absorbed.id] = kept.id
+        return joined
 
     def create(self) -> None:
         """Make the folder, private: it will hold unfixed vulnerabilities."""
@@ -236,6 +288,17 @@ class Store:
             del self.findings[id]
             return None
 
+    def _unclaimed(self, signatures: Iterable[Signature]) -> list[Signature]:
+        return [one for one in signatures if not any(one in stored.signatures for stored in self.findings.values())]
+
+    def _note_its_faults(self, stored: Finding, found: Finding, lesser: Identity, title: str) -> None:
+        """Keep the other ways in which a new hit has failed. `lesser` is whichever of the two is not stored now."""
+        history = stored.history
+        history.other_signatures = [*history.other_signatures, *self._unclaimed(found.history.other_signatures)]
+        history.other_faults = history.other_faults or found.history.other_faults
+        if lesser.signature not in stored.signatures:
+            stored.note_fault(lesser, title)
+
     def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
         """Store a failure. Returns its finding, and whether that is new, worse or newly confirmed."""
         with locked(self.folder):
@@ -244,6 +307,7 @@ class Store:
             known = owners[0].id if owners else None
             if known is None or (stored := self._reread(known)) is None:
                 found.id = self._next_id()
+                found.history.other_signatures = self._unclaimed(found.history.other_signatures)
                 save(self.path(found.id), found, script)
                 self.remember(found)
                 return found, True
@@ -252,8 +316,12 @@ class Store:
             is_new = is_first_proof or found.identity.is_worse_than(stored.identity)
             if is_new:
                 stored.history.run = found.history.run
+            before, title = stored.identity, stored.diagnosis.title
             if better:
                 _adopt(stored, found)
+            self._note_its_faults(
+                stored, found, *((before, title) if better else (found.identity, found.diagnosis.title))
+            )
             stored.history.also = sorted(
                 {*stored.history.also, *found.history.also, found.identity.api} - {stored.identity.api}
             )
@@ -273,7 +341,7 @@ class Store:
 
     def count(self, id: str, hits: int, tensorflow: str) -> None:
         """Note that a finding was hit again. One that the user has deleted meanwhile stays deleted."""
-        with contextlib.suppress(FuzzcrashError), editing(self.path(id)) as stored:
+        with contextlib.suppress(FuzzcrashError), editing(self.path(self.current(id))) as stored:
             _count(stored, hits, tensorflow)
             self.remember(stored)
 

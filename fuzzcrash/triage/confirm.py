@@ -9,8 +9,10 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode, select_calls
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.load import Catalog, load_catalog
+from fuzzcrash.errors import OutOfTime
 from fuzzcrash.generate import seeds
-from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox import clock
+from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
@@ -19,9 +21,13 @@ from fuzzcrash.triage.crash_log import FoundLate, parse
 from fuzzcrash.triage.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import UNCONFIRMED, Diagnosis, Finding, Reproduction, Setup
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Category, Kind, Severity, Signature
-from fuzzcrash.triage.model_fault import Investigation, Shrinker
+from fuzzcrash.triage.model_fault import Investigation
+from fuzzcrash.triage.reused_children import ReusedChildren
 
 HANG_FACTOR = 2
+_WRITES_ONLY = ("overflow-writes", "underflow-writes")
+_SECONDS_OF_A_TRY = 0.6
+_SLOWER_THAN_EAGER, _SLOWER_THAN_ITS_CASE = 5, 3
 
 
 def _is_access(seen: Observation) -> bool:
@@ -45,6 +51,14 @@ class Examiner:
     """Whether a script that is no case is shown the GPU."""
     required: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The parameters that each target must be given, in order."""
+    budget: Budget | None = None
+    """With one, a run raises OutOfTime once that is spent, or if its case falls asleep."""
+    haste: float | None = None
+    """The seconds for an eager case, where a slow one is given up and is no hang. Other modes get more."""
+    reused: ReusedChildren | None = None
+    """Where cases run in place of fresh forks."""
+    shuffle: int = 0
+    """Forks share one layout of the heap. With a number here, each first shuffles it by that seed."""
 
     def for_lanes(self) -> "Examiner":
         return replace(self, sandbox=self.sandbox.for_lanes(), other=self.other and self.other.for_lanes())
@@ -65,7 +79,8 @@ class Examiner:
             "gpu" if (case.needs_gpu if case else self.scripts_on_gpu) else "cpu",
             [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
             [path for name, path in environment.libraries.items() if roots is None or name in roots],
-            *([model.path, model.digest] if model else []),
+            model.path if model else "",
+            model.digest if model else "",
         )
 
     @property
@@ -82,9 +97,13 @@ class Examiner:
             return self.sandbox.with_pin(for_scripts=self.scripts_on_gpu)
         return replace(self.sandbox.with_pin(unpooled=case.unpooled), serves=case.runs_a_model)
 
-    def run(self, case: Case, source: str, watch: int = 0, is_script: bool = False) -> Outcome:
-        """Run a source in a fresh fork that is set up for a case."""
-        sandbox = self.sandbox_for(case).for_a_script_that_loads() if is_script else self.sandbox_for(case)
+    def _run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
+        if self.reused and self.reused.suits(case):
+            return self.reused.run(sandbox, case, source, watch)
+        if self.shuffle:
+            # Starting the runtime fills many holes, so some shuffles come after it.
+            start = "tf.constant(0)\n" if self.shuffle % 3 == 1 else ""
+            source = f"from fuzzcrash_harness import native\n{start}native.shuffle_heap({self.shuffle})\n{source}"
         for _ in range(2):
             (outcome,) = sandbox.fork(
                 [source], case.onednn is not False, case.guard, watch, case.threads, case.needs_gpu, case.pooled
@@ -93,16 +112,53 @@ class Examiner:
                 break
         return outcome
 
-    def child_for(self, case: Case) -> Child:
-        """A child that is set up for a case, and lives on until a variant of it fails."""
-        options = Options(self.sandbox.limits.memory, case.guard, threads=case.threads, pooled=case.pooled)
-        return self.sandbox_for(case).child(case.onednn is not False, options, case.needs_gpu)
+    def run(self, case: Case, source: str, watch: int = 0, is_script: bool = False) -> Outcome:
+        """Run a source in a fork that is set up for a case. The fork is a fresh one, unless children are `reused`."""
+        sandbox = self.sandbox_for(case)
+        if self.haste and not case.runs_a_model:
+            is_quick = case.mode is Mode.EAGER and not (case.side or case.needs_gpu)
+            seconds = self.haste * (1 if is_quick else _SLOWER_THAN_EAGER)
+            sandbox = sandbox.with_seconds(min(sandbox.limits.timeout, seconds))
+        sandbox = sandbox.for_a_script_that_loads() if is_script else sandbox
+        if self.budget is None:
+            return self._run(sandbox, case, source, watch)
+        if self.budget.is_spent:
+            raise OutOfTime
+        left = self.budget.left
+        outcome = self._run(sandbox.with_seconds(min(sandbox.limits.timeout, left)), case, source, watch)
+        # In a hurry, a slow case says nothing anyway. Otherwise one that was cut short must not pass for a hang.
+        was_cut_short = left < sandbox.limits.timeout or (outcome.blocked and sandbox.impatient and not self.haste)
+        if outcome.ending is Ending.HUNG and was_cut_short:
+            raise OutOfTime
+        return outcome
+
+    def within(self, budget: Budget) -> "Examiner":
+        """An examiner that raises OutOfTime before it would outlast a budget, or wait for a case that sleeps."""
+        return replace(self, budget=budget, sandbox=replace(self.sandbox, impatient=True))
+
+    def hurried(self, seconds: float = _SECONDS_OF_A_TRY) -> "Examiner":
+        """An examiner for experiments, which gives up a case that is slow or asleep."""
+        return replace(self, haste=seconds, sandbox=replace(self.sandbox, impatient=True))
+
+    def paced_for(self, case: Case) -> "Examiner":
+        """An examiner for experiments on a failing case. It is `hurried`, unless that case is itself slow or sleeps."""
+        if self.haste or self.hurried().run(case, render.body(case)).ending is not Ending.HUNG:
+            return self if self.haste else self.hurried()
+        start = clock.processor_time()
+        replace(self, reused=None).run(case, render.body(case))
+        return replace(self, haste=_SECONDS_OF_A_TRY + _SLOWER_THAN_ITS_CASE * (clock.processor_time() - start))
+
+    @contextlib.contextmanager
+    def reusing(self) -> Iterator["Examiner"]:
+        """An examiner whose children live on from case to case, until the block ends."""
+        with contextlib.closing(ReusedChildren()) as children:
+            yield replace(self, reused=self.reused or children)
 
     def explain(self, outcome: Outcome, case: Case) -> Observation | None:
         """Diagnose a failure, with one more run where guard pages leave a doubt. None if it may be the dry driver's."""
 
         def rerun(sandbox: Sandbox) -> Outcome:
-            return replace(self, sandbox=sandbox).run(case, render.body(case))
+            return replace(self, sandbox=sandbox, reused=None).run(case, render.body(case))
 
         if self.is_dry(case) and dry_rules.objection(outcome, case, self.ops, self.sandbox, rerun):
             return None
@@ -113,7 +169,7 @@ class Examiner:
             return diagnose(watched, case, self.ops) if watched.failed else seen
         if block and seen.identity.category is Category.USE_AFTER_FREE:
             # A wild index can land in a freed block by chance, but not in the same place under both layouts.
-            other = replace(case, guard="exact" if case.guard == "underflow" else "underflow")
+            other = replace(case, guard="exact" if case.guard.startswith("underflow") else "underflow")
             again = diagnose(self.run(other, render.body(other)), case, self.ops).fault.block
             return seen if again == block else diagnose(outcome, case, self.ops, trust_block=False)
         return seen
@@ -125,13 +181,11 @@ class Examiner:
 
     def with_limit_of(self, seconds: float) -> "Examiner":
         """An examiner that gives a case no more than this time."""
-        limits = replace(self.sandbox.limits, timeout=min(self.sandbox.limits.timeout, seconds))
-        return replace(self, sandbox=replace(self.sandbox, limits=limits))
+        return replace(self, sandbox=self.sandbox.with_seconds(min(self.sandbox.limits.timeout, seconds)))
 
     def with_longer_limit(self) -> "Examiner":
         """The examiner that confirms a hang."""
-        limits = replace(self.sandbox.limits, timeout=HANG_FACTOR * self.sandbox.limits.timeout)
-        return replace(self, sandbox=replace(self.sandbox, limits=limits))
+        return replace(self, sandbox=self.sandbox.with_seconds(HANG_FACTOR * self.sandbox.limits.timeout))
 
     def observe_patiently(self, case: Case) -> Observation | None:
         """The same as `observe`, but a case hangs only if it also outlasts a longer limit in a second fork."""
@@ -154,14 +208,20 @@ class Examiner:
         found.mark_dry(self.is_dry(case))
         return found
 
-    def locate(self, finding: Finding, shrink: Shrinker | None = None) -> None:
-        """Name the op, the node and the inputs of a model's finding. `shrink` makes the op's own call smaller."""
-        case, diagnosis = finding.case, finding.diagnosis
-        if case and case.runs_a_model and finding.identity.kind is not Kind.OOM:
-            seen = Observation(finding.identity, diagnosis.signal, diagnosis.evidence, parse(diagnosis.log), "")
-            Investigation(self.sandbox_for(case), self.ops, self.observe, case, seen).explain(finding, shrink)
+    def locate(self, finding: Finding) -> tuple[Case, Callable[[Case], bool]] | None:
+        """Name the op, the node and the inputs of a model's finding.
 
-    def measure(self, finding: Finding, shrink: Shrinker | None = None) -> Finding:
+        Where the op fails alone in the same way, this returns its call, with the test that a variant must pass.
+        """
+        case, diagnosis = finding.case, finding.diagnosis
+        if not (case and case.runs_a_model and finding.identity.kind is not Kind.OOM):
+            return None
+        seen = Observation(finding.identity, diagnosis.signal, diagnosis.evidence, parse(diagnosis.log), "")
+        investigation = Investigation(self.sandbox_for(case), self.ops, self.observe, case, seen)
+        alone = investigation.explain(finding)
+        return (alone, investigation.fails) if alone else None
+
+    def measure(self, finding: Finding) -> Finding:
         """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
         if finding.repro.hits and finding.identity.kind is Kind.CRASH:
             script = repro.script(finding, self.sandbox.environment)
@@ -176,17 +236,12 @@ class Examiner:
             finding.repro.tries += len(outcomes)
         if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):
             finding.mark_gpu_only()
-        self.locate(finding, shrink)
-        # Forks share one heap layout, so they cannot show that such a fault is sure. A new interpreter can.
-        finding.repro.flaky = (
-            finding.repro.hits < finding.repro.tries
-            or finding.identity.category in LAYOUT_DEPENDENT
-            or finding.identity.kind is Kind.OOM
-        )
+        self.locate(finding)
+        finding.repro.flaky = finding.repro.hits < finding.repro.tries
         return finding
 
     def examine(self, case: Case) -> list[Finding]:
-        """The bugs that a case shows alone, with and without guard pages. An overrun can come before a CHECK."""
+        """The bug that a case shows alone, with or without guard pages. A GPU's case may show another on the CPU."""
         if case.threaded and (on_one_thread := self.examine(replace(case, threaded=False))):
             return on_one_thread
         if case.unpooled and (in_a_pool := self.examine(replace(case, unpooled=False))):
@@ -204,25 +259,36 @@ class Examiner:
             found = [one for one in found if self.controls.survive(one.identity, case.mode, self.sandbox)]
         return [*map(self.measure, found), *on_the_cpu]
 
+    def _without_guards(self, case: Case) -> Observation | None:
+        return self.observe_patiently(case) if could_be_a_hang(case) else self.observe(case)
+
     def _failures(self, case: Case) -> list[Finding]:
-        bare = replace(case, guard="")
-        plain = self.observe_patiently(bare) if could_be_a_hang(case) else self.observe(bare)
-        if plain and plain.identity.kind is Kind.HANG and not could_be_a_hang(case):
+        """One finding for the worst of the ways in which a case fails, or none."""
+        bare, has_guards = replace(case, guard=""), not case.needs_gpu or self.is_dry(case)
+        guarded = self._bad_accesses(case) if case.guard and has_guards else []
+        # A loop that has left its block may run for ever where no guard page stops it.
+        plain = self.hurried().observe(bare) if guarded else self._without_guards(bare)
+        if plain and plain.identity.kind is Kind.HANG and (guarded or not could_be_a_hang(case)):
+            plain = None
+        elif has_guards and not case.guard and (not plain or plain.identity.kind is Kind.CRASH):
+            guarded = self._bad_accesses(case)
+        shown = [*guarded, *([(plain, bare)] if plain else [])]
+        if not shown:
             return []
-        if plain and plain.identity.kind is not Kind.CRASH:
-            return [self.finding(plain, bare, plain)]
-        has_guards = not case.needs_gpu or self.is_dry(case)
-        found, guarded = [], self._bad_accesses(case) if has_guards else []
-        # Guard pages stop at the first bad access, and a later one may be worse.
-        if plain and not any(_is_access(plain) and not plain.identity.is_worse_than(s.identity) for s, _ in guarded):
-            found.append(self.finding(plain, bare, plain))
-        for seen, case in guarded:
-            alike = plain and plain.identity.crash_key() == seen.identity.crash_key()
-            found.append(self.finding(seen, bare if alike else case, plain if plain and _is_access(plain) else None))
-        return found
+        # Within a severity, guard pages say more than the damage that is noticed later, and they are sure.
+        seen, case = min(shown, key=lambda pair: pair[0].identity.rank[0])
+        is_sure = seen.identity.category not in LAYOUT_DEPENDENT
+        is_plain = is_sure and plain and plain.identity.crash_key() == seen.identity.crash_key()
+        dies = plain if plain and (plain is seen or _is_access(plain)) else None
+        found = self.finding(seen, bare if is_plain else case, dies)
+        for other, _ in shown:
+            # After an overrun, plain TensorFlow may fault in any function, which must not become this bug's name.
+            if other is not plain or not _is_access(plain) or plain.identity.category is Category.HEAP_CORRUPTION:
+                found.note_fault(other.identity, other.title)
+        return [found]
 
     def _bad_accesses(self, case: Case) -> list[tuple[Observation, Case]]:
-        """The worst bad access that guard pages show, and an earlier one in another function."""
+        """The worst bad access that guard pages show, and then any earlier one in another function."""
         guards = list(dict.fromkeys([*sorted(self.guards, key=lambda guard: guard != case.guard), case.guard]))
         worst: dict[Signature, tuple[Observation, Case]] = {}
         while guards and guards[0]:
@@ -237,8 +303,10 @@ class Examiner:
                     worst = {signature: pair for signature, pair in worst.items() if pair[0].fault.block}
                 if identity.signature not in worst or identity.rank < worst[identity.signature][0].identity.rank:
                     worst[identity.signature] = seen, guarded
-            if guarded.guard == "exact" and identity.category is Category.OUT_OF_BOUNDS_READ:
-                guards = ["overflow"]  # A read of the slack is harmless there, and a write may follow it.
+            if identity.category is Category.OUT_OF_BOUNDS_READ and guarded.guard not in _WRITES_ONLY:
+                # A guard page stops at the first bad access, and a write may follow the read.
+                is_dry = self.is_dry(case)  # Device memory knows only the layouts of a block's two ends.
+                guards = ["overflow"] * (guarded.guard == "exact") if is_dry else list(_WRITES_ONLY)
             elif seen.fault.block or not _is_access(seen) or identity.category is Category.NULL_DEREFERENCE:
                 break
         return sorted(worst.values(), key=lambda pair: pair[0].identity.rank)

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fuzzcrash.case import dtypes
+from fuzzcrash.case import dtypes, expressions, render
 from fuzzcrash.case.model import Call, Case, Const, DeepList, DType, Ref, Seq, Tensor, Value, tensor, walk
 from fuzzcrash.triage.finding import CauseKind
 
 _LARGE_NUMBER, _LARGE_SIZE, _MOST_SHOWN = 1 << 12, 1 << 8, 6
+_LONGEST_NUMBER = 10**32
 _ODD_NUMBERS = (CauseKind.VALUE, CauseKind.ZERO, CauseKind.NEGATIVE, CauseKind.HUGE, CauseKind.NON_FINITE)
 _PLAIN_FORMS = {"list", "tensor", "unshaped", "numpy", "variable"}
 Place = tuple[int, int, int | None]
@@ -56,7 +57,9 @@ def _shown(value: object) -> str:
             form = "" if value.form in _PLAIN_FORMS else f" as a {value.form}"
             return f"{value.dtype}{_listed(value.shape)}{form}" if value.shape else _shown(value.values[0])
         case float():
-            return f"{value:.4g}"
+            return repr(value)
+        case int() if abs(value) < _LONGEST_NUMBER:
+            return expressions.constant(value)
         case None | int() | complex() | str() | bytes():
             return f"{value!r:.32}{'...' * (len(repr(value)) > 32)}"
     return f"a {type(value).__name__.lower().replace('deeplist', 'deeply nested list')}"
@@ -125,7 +128,9 @@ def _whole_steps(valid: Value | None, failing: Value | None) -> Iterator[Step]:
 
 
 def _as_tensor(value: Value | None, like: Value | None) -> Value | None:
-    """A number or a flat list that stands for a tensor, as one."""
+    """A number or a flat list that stands for a tensor, as one. A tensor gets the values that its script shows."""
+    if isinstance(value, Tensor):
+        return expressions.as_written(value)
     items = value.items if isinstance(value, Seq) else [value]
     numbers = [one.value for one in items if isinstance(one, Const) and isinstance(one.value, int | float | bytes)]
     if isinstance(like, Tensor) and len(numbers) == len(items):
@@ -139,6 +144,29 @@ def _with_handles(value: Value | None) -> bool:
 
 def _keyed(call: Call) -> dict[str, Value]:
     return {name or f"argument {at + 1}": value for at, (name, value) in enumerate(call.args)}
+
+
+def argument_name(case: Case, at: int, keyword: str) -> str:
+    """What a cause calls an argument of the call at a position. A variable goes by the argument that takes it."""
+    takers = [name for name, value in case.calls[case.main].args if isinstance(value, Ref) and value.call == at]
+    if takers and keyword == "initial_value":
+        return takers[0]
+    return keyword if at >= case.main else f"{case.calls[at].api.rpartition('.')[2]}({keyword})"
+
+
+def changed_arguments(case: Case, other: Case) -> dict[str, Value | None]:
+    """What another case of the same calls has in place of this one's arguments. None stands for one that it lacks."""
+    changes: dict[str, Value | None] = {}
+    for at, (call, twin) in enumerate(zip(case.calls, other.calls, strict=False)):
+        old, new = _keyed(call), _keyed(twin)
+        for name in {**old, **new}:
+            if _text(old.get(name)) != _text(new.get(name)):
+                changes[argument_name(case, at, name)] = new.get(name)
+    return changes
+
+
+def _text(value: Value | None) -> str:
+    return "" if value is None or _with_handles(value) else render.expression(value)
 
 
 class Contrast:
@@ -158,20 +186,12 @@ class Contrast:
                 if taken := tuple(steps):
                     self.departures.append(Departure(place, name, part, state, taken))
 
-    def _name(self, at: int, keyword: str) -> str:
-        """A variable goes by the argument that takes it."""
-        case = self._failing
-        takers = [name for name, value in case.calls[case.main].args if isinstance(value, Ref) and value.call == at]
-        if takers and keyword == "initial_value":
-            return takers[0]
-        return keyword if at >= case.main else f"{case.calls[at].api.rpartition('.')[2]}({keyword})"
-
     def _pair(self, at: int, call: Call, twin: Call) -> None:
         given, usual = _keyed(call), _keyed(twin)
         names = self._names[at] = [*given, *(name for name, _ in twin.args if name and name not in given)]
         for index, name in enumerate(names):
             old, new = usual.get(name), given.get(name)
-            name = self._name(at, name)
+            name = argument_name(self._failing, at, name)
             if _with_handles(old) or _with_handles(new):
                 continue
             both = [one.items for one in (old, new) if isinstance(one, Seq) and Tensor in map(type, one.items)]

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import kinds_of_data
 from fuzzcrash.enums import TextEnum
-from fuzzcrash.triage.identity import Identity, Signature
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind, Severity, Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
 
 UNCONFIRMED = " (unconfirmed)"
 """Ends the title of a finding that has not happened again."""
+_MOST_OTHER_FAULTS = 4
 GPU_ONLY, DRY = " (GPU only)", " (dry)"
 NO_DEVICE_CODE = (
     "Found on the dry driver: TensorFlow's host code ran, and no device code. No real GPU has confirmed it."
@@ -126,6 +127,51 @@ class Cause:
         return f"Cause: {self.text}"
 
 
+class Way(TextEnum):
+    """How a proof makes a memory error show without fuzzcrash, plainest first."""
+
+    AS_IT_IS = "as-it-is"
+    LARGER = "larger"
+    LOOP = "loop"
+    PERTURBED = "perturbed"
+    FENCED = "fenced"
+    KNOWN_VALUES = "known-values"
+    GUARD_ALLOCATOR = "guard-allocator"
+
+
+TRIALS = 5
+"""In how many new interpreters a proof must fail."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The form of a memory error's script that fails with only TensorFlow, NumPy and the standard library."""
+
+    way: Way
+    case: Case | None
+    """The case of the script, which may be larger than the finding's. None for an imported script."""
+    pinned: bool = True
+    """Whether the script sets oneDNN, the allocator and the threads as the fork had them."""
+    argument: str = ""
+    """The input that it places in memory of its own."""
+    guard: str = ""
+    """Which end of that input, or of each block, meets the closed page."""
+    heap: bool = False
+    """Whether its allocator guards every block of the heap, and not only tensors."""
+    hits: int = 0
+    """In how many of `tries` new interpreters it has failed. Before the first, only forks have shown it."""
+    tries: int = 0
+
+    @property
+    def name(self) -> str:
+        """What tells it from the other proofs that one case may have."""
+        return " ".join(filter(None, [self.way, "pinned" if self.pinned else "", self.guard, self.argument]))
+
+    @property
+    def needs_guards(self) -> bool:
+        return self.way in (Way.FENCED, Way.KNOWN_VALUES, Way.GUARD_ALLOCATOR)
+
+
 @dataclass(frozen=True)
 class Releases:
     """What bisection has found. Each is a version, or "" where none is known."""
@@ -179,6 +225,8 @@ class Diagnosis:
     steered_by: list[str] = field(default_factory=list)
     """The inputs of a model that decide whether it fails."""
     cause: Cause | None = None
+    mended: Case | None = None
+    """The case of the script with its cause mended, which returns."""
     source: str | None = None
     """The path of its kernel's file in TensorFlow's repository."""
     source_line: int | None = None
@@ -200,10 +248,15 @@ class Reproduction:
     op_script: str = ""
     """For a model's finding, a script in which its op fails alone in the same way."""
     hits: int = 0
-    """How many of `tries` runs of the script, without guard pages, died of the finding's signal."""
+    """How many of `tries` runs of the script, with none of fuzzcrash's guard pages, showed the fault."""
     tries: int = 0
     flaky: bool = False
     minimized: bool = False
+    studied: bool = False
+    """Whether the search for its cause, and for a memory error's reach and proof, has ended on this case."""
+    proof: Proof | None = None
+    refuted: list[str] = field(default_factory=list)
+    """The names of the proofs that forks bore out, and a new interpreter did not."""
     confirmed: bool = True
     """Whether it has happened again in a fresh process. If not, its log is all the evidence."""
 
@@ -214,8 +267,13 @@ class Reproduction:
 
     @property
     def silent(self) -> bool:
-        """Whether only guard pages show it."""
-        return bool(self.guard and self.confirmed and not self.hits)
+        """Whether only guard pages or known values show it, be they fuzzcrash's or its proof's own."""
+        return self.proof.needs_guards if self.proof else bool(self.guard and self.confirmed and not self.hits)
+
+    @property
+    def script_case(self) -> Case | None:
+        """The case that its script holds."""
+        return self.proof.case if self.proof else self.case
 
 
 @dataclass
@@ -228,6 +286,8 @@ class Setup:
     libraries: list[str] = field(default_factory=list)
     model: str = ""
     model_hash: str = ""
+    folders: list[str] = field(default_factory=list)
+    """Where the relative paths of a kept script lead, if it names files that it could not carry."""
 
 
 @dataclass
@@ -246,7 +306,13 @@ class History:
     replays: dict[str, ReplayVerdict] = field(default_factory=dict)
     """The verdict of the latest replay on each version of TensorFlow."""
     other_signatures: list[Signature] = field(default_factory=list)
-    """What it is recognised by on other versions, where its line or its function differs."""
+    """What else it is recognised by: on other versions, and in the other bad accesses of one of its inputs."""
+    other_faults: list[str] = field(default_factory=list)
+    """The titles of the other ways in which one of its inputs has failed."""
+    joined: list[str] = field(default_factory=list)
+    """The ids of the findings that had the same input, and now lead here."""
+    joined_to: str = ""
+    """The id of the finding that has taken this one's place."""
     rechecked: list[str] = field(default_factory=list)
     """The versions on which a campaign has looked for such a signature."""
     releases: Releases | None = None
@@ -276,6 +342,19 @@ class Finding:
         return self.environment.device != "cpu" or bool(self.case and self.case.needs_gpu)
 
     @property
+    def is_memory_error(self) -> bool:
+        return self.identity.kind is Kind.CRASH and self.identity.category in MEMORY_ERRORS
+
+    @property
+    def is_serious(self) -> bool:
+        return self.identity.severity in (Severity.HIGH, Severity.MEDIUM)
+
+    @property
+    def cases(self) -> list[Case]:
+        """Each that it holds, and that a command may run."""
+        return list(filter(None, [self.case, self.repro.original, self.repro.script_case, self.diagnosis.mended]))
+
+    @property
     def own_signatures(self) -> list[Signature]:
         """The stored one, and then today's if that differs. Format 1 did not tell an op's wrong answers apart."""
         stored, comparison = self.identity.signature, self.diagnosis.comparison
@@ -288,6 +367,18 @@ class Finding:
     def signatures(self) -> list[Signature]:
         """All that it is recognised by, on any version."""
         return [*self.own_signatures, *self.history.other_signatures]
+
+    def is_shown_by(self, seen: Identity) -> bool:
+        """Whether a failure of its own case, on any version, is this bug."""
+        own = self.identity
+        is_another_face = seen.signature in self.history.other_signatures and not seen.is_worse_than(own)
+        # On another heap, the same overrun may be noticed only as the damage that it has done.
+        is_its_damage = own.category in LAYOUT_DEPENDENT and seen.category is Category.HEAP_CORRUPTION
+        return own.is_alike(seen) or is_another_face or (is_its_damage and own.severity is Severity.HIGH)
+
+    def is_kept_by(self, seen: Identity) -> bool:
+        """Whether a failure is this bug and is no less serious, so that its case may stand for it."""
+        return seen.signature in self.signatures and seen.rank <= self.identity.rank
 
     def place_in_the_model(self) -> str:
         node, inputs = self.diagnosis.node, self.diagnosis.steered_by
@@ -317,6 +408,24 @@ class Finding:
         latest = max([self.tensorflow, *history.replays], key=version_key)
         if history.status is FindingStatus.FIXED and verdicts.get(latest) is ReplayVerdict.FAILS:
             history.status = FindingStatus.REGRESSED
+
+    def note_fault(self, other: Identity, title: str) -> None:
+        """Record that its input has also failed in another way.
+
+        An abort behind an overrun may well come without one for another input, and must then be a finding of its own.
+        So the other signature becomes this finding's only if both or neither are bad accesses.
+        """
+        own, history = self.identity, self.history
+        if own.is_same(other):
+            return
+        history.other_faults = list(dict.fromkeys([*history.other_faults, title]))[:_MOST_OTHER_FAULTS]
+        if other.signature.is_bad_access == own.signature.is_bad_access and other.signature not in self.signatures:
+            history.other_signatures = [*history.other_signatures, other.signature]
+
+    def note_signal(self, signal: str) -> None:
+        """Name in its title the signal that its script dies of."""
+        diagnosis = self.diagnosis
+        diagnosis.title, diagnosis.signal = diagnosis.title.replace(diagnosis.signal or "Exit", signal, 1), signal
 
     def confirm(self) -> None:
         """Note that its script has failed in a new interpreter."""

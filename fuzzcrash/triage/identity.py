@@ -166,10 +166,6 @@ class Identity:
         """Whether a failure on the same version of TensorFlow is this bug."""
         return seen.signature == self.signature
 
-    def is_kept_by(self, seen: "Identity") -> bool:
-        """Whether a failure is this bug and is no less serious, so that its case may stand for it."""
-        return self.is_same(seen) and seen.rank <= self.rank
-
     def is_worse_than(self, other: "Identity") -> bool:
         return self.rank[0] < other.rank[0]
 

@@ -22,8 +22,6 @@ from fuzzcrash.triage.identity import Category, Kind
 _MOST_SKIPPED, _MOST_EXPERIMENTS = 3, 6
 _MODES = (Mode.EAGER, Mode.GRAPH)
 _KERNEL = re.compile(r"tflite::ops::builtin::(\w+)::|tensorflow::(?:\w+::)*(\w+?)(?:Base)?Op::Compute")
-Shrinker = Callable[[Case, Callable[[Case], bool]], Case]
-"""Gives the smallest form of a case for which a test holds."""
 
 
 class Step(NamedTuple):
@@ -57,15 +55,18 @@ class Investigation:
         categories = {self.seen.identity.category, seen and seen.identity.category}
         return categories == {Category.UNCAUGHT_EXCEPTION} or fails_alike(self.seen, seen)
 
-    def _fails(self, case: Case) -> bool:
-        return self._is_alike(self.observe(case))
+    def fails(self, case: Case) -> bool:
+        """Whether a call fails as the model does. Only a bad access may end in another signal."""
+        seen = self.observe(case)
+        has_the_signal = seen and (seen.signal == self.seen.signal or seen.identity.signature.is_bad_access)
+        return bool(has_the_signal) and self._is_alike(seen)
 
     def _alone(self, skipped: list[int], step: Step) -> Case | None:
         """The step's call, if it fails as the model does."""
         recording = read_notes(*self._step_through(skipped, step.number))
         recorded = recording.case(max(recording.calls)) if recording.calls else None
         forms = [replace(self.case, calls=recorded.calls, mode=mode) for mode in _MODES] if recorded else []
-        return next(filter(self._fails, forms), None)
+        return next(filter(self.fails, forms), None)
 
     def find_the_step(self) -> tuple[Step, Case | None] | None:
         """The step that fails as the model does, with its call. A node that fails in another way is passed over."""
@@ -101,12 +102,12 @@ class Investigation:
         """Those whose values decide. It is empty where their shapes do, which are broken together."""
         return list(filter(self._steers, reaching)) if 1 < len(reaching) <= _MOST_EXPERIMENTS else []
 
-    def explain(self, finding: Finding, shrink: Shrinker | None = None) -> None:
-        """Fill in what can be told. The rest stays empty."""
+    def explain(self, finding: Finding) -> Case | None:
+        """Fill in what can be told, and leave the rest empty. Returns the op's own call, if that fails alone."""
         model = self.sandbox.environment.model
         entry = model and model.entry(self.case.calls[0].api)
         if not (model and entry) or self.case.before or len(self.case.calls) > 1 or self.case.repeats > 1:
-            return
+            return None
         found = None if model.format is Format.LITE else self.find_the_step()
         step, alone = found or (self.find_in_the_stack(entry), None)
         diagnosis, reaching = finding.diagnosis, entry.inputs_of(step.node) if step else []
@@ -117,7 +118,7 @@ class Investigation:
         if step:
             finding.identity, diagnosis.node = replace(finding.identity, op=step.op), step.node
             diagnosis.title = title(finding.identity, diagnosis.signal, diagnosis.evidence)
-        alone = shrink(alone, self._fails) if alone and shrink else alone
-        if alone and (seen := self.observe(alone)):
-            header = [seen.title, *repro.header(finding, of_the_model=False)[1:]]
-            finding.repro.op_script = repro.standalone(alone, self.sandbox.environment, header)
+        finding.repro.op_script = (
+            repro.script(repro.as_the_op(finding, alone), self.sandbox.environment) if alone else ""
+        )
+        return alone

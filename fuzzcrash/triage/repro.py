@@ -1,30 +1,71 @@
 """The standalone script of a finding: a header that says what happens, and the rendered case."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.harness.packages import WRAPPER_MAKER
+from fuzzcrash.harness.supervise import IN_A_CHILD
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Expected, Finding
+from fuzzcrash.triage.departures import changed_arguments
+from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Expected, Finding, Proof, Reproduction
+from fuzzcrash.triage.proof_script import Treatment, treatment
 
 # Unlike `replay`, this needs only the script, which is all that a report carries.
 _UNDER_GUARD_PAGES = "fuzzcrash import THIS_FILE"
+_LONGEST_MEND = 200
+_NO_TREATMENT = Treatment()
 
 
-def header(finding: Finding, of_the_model: bool = True) -> list[str]:
-    comparison = finding.diagnosis.comparison
+def mend(finding: Finding) -> dict[str, str | None]:
+    """The arguments with which its script returns, as expressions. None stands for one that is to be left out."""
+    case, mended = finding.repro.script_case, finding.diagnosis.mended
+    changes = changed_arguments(case, mended) if case and mended and finding.diagnosis.cause else {}
+    return {name: None if value is None else render.expression(value) for name, value in changes.items()}
+
+
+def mend_in_words(finding: Finding) -> str:
+    return ", ".join(f"{name}={text}" if text else f"no {name}" for name, text in mend(finding).items())
+
+
+def cause_lines(finding: Finding) -> list[str]:
+    cause, words = finding.diagnosis.cause, mend_in_words(finding)
+    is_short = 0 < len(words) <= _LONGEST_MEND
+    return [cause.line, *([f"It returns with {words}"] if is_short else [])] if cause else []
+
+
+def header(finding: Finding) -> list[str]:
+    comparison, proof = finding.diagnosis.comparison, finding.repro.proof
     other = f" against {comparison.other}" if comparison and comparison.other else ""
     lines = [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
-    lines += [cause.line] if (cause := finding.diagnosis.cause) and of_the_model else []
+    lines += cause_lines(finding)
     lines += [NO_DEVICE_CODE] if finding.diagnosis.dry else []
-    lines += [f"It fails {where}."] if (where := finding.place_in_the_model()) and of_the_model else []
-    if finding.repro.guard:
+    lines += [f"It fails {where}."] if (where := finding.place_in_the_model()) else []
+    lines += (
+        ["Run it in a folder that holds the files and modules which it names."] if finding.environment.folders else []
+    )
+    lines += (
+        ["What dies is a process that it starts, so it may itself exit with 0."]
+        if IN_A_CHILD.decode().strip() in finding.diagnosis.log
+        else []
+    )
+    if proof and proof.case:
+        lines += filter(None, [treatment(proof).note])
+    elif finding.repro.guard and not proof:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
         lines += [f"  {_UNDER_GUARD_PAGES}{' --device dry' if finding.needs_gpu else ''}"]
     return lines
+
+
+def as_the_op(finding: Finding, alone: Case) -> Finding:
+    """A model's finding as that of its op's own call, with nothing that is true only of the model."""
+    of_the_op = finding.copy()
+    of_the_op.repro = Reproduction(alone)
+    of_the_op.diagnosis = replace(finding.diagnosis, node="", steered_by=[], cause=None, mended=None)
+    return of_the_op
 
 
 def _assertions(comparison: Comparison, side: str) -> list[str]:
@@ -60,6 +101,8 @@ def script(finding: Finding, environment: Environment) -> str:
     case, comparison = finding.case, finding.diagnosis.comparison
     if case is None:
         return "\n".join([*map(render.comment, header(finding)), finding.repro.statements.rstrip(), ""])
+    if finding.repro.proof and finding.repro.proof.case:
+        return of_a_proof(finding.repro.proof, environment, header(finding))
     if comparison is None or not case.side:
         return standalone(case, environment, header(finding))
     if comparison.expected:
@@ -69,6 +112,23 @@ def script(finding: Finding, environment: Environment) -> str:
         *_assertions(comparison, case.side),
     ]
     return standalone(case, environment, header(finding), "\n".join(statements))
+
+
+def without_its_proof(finding: Finding, environment: Environment) -> str:
+    """The script of the finding's own case, for a run under fuzzcrash's guard pages."""
+    return script(replace(finding, repro=replace(finding.repro, proof=None)), environment)
+
+
+def of_a_proof(proof: Proof, environment: Environment, header: Iterable[str] = ()) -> str:
+    case = proof.case
+    assert case
+    # On a machine with a GPU, plain TensorFlow would run the op there.
+    variables = {} if case.needs_gpu else {"CUDA_VISIBLE_DEVICES": '"-1"'}
+    if proof.pinned:
+        variables["TF_NUM_INTRAOP_THREADS"] = f'"{case.threads}"'
+        variables |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": '"1"'} if case.onednn else {}
+    added = treatment(proof)
+    return standalone(case, environment, header, added.statements, added, variables)
 
 
 def _variables(case: Case) -> dict[str, str]:
@@ -96,15 +156,24 @@ def _package_ops(case: Case, environment: Environment) -> Iterator[str]:
         yield ")"
 
 
-def standalone(case: Case, environment: Environment, header: Iterable[str] = (), statements: str = "") -> str:
+def standalone(
+    case: Case,
+    environment: Environment,
+    header: Iterable[str] = (),
+    statements: str = "",
+    added: Treatment = _NO_TREATMENT,
+    variables: Mapping[str, str] | None = None,
+) -> str:
     """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
     statements = statements or render.body(case)
     roots = {api.partition(".")[0] for api in case.apis()}
     model = environment.model if case.runs_a_model else None
     roots |= {*environment.libraries, *(name.partition(".")[0] for name in environment.modules)} if model else set()
     setup = [*_package_ops(case, environment), *(model.source(case.apis()) if model else ())]
-    variables = _variables(case)
-    lines = [*map(render.comment, header), *["import os"] * bool(variables), *["import types"] * bool(setup)]
+    variables = {**(variables or {}), **_variables(case)}
+    imports = {*added.imports, *["os"] * bool(variables), *["types"] * bool(setup)}
+    lines = [*map(render.comment, header), *(f"import {name}" for name in sorted(imports))]
+    lines += filter(None, [added.before_import])
     if variables:
         lines += ["", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
     lines += ["import numpy as np"] if re.search(r"\bnp\.[\w.]+\(", "".join([*setup, statements])) else []

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_form
+from fuzzcrash.errors import OutOfTime
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding
@@ -33,6 +34,8 @@ def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
 
 def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: str) -> int | None:
     sources, last = [render.body(case) for case in cases], cases[-1]
+    if examiner.budget and examiner.budget.is_spent:
+        raise OutOfTime
     sandbox = examiner.sandbox_for(last)
     outcomes = sandbox.fork(sources, last.onednn is not False, guard, threads=last.threads, gpu=last.needs_gpu)
     return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
@@ -99,6 +102,12 @@ def _explains(cause: Identity, crash: Identity) -> bool:
 def explains(found: Sequence[Finding], crash: Identity) -> bool:
     """Whether findings account for a crash."""
     return any(_explains(one.identity, crash) for one in found)
+
+
+def settles(found: Sequence[Finding], crash: Identity) -> bool:
+    """Whether a crash needs no more examining. An abort behind an overrun may come without one for another input."""
+    is_its_own = any(one.identity.is_same(crash) or one.identity.is_alike(crash) for one in found)
+    return explains(found, crash) and (is_its_own or crash.signature.is_bad_access)
 
 
 def with_the_crash(found: Sequence[Finding], crash: Finding) -> list[Finding]:

@@ -4,7 +4,6 @@ An empty tensor has a null pointer, and a huge index lands in no block. With one
 the same missing check gives an overrun, which shows whether it is a read or a write.
 """
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,7 +13,6 @@ from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate import ties
 from fuzzcrash.generate.ties import Move, Part, Way
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.sandbox.child import Child
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
@@ -58,16 +56,12 @@ def steer(examiner: Examiner, finding: Finding) -> list[Finding]:
     if case.needs_gpu or case.side or case.before or case.repeats > 1:
         return []
     case, deaths = replace(case, guard="exact"), 0
-    child: Child | None = None
     found, met = list[Finding](), {identity.crash_key()}
-    with contextlib.ExitStack() as children:
+    with examiner.hurried(_TIMEOUT).reusing() as quick:
         for variant in list(filter(is_affordable, _variants(case)))[:_MOST_VARIANTS]:
             if deaths >= WEIGHTS.deaths_in_steering:
                 break
-            if not (child and child.alive):
-                child = examiner.child_for(case)
-                children.callback(child.close)
-            (outcome,) = child.run([render.body(variant)], _TIMEOUT, cpu_clock=True)
+            outcome = quick.run(variant, render.body(variant))
             deaths += outcome.failed
             if outcome.ending is not Ending.CRASHED:
                 continue

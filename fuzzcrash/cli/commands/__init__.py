@@ -23,7 +23,8 @@ COMMANDS = {
     "show": Command("findings.show", "Show one finding in full."),
     "minimize": Command(
         "repros.minimize",
-        "Shrink findings to short scripts. A SCRIPT.py is first imported, which executes it inside the sandbox.",
+        "Shrink findings to short scripts, and prove the memory errors. Without names, it finishes what a run left. "
+        "A SCRIPT.py is first imported, which executes it inside the sandbox.",
     ),
     "replay": Command(
         "repros.replay", "Run findings again, and say of each: fails, fails differently, gone, or cannot run."

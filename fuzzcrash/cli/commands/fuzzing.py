@@ -11,6 +11,7 @@ from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.cli import display, screen
 from fuzzcrash.cli.commands import bisecting
+from fuzzcrash.cli.commands.finishing import is_unfinished, what_is_left
 from fuzzcrash.cli.commands.shared import is_open
 from fuzzcrash.cli.commands.target import named_environment, named_gpu_options, named_limits, open_target
 from fuzzcrash.errors import CannotRun
@@ -105,6 +106,7 @@ def run(arguments: Namespace) -> int:
                     for side, n in standing.compared.items()
                 },
                 "unconfirmed": status.unconfirmed,
+                "unfinished": [one.id for one in found if is_unfinished(one)],
                 "dismissed": standing.dismissed,
                 "new": campaign.new,
                 "seed": status.seed,
@@ -127,7 +129,9 @@ def run(arguments: Namespace) -> int:
         )
         if any(map(is_open, found)):
             display.families(grouped(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
-            display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash minimize {found[0].id}` for a script.")
+            if left := what_is_left(found):
+                display.say(f"{left}. `fuzzcrash minimize` finishes them.")
+            display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash show {found[0].id}` for a script.")
         if unreached := [name for name in campaign.unreached() if not campaign.schedule.targets[name].entry]:
             display.say(
                 f"No call was accepted by {len(unreached):,} of the targets (see `fuzzcrash targets`). "

@@ -3,12 +3,13 @@
 import contextlib
 import os
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
-from fuzzcrash.case import render
-from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.cli import display
+from fuzzcrash.cli.commands import finishing
+from fuzzcrash.cli.commands.finishing import size_of
 from fuzzcrash.cli.commands.shared import check_output, named_views, write_output
 from fuzzcrash.cli.commands.target import built_python, explain, named_environment, open_target
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
@@ -16,7 +17,6 @@ from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.read_script import read_script
 from fuzzcrash.minimizer.replay import Replay, check_runnable
 from fuzzcrash.minimizer.replay import replay as replay_finding
-from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.scripts import Script
@@ -56,49 +56,56 @@ def import_command(arguments: Namespace) -> int:
     return 0
 
 
-def _size(finding: Finding, case: Case | None, statements: str) -> str:
-    source = render.body(case) if case else statements
-    lines = render.lines_of_code(source)
-    return f"{lines} line{'s' * (lines != 1)}, {len(source)} characters"
-
-
 def _minimize(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> View:
-    def keep(met: Finding) -> None:
-        findings.check_writable(arguments.out, "--out")
-        (folder := Store(arguments.out)).create()
-        stored, is_new = folder.add(met, repro.script(met, examiner.sandbox.environment))
-        if is_new:
-            display.note(f"another wrong answer on the way is stored as {stored.id}: {stored.diagnosis.title}")
-
-    with display.activity(f"minimizing {view.finding.id}") as tell:
-        smaller = minimize_and_verify(
-            view.finding, examiner, lambda tries, case: tell(f"{tries} tries, {_size(view.finding, case, '')}"), keep
-        )
-        explain(smaller, examiner, catalog, arguments)
-    script = repro.script(smaller, examiner.sandbox.environment)
+    view, script = finishing.finish(view, arguments, examiner, catalog)
+    known = view.finding.repro
     if arguments.output:
         write_output(arguments.output, script)
-    if os.access(view.path.parent, os.W_OK):
-        smaller = findings.improve(view.path, smaller, script)
     if not arguments.json:
-        before = _size(
-            smaller,
-            smaller.repro.original or smaller.case,
-            smaller.repro.original_statements or smaller.repro.statements,
-        )
-        display.script(script)
+        before = size_of(known.original or known.case, known.original_statements or known.statements)
         where = arguments.output or findings.beside(view.path, ".py")
-        display.say(
-            f"\n# {before} -> {_size(smaller, smaller.case, smaller.repro.statements)}; written to {where}".lstrip("\n")
-        )
-        if smaller.repro.op_script:
+        if arguments.names:
+            display.script(script)
+        display.say(f"# {before} -> {size_of(known.case, known.statements)}; written to {where}")
+        if known.proof or known.flaky:
+            display.say(f"# It fails {view.reproduces()}")
+        if known.op_script:
             display.say(f"# Its op fails without the model too: {findings.beside(view.path, '.op.py')}")
-    return View(view.path, smaller)
+    return view
+
+
+def _unfinished(arguments: Namespace) -> list[Finding]:
+    found = Store(arguments.out).refresh().findings.values()
+    return sorted(filter(finishing.is_unfinished, found), key=Finding.rank)
+
+
+def _paths_to_minimize(arguments: Namespace) -> list[Path]:
+    store = Store(arguments.out)
+    if arguments.names:
+        return list(dict.fromkeys(path for name in arguments.names for path in store.locate_all(name)))
+    if not store.ids():
+        raise FuzzcrashError(f"there is no finding in {arguments.out}. Name a script or a .pkl, or give --out.")
+    finishing.join_doubles(arguments)
+    left = _unfinished(arguments)
+    display.note(finishing.what_is_left(left) or "no finding is unfinished")
+    return [store.path(finding.id) for finding in left]
+
+
+def _runnable(views: dict[Path, View], arguments: Namespace, examiner: Examiner, catalog: Catalog) -> Iterator[Path]:
+    """A finding that was named must be able to run. Any other that cannot is passed over, with a word."""
+    for path, view in views.items():
+        try:
+            check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script)
+            yield path
+        except FuzzcrashError as error:
+            if arguments.names:
+                raise
+            display.note(f"warning: {error}")
 
 
 def minimize(arguments: Namespace) -> int:
-    paths = list(dict.fromkeys(path for name in arguments.names for path in Store(arguments.out).locate_all(name)))
-    if arguments.output and len(paths) > 1:
+    paths = _paths_to_minimize(arguments)
+    if arguments.output and (paths[1:] or not arguments.names):
         raise FuzzcrashError("-o takes the script of one finding. Name one, or leave -o out.")
     check_output(arguments.output)
     sources = {path: read_script(path, arguments.python) for path in paths if path.suffix.lower() in SCRIPT_SUFFIXES}
@@ -107,10 +114,9 @@ def minimize(arguments: Namespace) -> int:
         findings.check_writable(folder, "--out" if sources else "place for the file, or -o")
     done, status = [], 0
     with open_target(arguments, views=views.values()) as (examiner, catalog):
-        for view in views.values():
-            check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script)
+        runnable = set(_runnable(views, arguments, examiner, catalog))
         examiner.sandbox.start()
-        for path in paths:
+        for path in (path for path in paths if path in runnable or path in sources):
             try:
                 view, own = (
                     (views[path], False)
@@ -123,9 +129,13 @@ def minimize(arguments: Namespace) -> int:
             except DoesNotFail as error:
                 display.note(f"error: {error}")
                 status = error.status
+    if done:
+        finishing.join_doubles(arguments)
+        if left := finishing.what_is_left(_unfinished(arguments)):
+            display.note(f"{left}{'. `fuzzcrash minimize` with no name finishes them' if arguments.names else ''}")
     if arguments.json:
         display.document([view.document() | {"script": view.script()} for view in done])
-    return status
+    return status or (CannotRun.status if len(runnable) < len(views) else 0)
 
 
 def _confirm_on_a_real_gpu(view: View, environment: Environment) -> None:

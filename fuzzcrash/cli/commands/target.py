@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.signatures import read_graphs
 from fuzzcrash.cli import display
@@ -16,6 +16,7 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.generate import seeds
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox import gpus, releases
+from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.dry import open_dry
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.model import find_model
@@ -23,12 +24,10 @@ from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import model_fit
-from fuzzcrash.triage.cause import find_cause
+from fuzzcrash.triage.cause import SECONDS_FOR_A_CAUSE, find_cause
 from fuzzcrash.triage.confirm import Examiner, open_examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.source_file import add_source
-
-_SECONDS_FOR_A_CAUSE = 20.0
 
 
 def built_python(wanted: str, arguments: Namespace, gpu: bool = False) -> str:
@@ -104,9 +103,14 @@ def valid_calls(corpus: Path, catalog: Catalog) -> seeds.Corpus:
     return seeds.load([corpus, seeds.shipped_folder()], catalog)
 
 
+def valid_calls_of(finding: Finding, arguments: Namespace, catalog: Catalog) -> list[Case]:
+    case = finding.case
+    return list(valid_calls(arguments.corpus, catalog).get(case.calls[case.main].api, [])) if case else []
+
+
 def explain(finding: Finding, examiner: Examiner, catalog: Catalog, arguments: Namespace) -> None:
     """Give a finding of this target its source, and its cause if it has none."""
     add_source(finding, examiner.sandbox.environment)
-    if finding.case and not finding.diagnosis.cause:
-        valid = valid_calls(arguments.corpus, catalog).get(finding.case.calls[finding.case.main].api, [])
-        finding.diagnosis.cause = find_cause(finding, examiner, valid, _SECONDS_FOR_A_CAUSE)
+    if not finding.diagnosis.cause:
+        found = find_cause(finding, examiner, valid_calls_of(finding, arguments, catalog), Budget(SECONDS_FOR_A_CAUSE))
+        finding.diagnosis.cause, finding.diagnosis.mended = found[:2] if found else (None, None)

@@ -1,14 +1,17 @@
 """The `triage` command."""
 
+import contextlib
 import os
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.cli import display
+from fuzzcrash.cli.commands import finishing
 from fuzzcrash.cli.commands.shared import is_open, named_views
-from fuzzcrash.cli.commands.target import explain, open_target, valid_calls
+from fuzzcrash.cli.commands.target import explain, open_target, valid_calls_of
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.minimizer.recurrence import require_failure
 from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.report.grouping import Family, grouped
 from fuzzcrash.report.index import summarize
@@ -19,6 +22,7 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.finding import Finding, FindingStatus
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 from fuzzcrash.triage.source_file import add_source
+from fuzzcrash.triage.steps import next_step
 
 
 def _lacks_its_reach(finding: Finding, arguments: Namespace) -> bool:
@@ -29,47 +33,78 @@ def _lacks_its_reach(finding: Finding, arguments: Namespace) -> bool:
 
 def _lacks_its_cause(finding: Finding, arguments: Namespace) -> bool:
     is_crash = finding.identity.kind is Kind.CRASH or (arguments.names and finding.identity.kind is Kind.OOM)
-    return bool(is_crash and finding.case and finding.repro.confirmed and not finding.diagnosis.cause)
+    # A memory error's cause is sought with its proof, whose script it must be true of.
+    is_settled = finding.diagnosis.cause or finding.repro.proof
+    return bool(is_crash and finding.case and finding.repro.confirmed and not is_settled)
 
 
-def _study(view: View, examiner: Examiner, catalog: Catalog, arguments: Namespace) -> None:
+def _is_to_finish(finding: Finding) -> bool:
+    """A kept script runs only for `minimize --run-script`."""
+    return bool(finding.is_serious and finding.case and next_step(finding))
+
+
+def _study(view: View, examiner: Examiner, catalog: Catalog, arguments: Namespace) -> View:
     """Raises FuzzcrashError unless this target is the one that the finding was found with."""
     finding, environment = view.finding, examiner.sandbox.environment
     check_runnable(finding, examiner.sandbox, catalog, scripts=False)
-    is_tried = _lacks_its_cause(finding, arguments) or _lacks_its_reach(finding, arguments)
-    seen = examiner.observe(finding.case) if finding.case and is_tried else None
     is_its_build = finding.environment.versions.get("git") == examiner.versions.get("git")
-    if not (seen and finding.identity.is_same(seen.identity) if is_tried else is_its_build):
-        raise CannotRun(f"{finding.id} does not fail here. Give the --python that it was found with.")
+    elsewhere = CannotRun(
+        f"{finding.id} is of TensorFlow {finding.tensorflow}. Give the --python that it was found with."
+    )
+    if _is_to_finish(finding) and finding.tensorflow == examiner.versions["tensorflow"]:
+        return finishing.finish(view, arguments, examiner, catalog)[0]
+    if _lacks_its_cause(finding, arguments) or _lacks_its_reach(finding, arguments):
+        seen = require_failure(finding, examiner)
+        if not (is_its_build or (seen and finding.identity.is_same(seen.identity))):
+            raise elsewhere
+    elif not is_its_build:
+        raise elsewhere
     if _lacks_its_reach(finding, arguments):
-        valid = valid_calls(arguments.corpus, catalog).get(finding.identity.api, [])
-        finding.diagnosis.reach = reachability.assess(finding, examiner, valid)
+        finding.diagnosis.reach = reachability.assess(finding, examiner, valid_calls_of(finding, arguments, catalog))
     if _lacks_its_cause(finding, arguments):
         explain(finding, examiner, catalog, arguments)
     else:
         add_source(finding, environment)
     if os.access(view.path.parent, os.W_OK):
-        with findings.editing(view.path) as stored:
-            stored.diagnosis.reach = finding.diagnosis.reach
         findings.explain(view.path, finding)
+    return view
 
 
-def _study_all(views: list[View], arguments: Namespace) -> None:
-    """Give these findings the cause, the source and the reach that they lack."""
-    lacking = [v for v in views if _lacks_its_cause(v.finding, arguments) or _lacks_its_reach(v.finding, arguments)]
-    if not (
-        lacking or any(view.finding.case and not view.finding.diagnosis.source for view in views if arguments.names)
-    ):
-        return
-    with open_target(arguments, views=lacking) as (examiner, catalog), display.activity("finding causes") as tell:
-        for view in views:
-            if view in lacking or (view.finding.case and not view.finding.diagnosis.source):
-                tell(view.finding.id)
-                try:
-                    _study(view, examiner, catalog, arguments)
-                except FuzzcrashError as error:
-                    if view in lacking:
-                        display.note(f"warning: cause and reach not assessed: {error}")
+def _study_all(views: list[View], arguments: Namespace) -> list[View]:
+    """Finish the high and medium findings among these, and give the others the cause and the source that they lack."""
+    lacking = [
+        view
+        for view in views
+        if (arguments.names or is_open(view.finding))
+        and (
+            _is_to_finish(view.finding)
+            or _lacks_its_cause(view.finding, arguments)
+            or _lacks_its_reach(view.finding, arguments)
+        )
+    ]
+    unsourced = [
+        v
+        for v in views
+        if v.finding.case and not v.finding.diagnosis.source and (arguments.names or is_open(v.finding))
+    ]
+    if not (lacking or (unsourced and arguments.names)):
+        return views
+    if serious := finishing.what_is_left(view.finding for view in lacking if view.finding.is_serious):
+        display.note(serious)
+    studied = {view.path: view for view in views}
+    with open_target(arguments, views=lacking) as (examiner, catalog):
+        for view in (view for view in views if view in lacking or view in unsourced):
+            try:
+                with (
+                    contextlib.nullcontext()
+                    if _is_to_finish(view.finding) or view not in lacking
+                    else display.activity(f"finding the cause of {view.finding.id}")
+                ):
+                    studied[view.path] = _study(view, examiner, catalog, arguments)
+            except FuzzcrashError as error:
+                if view in lacking:
+                    display.note(f"warning: {error}")
+    return list(studied.values())
 
 
 def _rows(family: Family, found: Mapping[str, Finding]) -> Iterator[list[str]]:
@@ -85,6 +120,8 @@ def _rows(family: Family, found: Mapping[str, Finding]) -> Iterator[list[str]]:
 def triage(arguments: Namespace) -> int:
     if (arguments.mark or arguments.link) and not arguments.names:
         raise FuzzcrashError("--mark and --link need a finding. Name one or more.")
+    if not (arguments.mark or arguments.link):
+        finishing.join_doubles(arguments)
     views = named_views(arguments)
     if arguments.mark or arguments.link:
         for view in views:
@@ -94,7 +131,9 @@ def triage(arguments: Namespace) -> int:
                 stored.mark(FindingStatus(arguments.mark or "reported"), arguments.link)
             views[index] = View(view.path, stored)
     else:
-        _study_all([view for view in views if arguments.names or is_open(view.finding)], arguments)
+        views = _study_all(views, arguments)
+        if left := finishing.what_is_left(view.finding for view in views):
+            display.note(f"{left}. `fuzzcrash minimize` finishes them")
     if arguments.json:
         display.document([view.document() | {"stack": view.stack()} for view in views])
     elif arguments.mark or arguments.link:

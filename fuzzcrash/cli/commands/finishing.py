@@ -1,0 +1,115 @@
+"""What `minimize` and `triage` share: taking the steps that a finding lacks, and saying how many lack any."""
+
+import contextlib
+import os
+from argparse import Namespace
+from collections.abc import Iterable
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case
+from fuzzcrash.catalog.load import Catalog
+from fuzzcrash.cli import display
+from fuzzcrash.cli.commands.target import valid_calls_of
+from fuzzcrash.files import write_atomically
+from fuzzcrash.minimizer.finish import Finisher
+from fuzzcrash.minimizer.verify import minimize_and_verify
+from fuzzcrash.report.index import summarize
+from fuzzcrash.report.views import View
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.store import findings
+from fuzzcrash.store.findings import Store
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import TRIALS, Finding
+from fuzzcrash.triage.source_file import add_source
+from fuzzcrash.triage.steps import Step, next_step
+
+
+def size_of(case: Case | None, statements: str = "") -> str:
+    source = render.body(case) if case else statements
+    lines = render.lines_of_code(source)
+    return f"{lines} line{'s' * (lines != 1)}, {len(source)} characters"
+
+
+def is_unfinished(finding: Finding) -> bool:
+    return summarize(finding).is_open and next_step(finding) is not None
+
+
+def what_is_left(found: Iterable[Finding]) -> str:
+    """How many of some findings have a step left, in words, or ""."""
+    left = list(filter(is_unfinished, found))
+    serious = [next_step(one) for one in left if one.is_serious]
+    counts = {
+        "high or medium to minimize": serious.count(Step.SHRINK),
+        "to explain and prove": serious.count(Step.STUDY),
+        f"whose proof has had fewer than {TRIALS} trials": serious.count(Step.TRY),
+        "low to minimize": len(left) - len(serious),
+    }
+    parts = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    return parts and f"{len(left):,} {'findings are' if left[1:] else 'finding is'} unfinished: {parts}"
+
+
+def join_doubles(arguments: Namespace) -> None:
+    if os.access(arguments.out, os.W_OK):
+        for id, kept in Store(arguments.out).join_doubles().items():
+            display.note(f"{id} has the same input as {kept}, and now leads there")
+
+
+def _keep_an_edited_script(view: View, environment: Environment) -> None:
+    """The script is about to be written anew, so one with the user's own lines in it gets a copy first."""
+
+    def lines_of(text: str) -> set[str]:
+        return {line.strip() for line in text.splitlines()}
+
+    script = findings.beside(view.path, ".py")
+    with contextlib.suppress(OSError):
+        text = script.read_text(errors="replace") if script.is_file() else ""
+        # An earlier release may have worded the header otherwise.
+        _, _, body = text.partition("\nimport ")
+        if not lines_of(f"import {body}" if body else "") <= lines_of(repro.script(view.finding, environment)):
+            write_atomically(copy := script.with_name(f"{script.name}.edited"), script.read_bytes())
+            display.note(f"{script} is not as fuzzcrash wrote it, so it is kept as {copy}")
+
+
+def finish(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> tuple[View, str]:
+    """Take each step that a finding lacks, and store it after each. Returns it with its script."""
+    environment, is_writable = examiner.sandbox.environment, os.access(view.path.parent, os.W_OK)
+    is_first_change = True
+
+    def keep(finding: Finding) -> Finding:
+        nonlocal is_first_change
+        add_source(finding, environment)
+        if is_writable and is_first_change:
+            _keep_an_edited_script(view, environment)
+        is_first_change = False
+        tell(_news(finding))
+        return findings.improve(view.path, finding, repro.script(finding, environment)) if is_writable else finding
+
+    def keep_another(met: Finding) -> None:
+        findings.check_writable(arguments.out, "--out")
+        (folder := Store(arguments.out)).create()
+        stored, is_new = folder.add(met, repro.script(met, environment))
+        if is_new:
+            display.note(f"another wrong answer on the way is stored as {stored.id}: {stored.diagnosis.title}")
+
+    with display.activity(f"minimizing {view.finding.id}") as tell:
+        finisher = Finisher(
+            examiner,
+            valid_calls_of(view.finding, arguments, catalog),
+            progress=lambda tries, case: tell(f"{tries} tries, {size_of(case)}"),
+            met=keep_another,
+        )
+        finished = minimize_and_verify(view.finding, finisher, keep)
+        stored = keep(finished)
+    if not finished.repro.minimized:
+        display.note(f"warning: {stored.id} fails too seldom here to be shrunk, so its case stays as it was")
+    elif finished.is_memory_error and not (finished.repro.proof or finished.diagnosis.dry):
+        display.note(f"warning: no proof shows {stored.id} without fuzzcrash")
+    return View(view.path, stored), repro.script(finished, environment)
+
+
+def _news(finding: Finding) -> str:
+    proof = finding.repro.proof
+    if next_step(finding) is Step.TRY and proof:
+        return f"trial {proof.tries + 1} of {TRIALS} of its proof ({proof.way})"
+    return "finding its cause" if next_step(finding) is Step.STUDY else size_of(finding.case, finding.repro.statements)

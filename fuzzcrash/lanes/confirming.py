@@ -1,0 +1,57 @@
+"""Turn a failure of the search into findings: at once if that is quick, and else as a job of its own."""
+
+import time
+from dataclasses import replace
+
+from fuzzcrash.compare.side_runner import confirm_under
+from fuzzcrash.errors import OutOfTime
+from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.identity import Kind
+from fuzzcrash.triage.reproduce import reproduce, settles, with_the_crash
+from fuzzcrash.triage.steer import steer
+
+_SECONDS_IN_A_SLICE = 2.0
+_SECONDS_OF_A_MODEL = 10.0
+
+
+def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confirmed:
+    """Raises OutOfTime if the failure has not been confirmed or ruled out within the budget."""
+    examiner = (job.place == "python" and examiner.other) or examiner
+    examiner = replace(examiner, controls=examiner.controls.with_calls_of(job.target, job.valid))
+    examiner = examiner.within(budget) if budget else examiner
+    if job.failure.identity.kind is Kind.OOM:
+        # The search has less memory than the user allows, so only a second death is a finding.
+        return Confirmed([(job.key, found) for found in examiner.examine(job.case)], settled=True)
+    shown = confirm_under(job.place, examiner, job.case) if job.place else reproduce(examiner, job.case, job.recent)
+    keyed = [(job.key, found) for found in with_the_crash(shown, job.failure)]
+    for found in shown:
+        for beside in steer(examiner, found):
+            keyed.append((job.key if beside.identity.is_same(found.identity) else beside.identity.crash_key(), beside))
+    return Confirmed(keyed, settles(shown, job.failure.identity))
+
+
+def confirm(job: Confirm, examiner: Examiner) -> Confirmed:
+    """The job, with all the time that the user's limits allow."""
+    return _findings(job, examiner, None)
+
+
+def confirm_in_a_slice(
+    job: Confirm, work: Slice, examiner: Examiner, result: SliceResult, report: ReportFindings
+) -> None:
+    """Add a failure's findings to a slice's result, or else the job, if it would hold the search up."""
+    report([*result.found(), *job.unconfirmed()])
+    started, seconds = time.monotonic(), _SECONDS_OF_A_MODEL if job.case.runs_a_model else _SECONDS_IN_A_SLICE
+    try:
+        if not work.may_confirm:
+            raise OutOfTime
+        # No clock may decide what a counted run finds.
+        confirmed = _findings(job, examiner, None if work.seconds is None else Budget(seconds))
+        result.settled |= {job.key} if confirmed.settled else set()
+        result.findings += confirmed.findings
+    except OutOfTime:
+        result.settled.add(job.key)
+        result.put_off.append(job)
+    result.confirming += time.monotonic() - started
+    report(result.found())

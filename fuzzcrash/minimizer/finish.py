@@ -1,0 +1,111 @@
+"""The steps from a confirmed finding to one that is ready to send. Work can resume after any of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from fuzzcrash.case.model import Case
+from fuzzcrash.minimizer import prove
+from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.reduce_mismatch import OnFinding, minimize_mismatch
+from fuzzcrash.minimizer.reduce_script import reduce_script
+from fuzzcrash.minimizer.shrink import Failures, OnProgress, smallest
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.triage import reachability, repro
+from fuzzcrash.triage.cause import SECONDS_FOR_A_CAUSE, Explanation, find_cause
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.finding import TRIALS, Finding, Proof, Way
+from fuzzcrash.triage.steps import Step, next_step
+
+
+@dataclass(frozen=True)
+class Finisher:
+    examiner: Examiner
+    valid: Sequence[Case] = ()
+    """Accepted calls of the finding's API."""
+    failures: Failures = field(default_factory=Failures)
+    progress: OnProgress = lambda *_: None
+    met: OnFinding = lambda _: None
+    """Hears of any other bug that is met on the way."""
+
+    def advance(self, finding: Finding, budget: Budget) -> Finding | None:
+        """The finding after its next step, or after as much of it as the budget allows. None if it no longer fails."""
+        match next_step(finding):
+            case Step.SHRINK:
+                return self._shrunk(finding, budget)
+            case Step.STUDY:
+                return self.studied(finding, budget)
+            case Step.TRY:
+                return self._tried(finding)
+        return finding
+
+    def _shrunk(self, finding: Finding, budget: Budget) -> Finding | None:
+        if finding.case is None:
+            return reduce_script(finding, self.examiner)
+        if finding.diagnosis.comparison:
+            return minimize_mismatch(self.examiner, finding, budget, self.failures, self.progress, self.met)
+        return minimize(self.examiner, finding, self.valid, budget, self.failures, self.progress)
+
+    def studied(self, finding: Finding, budget: Budget) -> Finding:
+        """The finding with its cause. A memory error that is minimized also gains its reach and its proof."""
+        finding, examiner = finding.copy(), self.examiner
+        known, diagnosis = finding.repro, finding.diagnosis
+        with examiner.reusing() as reusing:
+            quick = reusing.paced_for(finding.case) if finding.case else reusing
+            explanation = find_cause(finding, quick, self.valid, Budget(min(budget.left, SECONDS_FOR_A_CAUSE)))
+            if Budget(deadline=budget.deadline).is_spent:
+                return finding
+            if finding.is_memory_error and known.minimized and not examiner.is_dry(finding.case):
+                explanation = self._prove(finding, explanation, quick)
+            diagnosis.cause, diagnosis.mended = explanation[:2] if explanation else (None, None)
+            if known.minimized:
+                self._write_the_ops_script(finding, budget)
+            if finding.is_memory_error and not diagnosis.reach:
+                diagnosis.reach = reachability.assess(finding, quick, self.valid)
+        known.studied = True
+        return finding
+
+    def _prove(self, finding: Finding, explanation: Explanation | None, quick: Examiner) -> Explanation | None:
+        """Give a finding its proof, and return the cause that is true of its script."""
+        known = finding.repro
+        if finding.case is None:
+            known.proof = known.proof or (Proof(Way.AS_IT_IS, None, pinned=False) if known.hits else None)
+            return None
+        if screened := prove.find_proof(finding, explanation, quick, self.valid):
+            known.proof, known.hits, known.tries, known.flaky = screened.proof, screened.forks, screened.forks, False
+            finding.note_signal(screened.signal or "SIGSEGV")
+            return screened.explanation
+        # With no other way left, one that an interpreter has refuted stays, and its trials give its rate.
+        if known.proof:
+            return Explanation(finding.diagnosis.cause, finding.diagnosis.mended) if finding.diagnosis.cause else None
+        return explanation
+
+    def _write_the_ops_script(self, finding: Finding, budget: Budget) -> None:
+        """Give a model's finding the script in which its op fails alone: minimized, and a proof if it needs one."""
+        if not (found := self.examiner.locate(finding)):
+            return
+        alone, fails = found
+        of_the_op = repro.as_the_op(finding, smallest(alone, fails, Budget(deadline=budget.deadline))[0])
+        assert of_the_op.case
+        of_the_op.repro.minimized, of_the_op.repro.refuted = True, finding.repro.refuted
+        valid = self.examiner.controls.valid_calls(of_the_op.case.calls[of_the_op.case.main].api)
+        of_the_op = Finisher(self.examiner, valid).studied(of_the_op, Budget())
+        is_weaker = finding.repro.proof and not of_the_op.repro.proof
+        finding.repro.op_script = "" if is_weaker else repro.script(of_the_op, self.examiner.sandbox.environment)
+
+    def _tried(self, finding: Finding) -> Finding:
+        """The finding after one more trial of its proof in a new interpreter."""
+        finding, examiner = finding.copy(), self.examiner
+        known, proof = finding.repro, finding.repro.proof
+        assert proof
+        outcome = prove.in_an_interpreter(finding, examiner)
+        is_hit = prove.shows(proof, outcome, examiner)
+        known.proof = replace(proof, hits=proof.hits + is_hit, tries=proof.tries + 1)
+        known.hits, known.tries = known.proof.hits, known.proof.tries
+        known.flaky = known.hits < known.tries
+        if is_hit and outcome.signal and not proof.hits:
+            finding.note_signal(outcome.signal)
+        if not is_hit and proof.name not in known.refuted:
+            known.refuted, known.studied = [*known.refuted, proof.name], False
+        elif known.tries >= TRIALS and not known.hits:
+            known.proof, known.studied = None, False
+        return finding

@@ -1,0 +1,133 @@
+"""The proofs that a memory error may have, plainest first. A way is a function that yields them. Nothing runs here."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from fuzzcrash.case import dtypes, expressions, render
+from fuzzcrash.case.model import Case, Mode, Tensor
+from fuzzcrash.case.slots import fill, slots
+from fuzzcrash.case.traits import is_affordable
+from fuzzcrash.generate import ties
+from fuzzcrash.generate.ties import Move, Part
+from fuzzcrash.triage.broken_tie import Tie
+from fuzzcrash.triage.crash_log import Block
+from fuzzcrash.triage.departures import argument_name
+from fuzzcrash.triage.finding import Cause, Proof, Way
+
+# An index can leave the heap altogether. A size must fit in memory, and overruns by enough to wreck the heap.
+_LARGER_SIZES = (1 << 30, 1 << 16, 1 << 20, 1 << 10)
+_MOST_LARGER, _MOST_INPUTS = 2, 3
+_REPEATS = {Mode.EAGER: 100}
+_FEW_REPEATS = 10
+_PLACEABLE = ("float32", "float64", "float16", "bool", *dtypes.INTEGERS, *dtypes.COMPLEX)
+# TensorFlow gives a Python list whichever of these the op asks for.
+_DTYPES_OF_A_LIST = ("int64", "float32", "float64")
+
+
+class Lead(NamedTuple):
+    """What is known of the fault that is to be shown."""
+
+    case: Case
+    block: Block | None
+    """The block that guard pages saw it at."""
+    cause: Cause | None
+    tie: Tie | None
+
+    @property
+    def pinned(self) -> Case:
+        """The case with oneDNN decided. Off is what every processor has."""
+        return replace(self.case, onednn=bool(self.case.onednn))
+
+    @property
+    def layouts(self) -> list[str]:
+        """The ends of a block, the likelier first."""
+        if self.block and not self.block.freed:
+            return ["underflow" if self.block.offset < 0 else "overflow"]
+        return ["overflow", "underflow"]
+
+
+def as_it_is(lead: Lead) -> Iterator[Proof]:
+    yield Proof(Way.AS_IT_IS, lead.case, pinned=False)
+    yield Proof(Way.AS_IT_IS, lead.pinned)
+
+
+def _with_a_far_number(lead: Lead) -> Iterator[Case]:
+    """With no tie to widen, the numbers of the argument at fault are taken further from zero."""
+    case = lead.pinned
+    for place, number in ties.numbers(case):
+        is_suspect = not lead.cause or lead.cause.argument == argument_name(case, place.slot.call, place.slot.name)
+        if is_suspect and number and place.part in (Part.ELEMENT, Part.CONSTANT):
+            far = _LARGER_SIZES[0] if number > 0 else -_LARGER_SIZES[0]
+            yield ties.apply(case, Move((place,), ties.Way.LIMIT, far))
+
+
+def larger(lead: Lead) -> Iterator[Proof]:
+    cases = [lead.tie.widened(lead.pinned, size) for size in _LARGER_SIZES] if lead.tie else _with_a_far_number(lead)
+    possible = [case for case in cases if is_affordable(case) and case != lead.pinned]
+    yield from (Proof(Way.LARGER, case) for case in possible[:_MOST_LARGER])
+
+
+def in_a_loop(lead: Lead) -> Iterator[Proof]:
+    if lead.case.repeats == 1 and not lead.case.side:
+        yield Proof(Way.LOOP, replace(lead.pinned, repeats=_REPEATS.get(lead.case.mode, _FEW_REPEATS)))
+
+
+def perturbed(lead: Lead) -> Iterator[Proof]:
+    yield Proof(Way.PERTURBED, lead.pinned)
+
+
+def with_input(case: Case, argument: str, dtype: str) -> Case:
+    """The case with each tensor of one argument as an input of its function, which a script can then place."""
+    for slot in slots(case):
+        if slot.name == argument and isinstance(slot.value, Tensor) and slot.value.form in ("list", "numpy"):
+            case = fill(case, slot, slot.value.change(dtype, form="tensor"))
+    return case
+
+
+def _placements(lead: Lead) -> list[tuple[Case, str]]:
+    """The inputs that are as large as the block, each in a case that has it as an input."""
+    case, block, found = lead.pinned, lead.block, dict[str, Case]()
+    if not block or block.freed or case.mode is not Mode.EAGER or case.side or case.before or case.repeats > 1:
+        return []
+    suspects = sorted(slots(case), key=lambda slot: not (lead.cause and f"`{slot.name}" in lead.cause.text))
+    for slot in suspects:
+        if isinstance(given := slot.value, Tensor) and given.dtype in _PLACEABLE and expressions.fits_numpy(given):
+            for dtype in (given.dtype, *(_DTYPES_OF_A_LIST if given.form == "list" else ())):
+                variant = with_input(case, slot.name, dtype)
+                for name, tensor in render.inputs(variant).items():
+                    is_dense = tensor.form == "tensor" and tensor.dtype in _PLACEABLE
+                    if (
+                        is_dense
+                        and name.startswith(slot.name)
+                        and tensor.size * dtypes.width(tensor.dtype) == block.size
+                    ):
+                        found.setdefault(name, variant)
+    return [(variant, name) for name, variant in found.items()][:_MOST_INPUTS]
+
+
+def fenced(lead: Lead) -> Iterator[Proof]:
+    for case, name in _placements(lead):
+        yield Proof(Way.FENCED, case, argument=name, guard=lead.layouts[0])
+
+
+def among_known_values(lead: Lead) -> Iterator[Proof]:
+    for case, name in _placements(lead):
+        yield Proof(Way.KNOWN_VALUES, case, argument=name)
+
+
+def with_a_guard_allocator(lead: Lead) -> Iterator[Proof]:
+    """Guarding the whole heap is slow, and exact bounds need x86, so each is added only where less will not do."""
+    for guard, heap in [*((end, heap) for heap in (False, True) for end in lead.layouts), ("exact", False)]:
+        yield Proof(Way.GUARD_ALLOCATOR, lead.pinned, guard=guard, heap=heap)
+
+
+WAYS = (as_it_is, larger, in_a_loop, perturbed, fenced, among_known_values, with_a_guard_allocator)
+
+
+def proofs(lead: Lead) -> Iterator[Proof]:
+    if lead.case.needs_gpu:  # The other ways treat the host's memory.
+        yield Proof(Way.AS_IT_IS, lead.case, pinned=False)
+        return
+    for way in WAYS:
+        yield from way(lead)

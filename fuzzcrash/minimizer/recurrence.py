@@ -1,0 +1,108 @@
+"""Whether a finding still fails here. `replay`, `minimize` and `triage` all make these same runs, so they agree."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.minimizer import prove
+from fuzzcrash.minimizer.run_script import for_a_script, kept_script
+from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.triage import repro
+from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.diagnosis import Observation, diagnose
+from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Kind
+from fuzzcrash.triage.replay_verdicts import LACKING
+
+_MOST_INTERPRETERS = 3
+_CHANCE_OF_A_FALSE_FIX = 0.01
+_MOST_TRIES = 50
+
+
+class Attempt(NamedTuple):
+    outcome: Outcome
+    by_its_proof: bool = False
+    """The finding's proof has failed as it says. Such a run has no stack to tell more by."""
+
+    @property
+    def failed(self) -> bool:
+        return self.by_its_proof or self.outcome.failed
+
+
+Run = Callable[[], Attempt]
+
+
+def tries_to_show_a_fix(finding: Finding) -> int:
+    """How many runs without a failure show that a bug is gone, at the rate at which it is known to fail."""
+    known, depends_on_the_heap = finding.repro, finding.identity.category in LAYOUT_DEPENDENT
+    if bool(known.guard) if depends_on_the_heap else not known.flaky:
+        return 1  # Guard pages make an overrun certain. Without them, no run on one heap speaks for another.
+    # One more miss than was seen, because a few runs overrate the rate as often as not.
+    rate = max(min(known.hits, known.tries), 1) / (max(known.tries, 1) + 1)
+    return min(math.ceil(math.log(_CHANCE_OF_A_FALSE_FIX) / math.log1p(-rate)), _MOST_TRIES)
+
+
+def _in_interpreters(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]:
+    known, is_a_hang = finding.repro, finding.identity.kind is Kind.HANG
+    sandbox = examiner.sandbox_for(finding.case) if finding.case or is_a_hang else for_a_script(examiner)
+    patient = replace(examiner, sandbox=sandbox).with_longer_limit().sandbox
+    script = kept_script(finding, repro.without_its_proof(finding, sandbox.environment))
+
+    def run(guard: str) -> Attempt:
+        outcome = (patient if is_a_hang else sandbox).interpreter(script, guard, gpu=finding.needs_gpu)
+        is_slow = outcome.ending is Ending.HUNG and not is_a_hang
+        return Attempt(patient.interpreter(script, guard, gpu=finding.needs_gpu) if is_slow else outcome)
+
+    def run_its_proof() -> Attempt:
+        assert known.proof
+        outcome = prove.in_an_interpreter(finding, examiner)
+        return Attempt(outcome, prove.shows(known.proof, outcome, examiner))
+
+    guard = known.guard if examiner.guards else ""
+    yield from [lambda: run(guard)] * (min(tries, _MOST_INTERPRETERS) if finding.case else tries)
+    if known.proof and known.proof.case:
+        yield from [run_its_proof] * (_MOST_INTERPRETERS if known.flaky else 1)
+    elif guard and not known.silent:
+        yield lambda: run("")
+
+
+def _in_forks(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]:
+    """Forks are cheap enough for a rare fault. Each has another heap."""
+    if finding.case and finding.identity.kind in (Kind.CRASH, Kind.OOM):
+        case = replace(finding.case, guard=finding.case.guard if examiner.guards else "")
+        script = repro.without_its_proof(finding, examiner.sandbox.environment)
+        for number in range(tries):
+            yield lambda n=number: Attempt(replace(examiner, shuffle=n).run(case, script, is_script=True))  # type: ignore[misc]
+
+
+def attempt(finding: Finding, examiner: Examiner, forks_first: bool = False) -> Attempt:
+    """The first run of a finding that fails, or else the first run of its script in a new interpreter."""
+    tries, first = tries_to_show_a_fix(finding), None
+    for runs in (_in_forks, _in_interpreters) if forks_first else (_in_interpreters, _in_forks):
+        for run in runs(finding, examiner, tries):
+            if (made := run()).failed:
+                return made
+            if runs is _in_interpreters:
+                first = first or made
+                if LACKING.search(made.outcome.text):
+                    return made
+    assert first
+    return first
+
+
+def require_failure(finding: Finding, examiner: Examiner) -> Observation | None:
+    """How a finding fails here, or None if only its proof does. Raises DoesNotFail if it does not."""
+    made, advice = attempt(finding, examiner, forks_first=True), "Give the --python that it was found with."
+    where = f"on TensorFlow {examiner.versions['tensorflow']}"
+    if not made.failed:
+        is_its_version = finding.tensorflow == examiner.versions["tensorflow"]
+        advice = "`fuzzcrash replay` tells whether it is gone." if is_its_version else advice
+        raise DoesNotFail(f"{finding.id} does not fail {where}. {advice}")
+    if made.by_its_proof:
+        return None
+    seen = diagnose(made.outcome, finding.case, examiner.ops)
+    if not finding.is_shown_by(seen.identity):
+        raise DoesNotFail(f"{finding.id} fails differently {where} ({seen.title}). {advice}")
+    return seen

@@ -1,0 +1,92 @@
+"""The loop that shrinks a case: take each step that holds, and remember those that do not."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Case, Const, Tensor
+from fuzzcrash.minimizer import passes
+from fuzzcrash.sandbox.clock import Budget
+
+OnProgress = Callable[[int, Case], None]
+"""Hears the number of tries so far, and the smallest case."""
+_TRIES_OF_A_STEP = 3
+
+
+def _digest(*parts: object) -> int:
+    return zlib.crc32(ascii(parts).encode())
+
+
+def _outline(case: Case) -> int:
+    """What a kernel checks its arguments by: their shapes, their dtypes and their integers, but not their data."""
+
+    def parts() -> Iterator[object]:
+        for value in case.values():
+            if isinstance(value, Tensor):
+                yield value.shape, value.dtype, value.values if value.dtype in dtypes.INTEGERS else ()
+            else:
+                yield value if isinstance(value, Const) else type(value)
+
+    return _digest(case.mode, len(case.before), case.apis(), *parts())
+
+
+def _step(case: Case, smaller: Case) -> int:
+    """The change from one case to another, whatever the arguments that it leaves alone."""
+    if len(case.calls) != len(smaller.calls):
+        return _digest([call.api for call in case.calls], [(call.api, call.needs()) for call in smaller.calls])
+    changes: list[object] = []
+    for at, (old, new) in enumerate(zip(case.calls, smaller.calls, strict=True)):
+        if old is not new:
+            changes += [at, new.api, [arg for arg in old.args if arg not in new.args]]
+            changes += [arg for arg in new.args if arg not in old.args]
+    return _digest(changes, smaller.mode, smaller.side, smaller.before if smaller.before != case.before else ())
+
+
+@dataclass
+class Failures:
+    """The steps that have not held. A job that is resumed gets them back, and so goes on where it stopped.
+
+    A step is tried again only once the case has another outline, and only a few times. That spares the last round, in
+    which every step would fail once more.
+    """
+
+    outlines: dict[int, list[int]] = field(default_factory=dict)
+    """For each step, the outlines of the cases in which it failed."""
+
+    def rule_out(self, step: int, outline: int) -> bool:
+        known = self.outlines.get(step, ())
+        return outline in known or len(known) >= _TRIES_OF_A_STEP
+
+    def add(self, step: int, outline: int) -> None:
+        self.outlines.setdefault(step, []).append(outline)
+
+
+def smallest(
+    case: Case,
+    holds: Callable[[Case], bool],
+    budget: Budget,
+    failures: Failures | None = None,
+    progress: OnProgress = lambda *_: None,
+) -> tuple[Case, bool]:
+    """The smallest case that holds, and whether the budget allowed every step that was worth a try."""
+    failures, tries, started_from = failures or Failures(), 0, None
+    while case is not started_from:
+        started_from = case
+        for shrink in passes.PASSES:
+            # After a success, a pass starts again on the smaller case, and leaves out what has failed in this turn.
+            options, limit, outline, failed_now = shrink(case), passes.size(case), _outline(case), set[int]()
+            while (smaller := next(options, None)) is not None:
+                step = _step(case, smaller)
+                if step in failed_now or failures.rule_out(step, outline) or passes.size(smaller) >= limit:
+                    continue
+                if budget.is_spent:
+                    return case, False
+                if holds(smaller):
+                    case = smaller
+                    options, limit, outline = shrink(case), passes.size(case), _outline(case)
+                else:
+                    failed_now.add(step)
+                    failures.add(step, outline)
+                progress(tries := tries + 1, case)
+    return case, True

@@ -1,0 +1,63 @@
+"""One input is one finding, however many ways it has failed in. This tells which findings share one, and joins them."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from fuzzcrash.triage.finding import Finding, FindingStatus
+from fuzzcrash.triage.identity import Category, Kind
+
+
+def _inputs(finding: Finding) -> set[str]:
+    """Its calls as found and as minimized, with all that decides which code they run but oneDNN."""
+    setup = finding.environment
+    if finding.identity.kind is not Kind.CRASH or finding.identity.category is Category.ABI_MISMATCH:
+        return set()
+    # A library or a module changes without a version, so only one run knows that it was the same build.
+    is_an_add_on = setup.libraries or setup.modules
+    if not finding.repro.confirmed or (is_an_add_on and not finding.history.run):
+        return set()
+    where = finding.tensorflow, setup.model_hash, finding.diagnosis.dry, finding.history.run if is_an_add_on else ""
+    cases = filter(None, [finding.case, finding.repro.original])
+    return {ascii((where, case.calls, case.mode, case.side, case.device, case.before, case.pooled)) for case in cases}
+
+
+def _may_run_one_kernel(one: Finding, other: Finding) -> bool:
+    """With oneDNN on and off, one call may reach two kernels that each have a bug of their own."""
+    return {case.onednn for case in (one.case, other.case) if case} != {True, False}
+
+
+def have_one_input(one: Finding, other: Finding) -> bool:
+    if not (one.case and other.case and one.identity.api == other.identity.api and _may_run_one_kernel(one, other)):
+        return False
+    return not _inputs(one).isdisjoint(_inputs(other))
+
+
+def doubles(findings: Iterable[Finding]) -> Iterator[tuple[Finding, Finding]]:
+    """Pairs that have one input, the more serious first. One that comes second is in no later pair."""
+    by_input: dict[str, list[Finding]] = {}
+    for finding in sorted(findings, key=lambda one: (one.identity.rank, not one.repro.minimized, one.id)):
+        for text in _inputs(finding):
+            by_input.setdefault(text, []).append(finding)
+    absorbed: set[str] = set()
+    for kept, other in (pair for alike in by_input.values() for pair in itertools.combinations(alike, 2)):
+        if absorbed.isdisjoint([kept.id, other.id]) and _may_run_one_kernel(kept, other):
+            absorbed.add(other.id)
+            yield kept, other
+
+
+def absorb(kept: Finding, other: Finding) -> None:
+    """Have one finding stand for another too. The other's file stays whole, and only gains the way here."""
+    history, its = kept.history, other.history
+    kept.note_fault(other.identity, other.diagnosis.title)
+    history.other_signatures += [one for one in its.other_signatures if one not in kept.signatures]
+    history.also = sorted({*history.also, *its.also, other.identity.api} - {kept.identity.api})
+    history.count, history.joined = history.count + its.count, [*history.joined, other.id, *its.joined]
+    history.first_seen, history.last_seen = (
+        min(history.first_seen, its.first_seen),
+        max(history.last_seen, its.last_seen),
+    )
+    history.link = history.link or its.link
+    # A mark on the milder one was made without knowing of the worse.
+    if history.status is FindingStatus.NEW and not kept.identity.is_worse_than(other.identity):
+        history.status = its.status
+    its.joined_to = kept.id
