@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TEST_JOBS ?= 2
-ONLY ?= -m "not gpu"
+ONLY ?= -m "(old or slow) and not gpu"
+OLD_RELEASES := .envs/tf211/.installed .envs/tf22/.installed .envs/tf29/.installed
 PYTEST := $(BIN)/pytest -q -n $(TEST_JOBS) --dist loadgroup
 
-.PHONY: run test test-old test-all test-gpu lint corpus bench clean
+.PHONY: run test test-rest test-all test-gpu lint corpus bench clean
 
 run: .venv/.installed
 	$(BIN)/fuzzcrash run 'tf.raw_ops.*' --time 2m
@@ -12,12 +13,11 @@ run: .venv/.installed
 test: .venv/.developed
 	$(PYTEST) -m "not old and not slow and not gpu"
 
-test-old: .venv/.developed .envs/tf211/.installed .envs/tf22/.installed
-	$(PYTEST) -m "old and not slow"
-
-# ONLY="-m slow", say, chooses some of them.
-test-all: .venv/.developed .envs/tf211/.installed .envs/tf22/.installed .envs/tf29/.installed
+# All that `make test` leaves out, but for the tests that need a GPU. ONLY="-m old", say, chooses some of them.
+test-rest: .venv/.developed $(OLD_RELEASES)
 	$(PYTEST) $(ONLY)
+
+test-all: test test-rest
 
 # Needs an NVIDIA GPU that nobody else is using.
 test-gpu: .venv/.developed

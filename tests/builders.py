@@ -38,6 +38,8 @@ def planted(op, index, size=4, **fields):
 
 def finding(**fields):
     """The fields are those of the file, which is flat."""
+    # Findings with one input are joined, so each signature has its own.
+    named = {"name": fields["signature"]} if "signature" in fields else {}
     usual = {
         "kind": "crash",
         "api": "tf.raw_ops.AddV2",
@@ -49,7 +51,7 @@ def finding(**fields):
         "severity": "low",
         "evidence": "Check failed: x",
         "log": "F0000 a.cc:1] Check failed: x\n",
-        "case": Case((call("tf.raw_ops.AddV2", x=tensor("float32", [2]), y=tensor("float32", [2])),)),
+        "case": Case((call("tf.raw_ops.AddV2", x=tensor("float32", [2]), y=tensor("float32", [2]), **named),)),
         "versions": {"tensorflow": "2.22.0"},
         "hits": 3,
         "tries": 3,

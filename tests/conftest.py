@@ -184,7 +184,7 @@ def cli(tmp_path, sandboxes, plain_sandbox):
 def old_python(sandboxes):
     def find(name):
         python = ENVIRONMENTS / name / "bin" / "python"
-        assert python.exists(), f"{python} is missing: run `make test-all`"
+        assert python.exists(), f"{python} is missing: run `make test-rest`"
         return sandboxes[str(python),].environment.python
 
     return find

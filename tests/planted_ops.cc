@@ -1,5 +1,5 @@
 // An op library with one planted bug in each op, but for Correct and WholePackets.
-// SharedLeft and SharedRight have the same one.
+// SharedLeft and SharedRight have the same one. Linked with `build` as 2, it is the library with its bugs mended.
 #include <emmintrin.h>
 
 #include <cstdint>
@@ -13,6 +13,8 @@
 
 using namespace tensorflow;
 
+extern "C" int build;
+
 namespace planted {
 
 // Each op takes a vector and a scalar, checks that much, and returns a vector of the same length.
@@ -24,10 +26,13 @@ class Kernel : public OpKernel {
     const Tensor &data = context->input(0), &index = context->input(1);
     OP_REQUIRES(context, data.dims() == 1 && data.NumElements() > 0, absl::InvalidArgumentError("data must be a vector"));
     OP_REQUIRES(context, index.dims() == 0, absl::InvalidArgumentError("index must be a scalar"));
+    const int32_t number = index.scalar<int32_t>()();
+    OP_REQUIRES(context, build != 2 || (number >= 0 && number < 4 && number < data.NumElements()),
+                absl::InvalidArgumentError("index is out of range"));
     Tensor* output = nullptr;
     OP_REQUIRES_OK(context, context->allocate_output(0, data.shape(), &output));
     output->flat<float>().setZero();
-    Body(context, data.flat<float>().data(), output->flat<float>().data(), data.NumElements(), index.scalar<int32_t>()());
+    Body(context, data.flat<float>().data(), output->flat<float>().data(), data.NumElements(), number);
   }
 };
 
@@ -78,7 +83,7 @@ PLANT(VectorPast) {
 PLANT(Sharded) {
   const auto* pool = context->device()->tensorflow_cpu_worker_threads();
   Shard(pool->num_threads, pool->workers, size, 100, [&](int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; i++) out[first + i] = in[i];
+    for (int64_t i = first; i < end; i++) out[build == 2 ? i : first + i] = in[i];
   });
 }
 
@@ -116,6 +121,42 @@ PLANT(UseAfterFree) {
   if (index < 0) scratch = Tensor();
   out[0] = values[0];
 }
+
+// Guard pages stop these two at the read, and plain TensorFlow goes on to the second fault.
+void Spread(float* out, int32_t count, float value) {
+  for (int32_t i = 0; i <= count; i++) out[i] = value;
+}
+
+PLANT(ReadThenWrite) {
+  if (index >= 0 && index < 64) Spread(out, index, in[index]);
+}
+
+PLANT(ReadThenCheck) {
+  if (index >= 0 && index < 64) out[0] = in[index];
+  CHECK(index < size && index != -7);
+}
+
+// `w` has four columns for each column of `state`, and a row for each column of `x` and of `state`. The kernel takes
+// the size of its cell from `w`, and checks all but `state` against that.
+class Cell : public OpKernel {
+ public:
+  using OpKernel::OpKernel;
+  void Compute(OpKernelContext* context) override {
+    const Tensor &x = context->input(0), &state = context->input(1), &w = context->input(2), &b = context->input(3);
+    OP_REQUIRES(context, x.dims() == 2 && state.dims() == 2 && w.dims() == 2 && b.dims() == 1,
+                absl::InvalidArgumentError("wrong rank"));
+    const int64_t cell = w.dim_size(1) / 4;
+    OP_REQUIRES(context, w.dim_size(1) == 4 * cell && b.dim_size(0) == 4 * cell && w.dim_size(0) == x.dim_size(1) + cell,
+                absl::InvalidArgumentError("wrong weights"));
+    OP_REQUIRES(context, x.dim_size(0) == 1 && state.dim_size(0) == 1, absl::InvalidArgumentError("wrong batch"));
+    Tensor* output = nullptr;
+    OP_REQUIRES_OK(context, context->allocate_output(0, state.shape(), &output));
+    for (int64_t i = 0; i < cell; i++) output->flat<float>().data()[i] = b.flat<float>()(i);
+  }
+};
+REGISTER_OP("Cell").Input("x: float").Input("state: float").Input("w: float").Input("b: float").Output("out: float")
+    .SetShapeFn(shape_inference::UnknownShape);
+REGISTER_KERNEL_BUILDER(Name("Cell").Device(DEVICE_CPU), Cell);
 
 // It takes only a key that no fuzzer guesses, which it knows by its hash. The bug is behind that.
 class Locked : public OpKernel {

@@ -11,7 +11,7 @@ from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import Kind
 from fuzzcrash.triage.steps import Step, next_step
 
-_FIRST_SECONDS, _MOST_SECONDS = 4.0, 32.0
+_FIRST_SECONDS, _MOST_SECONDS = 4.0, 16.0
 _MOST_FRUITLESS = 3
 _FIRST_GUESSES = {Step.SHRINK: 3.0, Step.STUDY: 3.0, Step.TRY: 5.0}
 _WEIGHT_OF_THE_LATEST = 0.2

@@ -16,12 +16,12 @@ from fuzzcrash.triage.steps import Step, next_step
 Followup = Confirm | Finish | Wait
 CanRun = Callable[[Followup], bool]
 """Whether the lane that asks has the device for a job, and a place for it."""
-FLOOR_OF_THE_SEARCH = 0.45
+FLOOR_OF_THE_SEARCH = 0.5
 """The share of any minute or so that the search keeps, until the end of the run draws near."""
 _CONFIRMING, _WAITING = 0.35, 0.05
 _FINISHING, _LOW_BEFORE_LATER_TRIALS = 0.25, 0.03
 """All but serious work stops at the first share of the whole run. Low findings go first until they have the second."""
-_SECONDS_IN_HAND = 15.0
+_SECONDS_IN_HAND = 8.0
 _LONGEST_END, _LONGEST_QUIET_END, _MARGIN = 0.2, 0.05, 1.5
 _SECONDS_OF_A_SLEEPER = 0.5
 

@@ -8,7 +8,7 @@ from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.reduce_mismatch import OnFinding, minimize_mismatch
 from fuzzcrash.minimizer.reduce_script import reduce_script
-from fuzzcrash.minimizer.shrink import Failures, OnProgress, smallest
+from fuzzcrash.minimizer.shrink import Failures, OnProgress
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage import reachability, repro
 from fuzzcrash.triage.cause import SECONDS_FOR_A_CAUSE, Explanation, find_cause
@@ -71,7 +71,12 @@ class Finisher:
             known.proof = known.proof or (Proof(Way.AS_IT_IS, None, pinned=False) if known.hits else None)
             return None
         if screened := prove.find_proof(finding, explanation, quick, self.valid):
-            known.proof, known.hits, known.tries, known.flaky = screened.proof, screened.forks, screened.forks, False
+            known.proof, known.hits, known.tries, known.flaky = (
+                screened.proof,
+                screened.hits,
+                screened.forks,
+                screened.hits < screened.forks,
+            )
             finding.note_signal(screened.signal or "SIGSEGV")
             return screened.explanation
         # With no other way left, one that an interpreter has refuted stays, and its trials give its rate.
@@ -81,14 +86,18 @@ class Finisher:
 
     def _write_the_ops_script(self, finding: Finding, budget: Budget) -> None:
         """Give a model's finding the script in which its op fails alone: minimized, and a proof if it needs one."""
-        if not (found := self.examiner.locate(finding)):
+        if not (of_the_op := self.examiner.locate(finding)):
             return
-        alone, fails = found
-        of_the_op = repro.as_the_op(finding, smallest(alone, fails, Budget(deadline=budget.deadline))[0])
         assert of_the_op.case
-        of_the_op.repro.minimized, of_the_op.repro.refuted = True, finding.repro.refuted
         valid = self.examiner.controls.valid_calls(of_the_op.case.calls[of_the_op.case.main].api)
-        of_the_op = Finisher(self.examiner, valid).studied(of_the_op, Budget())
+        finisher = Finisher(self.examiner, valid)
+        # Until it is minimized, the op's call holds the model's weights.
+        shrunk = finisher._shrunk(of_the_op, Budget(deadline=budget.deadline))
+        if not (shrunk and shrunk.repro.minimized):
+            finding.repro.op_script = ""
+            return
+        shrunk.repro.refuted = finding.repro.refuted
+        of_the_op = finisher.studied(shrunk, Budget(deadline=budget.deadline))
         is_weaker = finding.repro.proof and not of_the_op.repro.proof
         finding.repro.op_script = "" if is_weaker else repro.script(of_the_op, self.examiner.sandbox.environment)
 

@@ -6,6 +6,7 @@ its test would pass with the bug there, and no single mend would make it return.
 
 from collections.abc import Iterator, Sequence
 
+from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const, Tensor, Value
 from fuzzcrash.case.slots import slots
 from fuzzcrash.triage.broken_tie import Result, Usual
@@ -16,11 +17,12 @@ _OF_A_SHAPE = (CauseKind.RANK, CauseKind.SIZE, CauseKind.EMPTY)
 
 
 def _features(case: Case) -> Iterator[tuple[str, str, object]]:
-    """For each argument, its rank, and whether it has become empty or all zeros."""
+    """For each argument: its rank, whether it holds integers, and whether it is empty or all zeros."""
     for slot in slots(case):
         where, value = (case.calls[slot.call].api, slot.name), slot.value
         if isinstance(value, Tensor):
             yield *where, len(value.shape)
+            yield *where, "integers" if value.dtype in dtypes.INTEGER_RANGES else "other data"
             yield *where, "filled" if any(value.values) else "zero" if value.size else "empty"
         elif isinstance(value, Const) and type(value.value) is int and slot.path[1:]:
             yield *where, "filled" if value.value else "zero"
@@ -31,6 +33,11 @@ def _like(given: Value, mend: Value) -> Value:
     return given.change(values=mend.values) if isinstance(given, Tensor) and isinstance(mend, Tensor) else mend
 
 
+def _zeros(given: Value, mend: Value) -> Value:
+    """The one index that suits every size."""
+    return given.change(values=[0]) if isinstance(given, Tensor) and given.dtype in dtypes.INTEGERS else mend
+
+
 def _mended_alike(smaller: Case, case: Case, mended: Case) -> Iterator[Case]:
     """A smaller case with the mend that turns `case` into `mended`, first fitted to its own tensors."""
     changes = {
@@ -39,7 +46,7 @@ def _mended_alike(smaller: Case, case: Case, mended: Case) -> Iterator[Case]:
         for name, mend in new.args
         if name and repr(old.get(name)) != repr(mend)
     }
-    for fit in _like, lambda _, mend: mend:
+    for fit in _like, _zeros, lambda _, mend: mend:
         calls = list(smaller.calls)
         for (api, name), mend in changes.items():
             calls = [call.put(name, fit(call.get(name) or mend, mend)) if call.api == api else call for call in calls]
@@ -62,7 +69,7 @@ class OneFlaw:
         return len(odd) + sum(len(by_number) - 1 for by_number in self._usual.splits(case))
 
     def is_spoilt_by(self, smaller: Case) -> bool:
-        """Whether a step brings in a rank, a zero or unequal sizes that no valid call has. Nothing runs."""
+        """Whether a step brings in a rank, a dtype, a zero or unequal sizes that no valid call has. Nothing runs."""
         return self._count(smaller) > self._flaws
 
     def takes(self, smaller: Case) -> bool:

@@ -276,9 +276,9 @@ PASSES = (
     shrink_together,
     _each_tensor(drop_axes, lower_sizes),
     _each(simplify_other_values),
-    _each_tensor(simplify_values, simplify_dtype),
+    _each_tensor(simplify_values),
     simplify_all_forms,
-    _each_tensor(simplify_form),
+    _each_tensor(simplify_form, simplify_dtype),
 )
 """Those that can remove the most come first."""
 

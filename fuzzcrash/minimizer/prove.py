@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case
+from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.files import cache_folder, scratch_folder, write_atomically
@@ -39,12 +39,13 @@ _SECONDS_FOR_A_CONTROL = 5.0
 
 
 class Screened(NamedTuple):
-    """A proof that has failed in each of its forks, while a valid call has passed."""
+    """A proof that has failed in `hits` of its forks, while a valid call has passed."""
 
     proof: Proof
     explanation: Explanation | None
     """The cause, as it is true of the proof's own case."""
     signal: str | None
+    hits: int
     forks: int
 
 
@@ -96,7 +97,7 @@ def _screen(proof: Proof, examiner: Examiner) -> list[Outcome]:
 def _treated_alike(control: Case, proof: Proof) -> Case:
     """A valid call with the settings, the loop and the input of a proof's case."""
     assert proof.case
-    case = replace(proof.case, calls=control.calls, before=())
+    case = replace(proof.case, calls=control.calls, mode=control.mode, side=control.side, before=())
     return with_input(case, proof.argument, render.inputs(proof.case)[proof.argument].dtype) if proof.argument else case
 
 
@@ -112,6 +113,8 @@ def _valid_call_beside(case: Case, valid: Sequence[Case], laboratory: Laboratory
     def options() -> Iterator[Case]:
         yield from (case.with_calls(in_mode(one, case.mode).calls) for one in valid)
         yield tamed(case)
+        # Some ops work only in a session, although they crash in any mode.
+        yield from (replace(case, calls=one.calls, mode=Mode.SESSION, side="") for one in valid)
         yield from (one for one in islice(passes.candidates(case), _MOST_NEIGHBOURS) if one.apis() == case.apis())
 
     alone = (replace(one, before=(), repeats=1) for one in options())
@@ -145,14 +148,15 @@ def find_proof(
 ) -> Screened | None:
     """The plainest proof that forks bear out and no interpreter has refuted.
 
-    The examiner should be `paced_for` the finding's case, and `reusing` its children.
+    Where there is none, a script that fails as it is in some forks is better than nothing. The examiner should be
+    `paced_for` the finding's case, and `reusing` its children.
     """
     assert finding.case
     cause, mended, tie = explanation or (None, None, None)
     control = mended or _valid_call_beside(
         finding.case, valid, Laboratory(finding, quick, Budget(_SECONDS_FOR_A_CONTROL))
     )
-    runs_for_ever = False
+    runs_for_ever, by_chance = False, None
     for proof in proofs(Lead(finding.case, parse(finding.diagnosis.log).block, cause, tie)):
         assert proof.case
         # A script that is left as it is has no treatment that could invent a fault.
@@ -165,14 +169,18 @@ def find_proof(
         outcomes = _screen(proof, quick)
         runs_for_ever |= proof.way is Way.AS_IT_IS and outcomes[0].ending is Ending.HUNG
         if not shows(proof, outcomes[-1], quick):
+            if proof.way is Way.AS_IT_IS and outcomes[1:]:
+                by_chance = by_chance or Screened(
+                    proof, explanation, outcomes[0].signal, len(outcomes) - 1, len(outcomes)
+                )
             continue
         if proof.way is Way.LARGER and Laboratory(finding, quick, Budget()).result(proof.case) is not Result.THE_BUG:
             continue
         own = explanation and _true_of(proof, finding, explanation, quick, valid)
         passing = own.mended if own else control and _treated_alike(control, proof)
         if bool(own) == bool(explanation) and (passing is None or _lets_it_pass(proof, passing, quick)):
-            return Screened(proof, own, outcomes[0].signal, len(outcomes))
-    return None
+            return Screened(proof, own, outcomes[0].signal, len(outcomes), len(outcomes))
+    return None if finding.repro.proof else by_chance
 
 
 def in_an_interpreter(finding: Finding, examiner: Examiner) -> Outcome:

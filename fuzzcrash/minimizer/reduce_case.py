@@ -110,7 +110,10 @@ class _Reduction:
 
         def holds(case: Case) -> bool:
             seen = observe(case) if self._is_allowed(case) else None
-            if not seen or (self._flaw and not self._flaw.takes(case)):
+            # What a kernel throws aborts a graph with its message, and in eager mode only faults in the binding.
+            if not (seen and self.seen and (seen.signal == self.seen.signal or seen.identity.signature.is_bad_access)):
+                return False
+            if self._flaw and not self._flaw.takes(case):
                 return False
             self.seen = seen
             return True
@@ -131,7 +134,9 @@ class _Reduction:
         restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
         restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, is_done
         restated.diagnosis.mended = self._flaw.mended if self._flaw and case.calls != self.start.calls else None
-        return examiner.measure(restated)
+        restated = examiner.measure(restated)
+        restated.repro.op_script = ""  # It would hold the model's weights. The next step writes a minimized one.
+        return restated
 
 
 def minimize(
@@ -157,6 +162,6 @@ def minimize(
             # One candidate can leave state behind that makes the next one fail. Then each needs a fork of its own.
             if seen := reduction.confirmed(case) if observe == reduction.in_a_reused_child else reduction.seen:
                 return reduction.restated(case, seen, is_done)
-            failures.outlines.clear()
+            failures.clear()
         seen = reduction.confirmed(reduction.start) if finding.identity.kind is Kind.HANG else None
         return reduction.restated(reduction.start, seen, is_done) if seen else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Const, Tensor
+from fuzzcrash.case.model import Case, Const, Tensor, Value
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.clock import Budget
 
@@ -19,16 +19,24 @@ def _digest(*parts: object) -> int:
 
 
 def _outline(case: Case) -> int:
-    """What a kernel checks its arguments by: their shapes, their dtypes and their integers, but not their data."""
+    """What a kernel checks its arguments by: their shapes and their integers, but not their data."""
 
     def parts() -> Iterator[object]:
         for value in case.values():
             if isinstance(value, Tensor):
-                yield value.shape, value.dtype, value.values if value.dtype in dtypes.INTEGERS else ()
+                yield value.shape, value.values if value.dtype in dtypes.INTEGERS else ()
             else:
                 yield value if isinstance(value, Const) else type(value)
 
     return _digest(case.mode, len(case.before), case.apis(), *parts())
+
+
+def _change(old: Value | None, new: Value | None) -> object:
+    """Of a tensor, only what has changed. Its other parts may change later, and the step is still the same one."""
+    if isinstance(old, Tensor) and isinstance(new, Tensor):
+        parts = ["shape"] if old.shape != new.shape else ["dtype"] if old.dtype != new.dtype else ["values", "form"]
+        return [(getattr(old, part), getattr(new, part)) for part in parts if getattr(old, part) != getattr(new, part)]
+    return new and (old, new)
 
 
 def _step(case: Case, smaller: Case) -> int:
@@ -37,9 +45,13 @@ def _step(case: Case, smaller: Case) -> int:
         return _digest([call.api for call in case.calls], [(call.api, call.needs()) for call in smaller.calls])
     changes: list[object] = []
     for at, (old, new) in enumerate(zip(case.calls, smaller.calls, strict=True)):
-        if old is not new:
-            changes += [at, new.api, [arg for arg in old.args if arg not in new.args]]
-            changes += [arg for arg in new.args if arg not in old.args]
+        before, after = (
+            {name or position: value for position, (name, value) in enumerate(call.args)} for call in (old, new)
+        )
+        changes += [(at, new.api)] if old.api != new.api else []
+        changes += [
+            (at, name, _change(value, after.get(name))) for name, value in before.items() if value != after.get(name)
+        ]
     return _digest(changes, smaller.mode, smaller.side, smaller.before if smaller.before != case.before else ())
 
 
@@ -53,13 +65,19 @@ class Failures:
 
     outlines: dict[int, list[int]] = field(default_factory=dict)
     """For each step, the outlines of the cases in which it failed."""
+    cases: set[int] = field(default_factory=set)
+    """Those that did not hold. Two steps may lead to the same one."""
 
     def rule_out(self, step: int, outline: int) -> bool:
         known = self.outlines.get(step, ())
         return outline in known or len(known) >= _TRIES_OF_A_STEP
 
-    def add(self, step: int, outline: int) -> None:
+    def add(self, step: int, outline: int, case: int) -> None:
         self.outlines.setdefault(step, []).append(outline)
+        self.cases.add(case)
+
+    def clear(self) -> None:
+        self.outlines, self.cases = {}, set()
 
 
 def smallest(
@@ -80,6 +98,8 @@ def smallest(
                 step = _step(case, smaller)
                 if step in failed_now or failures.rule_out(step, outline) or passes.size(smaller) >= limit:
                     continue
+                if (whole := _digest(smaller)) in failures.cases:
+                    continue
                 if budget.is_spent:
                     return case, False
                 if holds(smaller):
@@ -87,6 +107,6 @@ def smallest(
                     options, limit, outline = shrink(case), passes.size(case), _outline(case)
                 else:
                     failed_now.add(step)
-                    failures.add(step, outline)
+                    failures.add(step, outline, whole)
                 progress(tries := tries + 1, case)
     return case, True

@@ -103,10 +103,10 @@ class View(NamedTuple):
         return (has_one and self._beside(".op.py")) or self.script()
 
     def title_to_send(self) -> str:
-        """The title of that script. An op's overrun may end in another signal alone than it does inside its model."""
-        title, first_line = self.finding.diagnosis.title, self.script_to_send().partition("\n")[0]
-        signal = re.match(r"# (SIG\w+) in ", first_line) if self.finding.repro.op_script else None
-        return title.replace(self.finding.diagnosis.signal or "", signal[1], 1) if signal else title
+        """The title of that script. An op may die of another signal alone than it does inside its model."""
+        script = self.script_to_send()
+        is_the_ops = self.finding.repro.op_script and script != self.script() and script.startswith("# ")
+        return script.partition("\n")[0][2:] if is_the_ops else self.finding.diagnosis.title
 
     def stack(self) -> list[str]:
         frames = [

@@ -21,7 +21,7 @@ from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claim_number
 from fuzzcrash.triage import families
 from fuzzcrash.triage.finding import Finding, FindingStatus, now
-from fuzzcrash.triage.identity import Identity, Signature
+from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
 _NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log|op\.py)")
@@ -291,14 +291,6 @@ class Store:
     def _unclaimed(self, signatures: Iterable[Signature]) -> list[Signature]:
         return [one for one in signatures if not any(one in stored.signatures for stored in self.findings.values())]
 
-    def _note_its_faults(self, stored: Finding, found: Finding, lesser: Identity, title: str) -> None:
-        """Keep the other ways in which a new hit has failed. `lesser` is whichever of the two is not stored now."""
-        history = stored.history
-        history.other_signatures = [*history.other_signatures, *self._unclaimed(found.history.other_signatures)]
-        history.other_faults = history.other_faults or found.history.other_faults
-        if lesser.signature not in stored.signatures:
-            stored.note_fault(lesser, title)
-
     def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
         """Store a failure. Returns its finding, and whether that is new, worse or newly confirmed."""
         with locked(self.folder):
@@ -316,12 +308,20 @@ class Store:
             is_new = is_first_proof or found.identity.is_worse_than(stored.identity)
             if is_new:
                 stored.history.run = found.history.run
-            before, title = stored.identity, stored.diagnosis.title
+            lesser = stored.copy() if better else found
+            has_its_input, others = (
+                joining.have_one_input(found, stored),
+                self._unclaimed(found.history.other_signatures),
+            )
             if better:
                 _adopt(stored, found)
-            self._note_its_faults(
-                stored, found, *((before, title) if better else (found.identity, found.diagnosis.title))
-            )
+            stored.history.other_signatures = [
+                *stored.history.other_signatures,
+                *(one for one in others if one not in stored.signatures),
+            ]
+            stored.history.other_faults = stored.history.other_faults or found.history.other_faults
+            if has_its_input:
+                stored.note_fault(lesser.identity, lesser.diagnosis.title)
             stored.history.also = sorted(
                 {*stored.history.also, *found.history.also, found.identity.api} - {stored.identity.api}
             )

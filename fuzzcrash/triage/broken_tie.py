@@ -203,8 +203,11 @@ class TieSearch:
 
     def _first_ends(self) -> Iterator[tuple[Group, int]]:
         numbers = {number for _, number in self._groups if 0 < number <= _LARGEST_SIZE}
+        divisors = {
+            number // factor for number in numbers for factor in range(2, _LARGEST_FACTOR) if number % factor == 0
+        }
         for group, old in self._groups:
-            near = {new + step for new in numbers for step in (0, -1)} | {old + 1, old - 1, 2 * old, old // 2}
+            near = {new + step for new in numbers for step in (0, -1)} | divisors | {old + 1, old - 1, 2 * old}
             for new in sorted(near - {old}, key=lambda new: abs(new - old)):
                 # A size is never made 0, since an empty tensor only skips the loop that is at fault.
                 is_fair = 0 <= new <= _LARGEST_SIZE and all(_can_hold(place, new) for place in group)
@@ -221,6 +224,8 @@ class TieSearch:
         """Whether a valid call keeps to a rule, if any has both its ends. A large enough tensor mends many rules."""
         ends = [self._usual.numbers(self._case, end.first.place) for end in (one, other)]
         pairs = [(a, b) for a, b in zip(*ends, strict=True) if a is not None and b is not None]
+        if {one.first.place.part, other.first.place.part}.isdisjoint([Part.SIZE, Part.LENGTH]):
+            return False  # Two numbers that are no sizes mend a call most often by skipping its work.
         if one.first.place.part is not Part.SIZE and one.first.offset < 0:
             return not pairs or any(index < bound for index, bound in pairs)
         return not pairs or any((a - one.first.offset) * other.first.factor == b * one.first.factor for a, b in pairs)

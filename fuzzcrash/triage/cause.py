@@ -147,7 +147,7 @@ class _Inquiry:
             else:
                 return {}
             if self.result(needed) is Result.THE_BUG:
-                return needed if self._laboratory.is_mended(self._without(needed)) else {}
+                return needed if self._laboratory.result(self._without(needed)) is Result.RETURNS else {}
         return {}
 
     def mending(self) -> Taken:

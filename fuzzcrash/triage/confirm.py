@@ -208,18 +208,13 @@ class Examiner:
         found.mark_dry(self.is_dry(case))
         return found
 
-    def locate(self, finding: Finding) -> tuple[Case, Callable[[Case], bool]] | None:
-        """Name the op, the node and the inputs of a model's finding.
-
-        Where the op fails alone in the same way, this returns its call, with the test that a variant must pass.
-        """
+    def locate(self, finding: Finding) -> Finding | None:
+        """Name the op, the node and the inputs of a model's finding. Returns that of its op, if that fails alone."""
         case, diagnosis = finding.case, finding.diagnosis
         if not (case and case.runs_a_model and finding.identity.kind is not Kind.OOM):
             return None
         seen = Observation(finding.identity, diagnosis.signal, diagnosis.evidence, parse(diagnosis.log), "")
-        investigation = Investigation(self.sandbox_for(case), self.ops, self.observe, case, seen)
-        alone = investigation.explain(finding)
-        return (alone, investigation.fails) if alone else None
+        return Investigation(self.sandbox_for(case), self.ops, self.observe, case, seen).explain(finding)
 
     def measure(self, finding: Finding) -> Finding:
         """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""

@@ -16,11 +16,11 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.diagnosis import Observation, diagnose, fails_alike, title
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import Diagnosis, Finding, Reproduction
 from fuzzcrash.triage.identity import Category, Kind
 
 _MOST_SKIPPED, _MOST_EXPERIMENTS = 3, 6
-_MODES = (Mode.EAGER, Mode.GRAPH)
+_MODES = (Mode.EAGER, Mode.GRAPH, Mode.SESSION)
 _KERNEL = re.compile(r"tflite::ops::builtin::(\w+)::|tensorflow::(?:\w+::)*(\w+?)(?:Base)?Op::Compute")
 
 
@@ -55,18 +55,17 @@ class Investigation:
         categories = {self.seen.identity.category, seen and seen.identity.category}
         return categories == {Category.UNCAUGHT_EXCEPTION} or fails_alike(self.seen, seen)
 
-    def fails(self, case: Case) -> bool:
-        """Whether a call fails as the model does. Only a bad access may end in another signal."""
-        seen = self.observe(case)
-        has_the_signal = seen and (seen.signal == self.seen.signal or seen.identity.signature.is_bad_access)
-        return bool(has_the_signal) and self._is_alike(seen)
-
     def _alone(self, skipped: list[int], step: Step) -> Case | None:
         """The step's call, if it fails as the model does."""
         recording = read_notes(*self._step_through(skipped, step.number))
         recorded = recording.case(max(recording.calls)) if recording.calls else None
         forms = [replace(self.case, calls=recorded.calls, mode=mode) for mode in _MODES] if recorded else []
-        return next(filter(self.fails, forms), None)
+        # What a kernel throws ends in another signal on the caller's thread than on one of a graph's.
+        signals = ((form, seen.signal) for form in forms if (seen := self.observe(form)) and self._is_alike(seen))
+        first = next(signals, None)
+        if first and first[1] != self.seen.signal and not self.seen.identity.signature.is_bad_access:
+            first = next((pair for pair in signals if pair[1] == self.seen.signal), first)
+        return first[0] if first else None
 
     def find_the_step(self) -> tuple[Step, Case | None] | None:
         """The step that fails as the model does, with its call. A node that fails in another way is passed over."""
@@ -102,8 +101,8 @@ class Investigation:
         """Those whose values decide. It is empty where their shapes do, which are broken together."""
         return list(filter(self._steers, reaching)) if 1 < len(reaching) <= _MOST_EXPERIMENTS else []
 
-    def explain(self, finding: Finding) -> Case | None:
-        """Fill in what can be told, and leave the rest empty. Returns the op's own call, if that fails alone."""
+    def explain(self, finding: Finding) -> Finding | None:
+        """Fill in what can be told, and leave the rest empty. Returns the op's own finding, if it has one."""
         model = self.sandbox.environment.model
         entry = model and model.entry(self.case.calls[0].api)
         if not (model and entry) or self.case.before or len(self.case.calls) > 1 or self.case.repeats > 1:
@@ -118,7 +117,10 @@ class Investigation:
         if step:
             finding.identity, diagnosis.node = replace(finding.identity, op=step.op), step.node
             diagnosis.title = title(finding.identity, diagnosis.signal, diagnosis.evidence)
-        finding.repro.op_script = (
-            repro.script(repro.as_the_op(finding, alone), self.sandbox.environment) if alone else ""
-        )
-        return alone
+        if not (alone and (seen := self.observe(alone))):
+            finding.repro.op_script = ""
+            return None
+        own = Diagnosis(seen.signal, seen.title, seen.evidence, seen.log, seen.fault.site, reach=diagnosis.reach)
+        of_the_op = Finding(seen.identity, own, Reproduction(alone), replace(finding.environment, model=""))
+        finding.repro.op_script = repro.script(of_the_op, self.sandbox.environment)
+        return of_the_op

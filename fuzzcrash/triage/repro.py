@@ -11,7 +11,7 @@ from fuzzcrash.harness.packages import WRAPPER_MAKER
 from fuzzcrash.harness.supervise import IN_A_CHILD
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.triage.departures import changed_arguments
-from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Expected, Finding, Proof, Reproduction
+from fuzzcrash.triage.finding import NO_DEVICE_CODE, Comparison, Differs, Expected, Finding, Proof
 from fuzzcrash.triage.proof_script import Treatment, treatment
 
 # Unlike `replay`, this needs only the script, which is all that a report carries.
@@ -58,14 +58,6 @@ def header(finding: Finding) -> list[str]:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
         lines += [f"  {_UNDER_GUARD_PAGES}{' --device dry' if finding.needs_gpu else ''}"]
     return lines
-
-
-def as_the_op(finding: Finding, alone: Case) -> Finding:
-    """A model's finding as that of its op's own call, with nothing that is true only of the model."""
-    of_the_op = finding.copy()
-    of_the_op.repro = Reproduction(alone)
-    of_the_op.diagnosis = replace(finding.diagnosis, node="", steered_by=[], cause=None, mended=None)
-    return of_the_op
 
 
 def _assertions(comparison: Comparison, side: str) -> list[str]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.model import Case, Mode, Tensor
+from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form
 from fuzzcrash.errors import OutOfTime
 from fuzzcrash.sandbox.outcome import Ending
@@ -72,6 +73,15 @@ def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
 
     On the dry driver, `tf.ones` and the like are kernels that do not run, while an array is copied.
     """
+    # TensorFlow uses an array in place if it happens to be aligned, so a vector of one element is the surer way.
+    scalars = [(slot, slot.value) for slot in slots(case) if isinstance(slot.value, Tensor) and not slot.value.shape]
+    with examiner.hurried().reusing() as quick:
+        vectors = (
+            fill(case, slot, value.change(shape=[1])) for slot, value in scalars if case.guard and not case.needs_gpu
+        )
+        shown = next((one for one in vectors if (seen := quick.observe(one)) and seen.fault.block), None)
+    if shown and (found := examiner.examine(shown)):
+        return found
     from_arrays = in_form(case, "numpy")
     return examiner.examine(from_arrays) if (case.guard or examiner.is_dry(case)) and from_arrays != case else []
 

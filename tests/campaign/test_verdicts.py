@@ -7,11 +7,13 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from builders import call, finding
 from conftest import op_library
 
+from fuzzcrash.campaign.followups import Followups
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.slow_cases import SlowCases
 from fuzzcrash.campaign.state import Campaign
@@ -19,9 +21,13 @@ from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.cli.commands.fuzzing import failing
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.lanes.confirming import confirm, confirm_in_a_slice
+from fuzzcrash.lanes.jobs import Wait
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.slice import SlowCase
-from fuzzcrash.minimizer.replay import replay, tries_to_show_a_fix
+from fuzzcrash.lanes.slice import Confirm, SliceResult, SlowCase
+from fuzzcrash.minimizer.finish import Finisher
+from fuzzcrash.minimizer.recurrence import require_failure, tries_to_show_a_fix
+from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
@@ -190,8 +196,49 @@ def test_a_new_write_elsewhere_is_a_new_finding_and_the_old_one_stays(run):
 def test_evidence_is_not_replaced_by_less(run, builds):
     (found,) = run("Shrinks").findings()
     with pytest.raises(DoesNotFail, match="fails differently"):
-        minimize_and_verify(found, builds[2][0], lambda *_: None)
+        minimize_and_verify(found, Finisher(builds[2][0]))
     assert run("Shrinks", build=2).store.findings[found.id].identity.severity == "high"
+
+
+@pytest.mark.slow
+def test_replay_minimize_and_triage_agree_on_a_fault_that_comes_by_chance(lab, builds):
+    chancy = case("Coin", -1000)
+    found = next(filter(None, (lab.examine(chancy) for _ in range(40))))[0]
+    # It fails every second run. At this rate, all the tries of one command miss it less than once in a billion.
+    found.repro.hits, found.repro.tries, found.repro.flaky = 1, 6, True
+    assert require_failure(found, lab).identity == found.identity
+    assert replay(found, *builds[1], scripts=False).verdict == "fails"
+    kept = []
+    assert minimize_and_verify(found, Finisher(lab), kept.append).identity == found.identity
+    assert all(one.case.calls[0].get("index").values[0] < 0 for one in kept)
+
+
+def test_a_case_that_sleeps_is_timed_beside_its_lane_which_searches_on(run):
+    calls_while_it_sleeps = []
+
+    def watch(campaign):
+        if any(isinstance(job, Wait) and job.blocked for job in campaign.lanes.busy.values()):
+            assert len(campaign.lanes.busy) <= 2 and len(campaign.lanes.slots) == 1
+            calls_while_it_sleeps.append(campaign.calls)
+        if len(set(calls_while_it_sleeps)) > 3:
+            campaign.stopped_by = signal.SIGTERM
+
+    run("Sleeps", calls=None, seconds=3600, timeout=100, watch=watch)
+    assert len(set(calls_while_it_sleeps)) > 3
+
+
+def test_a_confirmation_that_would_sleep_is_put_off_and_its_crash_is_never_lost(lab):
+    napping = case("Nap", 17)
+    crash = lab.unconfirmed(lab.observe(napping), napping)
+    job, result, reports = Confirm("lab.Nap", crash.identity.crash_key(), napping, crash), SliceResult(None), []
+    confirm_in_a_slice(job, SimpleNamespace(may_confirm=True, seconds=1), lab, result, reports.append)
+    assert (result.findings, result.put_off, reports[-1]) == ([], [job], [crash])
+    followups = Followups(1, 10, 600)
+    followups.note_confirming(result.confirming, result.put_off)
+    assert followups.unconfirmed() == [crash] and followups.next(10, 590, lambda _: True) is job
+    assert followups.unconfirmed() == [crash]
+    ((_, found),), settled = confirm(job, lab)
+    assert found.repro.confirmed and settled
 
 
 @pytest.mark.slow

@@ -48,6 +48,12 @@ PLANT(Rare) {
   if (std::random_device()() % 100 == 0) WRITE_WILDLY;
 }
 
+PLANT(Coin) { CHECK(index >= 0 || std::random_device()() % 2); }
+
+PLANT(Sleeps) {
+  while (index == 0) pause();
+}
+
 PLANT(Fortieth) {
   static int calls;
   if (++calls == 40) WRITE_WILDLY;

@@ -30,7 +30,7 @@ def test_a_case_survives_saving_and_loading(case):
 @settings(max_examples=40)
 @given(cases())
 def test_each_shrink_step_is_smaller_and_still_a_case(case):
-    for smaller in passes.candidates(case)[::7]:
+    for smaller in list(passes.candidates(case))[::7]:
         assert passes.size(smaller) < passes.size(case)
         assert repr(codec.decode(codec.encode(smaller))) == repr(smaller)
 
@@ -39,7 +39,7 @@ def test_each_shrink_step_is_smaller_and_still_a_case(case):
 @given(tensors())
 def test_shrinking_with_nothing_to_keep_ends_at_a_bare_call(value):
     case = Case((call("tf.raw_ops.Neg", x=value),), "xla")
-    while smaller := passes.candidates(case):
+    while smaller := list(passes.candidates(case)):
         case = smaller[-1]
     assert case == Case((call("tf.raw_ops.Neg"),))
 

@@ -1,11 +1,10 @@
 """Dicts, deep lists and the steps that wrap calls: their scripts, their files and their shrinking."""
 
 import json
-import pickle
 from dataclasses import replace
 
 import pytest
-from builders import call, finding, step
+from builders import call, step
 
 from fuzzcrash.case import codec, render
 from fuzzcrash.case.model import MODES, Call, Case, DeepList, Ref, tensor
@@ -14,7 +13,6 @@ from fuzzcrash.case.wrappers import WRAPPERS
 from fuzzcrash.generate import seeds
 from fuzzcrash.minimizer import passes
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.store import finding_file
 
 SQUARE = call("tf.math.square", x=tensor("float32", [2], [1, 3]))
 SETTINGS = {"cond": {"pred": tensor("bool", [])}, "loop": {"maximum_iterations": 2}}
@@ -107,10 +105,8 @@ def test_a_key_is_no_way_to_a_path():
         ((call("tf.abs", x=DeepList(1)),), 2),
     ],
 )
-def test_only_a_file_with_a_new_form_has_the_new_format(calls, number):
+def test_only_a_corpus_with_a_new_form_has_the_new_format(calls, number):
     case, plain = Case(calls), Case((SQUARE,))
-    for fields in {"case": case}, {"original": case}, {"case": replace(plain, before=(case,))}:
-        assert pickle.loads(finding_file.dumps(finding(**fields)))["format"] == number
     assert json.loads(seeds.dump([plain, case]).splitlines()[0]) == {"format": number}
 
 

@@ -251,7 +251,7 @@ def test_marks_hide_findings_from_the_list_but_not_from_json(cli, tmp_path):
 def test_doctor_reports_the_sandbox_and_a_working_library(cli, tmp_path, planted_library):
     done = cli("doctor", "--op-library", planted_library, "--json")
     assert (done.returncode, done.json["problems"], done.json["sandbox"]["shim"]) == (0, [], True)
-    assert "of its 19 ops accepted" in done.json["libraries"][str(planted_library)]
+    assert "of its 22 ops accepted" in done.json["libraries"][str(planted_library)]
     assert done.json["devices"] == ["/device:CPU:0"] and os.listdir(tmp_path) == []
 
 

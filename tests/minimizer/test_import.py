@@ -1,6 +1,9 @@
 """From a script to a finding, on real TensorFlow."""
 
 import contextlib
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import psutil
@@ -12,8 +15,10 @@ from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.read_script import read_script
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.reduce_script import reduce_script
+from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.triage import repro
 
 ABORT = "tf.raw_ops.LRNGrad(input_grads=[[[[0.0]]]], input_image=[[[[0.0]]]], output_image=[0.0])"
 
@@ -129,11 +134,59 @@ def test_a_crash_in_a_worker_counts_although_its_pool_waits_for_ever(handed_over
     assert (found.diagnosis.signal, found.repro.confirmed) == ("SIGABRT", True)
 
 
-def test_a_stored_script_finds_its_modules_and_data_from_any_folder(handed_over, examiner):
-    found = handed_over("import helper\nunused = 1\nhelper.read(int(open('data.txt').read()))")
+WORK = f"def work(*_):\n    import tensorflow as tf\n    {ABORT}\n"
+SPAWN = "multiprocessing.get_context('spawn')"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "start",
+    [
+        f"process = {SPAWN}.Process(target=work); process.start(); process.join()",
+        f"{SPAWN}.Pool(2).map(work, [1])",
+        f"concurrent.futures.ProcessPoolExecutor(mp_context={SPAWN}).submit(work).exception()",
+        f"subprocess.run([sys.executable, '-c', {WORK + 'work()'!r}])",
+        "sys.argv[1:] == ['child'] and work() or os.system(f'{sys.executable} {__file__} child')",
+    ],
+    ids=["process", "pool", "executor", "-c", "itself"],
+)
+def test_a_call_that_crashes_in_a_child_process_is_lifted_out(handed_over, start):
+    imports = "import concurrent.futures, multiprocessing, os, subprocess, sys\n"
+    found = handed_over(f"{imports}{WORK}if __name__ == '__main__':\n    {start}\n")
+    assert (found.case.apis(), found.diagnosis.signal) == (["tf.raw_ops.LRNGrad"], "SIGABRT")
+
+
+def plainly(source, folder):
+    """The status of a script in plain Python, in an empty folder."""
+    (elsewhere := folder / "elsewhere").mkdir()
+    (elsewhere / "kept.py").write_text(source)
+    return subprocess.run([sys.executable, "kept.py"], cwd=elsewhere, env={"TMPDIR": str(elsewhere)}).returncode
+
+
+def test_a_kept_script_whose_child_crashed_dies_itself(handed_over, examiner, tmp_path):
+    found = handed_over("import multiprocessing, os\nunused = 1\nmultiprocessing.Process(target=os.abort).start()")
     smaller = reduce_script(found, examiner).repro.statements
-    assert found.repro.confirmed and "unused" not in smaller
-    assert examiner.sandbox.interpreter(smaller).signal == "SIGSEGV"
+    assert "unused" not in smaller and plainly(smaller, tmp_path) == -signal.SIGABRT
+
+
+@pytest.mark.parametrize("path", ["'data.txt'", "'{}/data.txt'", "os.path.join(os.path.dirname(__file__), 'data.txt')"])
+def test_a_kept_script_carries_its_modules_and_data_and_holds_no_absolute_path(handed_over, examiner, tmp_path, path):
+    found = handed_over(f"import helper, os\nunused = 1\nhelper.read(int(open({path.format(tmp_path)}).read()))")
+    smaller = reduce_script(found, examiner).repro.statements
+    assert found.repro.confirmed and "unused" not in smaller and str(tmp_path) not in smaller
+    for name in "helper.py", "data.txt":
+        (tmp_path / name).unlink()
+    assert plainly(smaller, tmp_path) == -signal.SIGSEGV
+
+
+def test_a_kept_script_whose_file_is_too_large_to_carry_says_so_and_still_replays(
+    handed_over, examiner, catalog, tmp_path
+):
+    (tmp_path / "data.txt").write_text("8" + " " * 100_000)
+    found = handed_over("import ctypes\nctypes.string_at(int(open('data.txt').read()))")
+    script = repro.script(found, examiner.sandbox.environment)
+    assert "# Run it in a folder that holds" in script and str(tmp_path) not in script
+    assert replay(found, examiner, catalog, scripts=True).verdict == "fails"
 
 
 def test_a_crash_that_only_a_real_interpreter_shows_is_kept_and_reduced(handed_over, examiner):

@@ -58,6 +58,7 @@ def test_an_abort_is_found_with_no_example_and_named_by_its_op_its_node_and_its_
     assert (found["model"], found["model_hash"]) == (str(tmp_path / "rows"), find_model(found["model"]).digest)
     assert "tf.raw_ops.RaggedTensorToTensor(" in found["op_script"] and "saved_model" not in found["op_script"]
     assert (tmp_path / found["repro"]).with_suffix(".op.py").read_text() == found["op_script"]
+    assert found["op_script"].startswith("# SIGABRT in ") and cli("report", found["id"]).stdout.startswith("# `SIGABRT")
     cli("minimize", found["id"]).refused(3, "needs the model", "--model")
     cli("minimize", found["id"], "--model", models / "locked").refused(3, "needs the model")
     assert subprocess.run([sys.executable, tmp_path / found["repro"]], cwd=tmp_path).returncode == -signal.SIGABRT

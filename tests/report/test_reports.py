@@ -60,6 +60,18 @@ def test_markdown_says_what_a_nightly_build_did():
     assert "No, on `2.23.0-dev20261201`" in text(replays={"2.23.0-dev20261201": "gone"})
 
 
+def test_a_report_links_to_a_search_for_duplicates_with_the_op_and_the_message():
+    found = finding(log="F0000 a.cc:1] Check failed: d < dims() (7 vs. 2)\n")
+    links = view(found).document()["searches"]
+    assert links == {
+        "tracker": "https://github.com/tensorflow/tensorflow/issues?q=is%3Aissue+AddV2+d+dims",
+        "advisories": "https://github.com/advisories?query=tensorflow+AddV2",
+    }
+    assert all(f"]({link})" in markdown.render([view(found)]) for link in links.values())
+    assert all(f'href="{link}"' in html.render([view(found)]) for link in links.values())
+    assert view(finding(api="mine.Op", op="Op", libraries=["/lib/mine.so"])).document()["searches"] == {}
+
+
 def test_sarif_is_valid():
     stacked = finding(**WRITE, log="fuzzcrash: in a::B at lib.so+0x1\n")
     document = json.loads(sarif.render([view(stacked), view(tainted(HOSTILE)), view(finding(severity="none"))]))

@@ -13,6 +13,7 @@ from builders import call
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun
+from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.replay import replay
@@ -208,7 +209,7 @@ def test_a_replay_on_the_dry_driver_calls_only_its_own_findings_gone(on_dry, exa
     verdicts = [replay(one, on_dry, catalog).verdict for one in (found, mended, of_a_real_gpu)]
     assert [*verdicts, replay(found, examiner, catalog).verdict] == ["fails", "gone", "cannot run", "cannot run"]
     with pytest.raises(CannotRun, match="is from a real GPU"):
-        minimize_and_verify(of_a_real_gpu, on_dry)
+        minimize_and_verify(of_a_real_gpu, Finisher(on_dry))
 
 
 @pytest.mark.slow

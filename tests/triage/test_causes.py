@@ -10,6 +10,8 @@ from hypothesis import given
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.report.views import View
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import repro
@@ -18,8 +20,6 @@ from fuzzcrash.triage.departures import Contrast
 from fuzzcrash.triage.families import family
 from fuzzcrash.triage.finding import CauseKind
 from fuzzcrash.triage.source_file import add_source
-
-SECONDS = 120
 
 
 def descent(op="ResourceApplyGradientDescent", var="float32", others="float32", shape=(2,)):
@@ -44,7 +44,7 @@ def cause(kind, text="`x` is odd"):
 )
 def test_the_cause_is_the_one_difference_that_matters(examiner, failing, valid, kind, text):
     (found,) = examiner.examine(failing)
-    found.diagnosis.cause = find_cause(found, examiner, [valid] if valid else [], SECONDS)
+    found.diagnosis.cause = find_cause(found, examiner, [valid] if valid else [], Budget()).cause
     assert (found.diagnosis.cause.kind, found.diagnosis.cause.text) == (kind, text)
     assert f"# Cause: {text}\n" in repro.script(found, examiner.sandbox.environment)
     assert finding_file.loads(finding_file.dumps(found)).diagnosis.cause.kind is CauseKind(kind)
@@ -52,7 +52,54 @@ def test_the_cause_is_the_one_difference_that_matters(examiner, failing, valid, 
 
 def test_without_a_valid_call_there_is_no_cause(examiner):
     (found,) = examiner.examine(descent(others="float64"))
-    assert find_cause(found, examiner, [], SECONDS) is None
+    assert find_cause(found, examiner, [], Budget()) is None
+
+
+def cell(columns, size):
+    shapes = {"x": [1, 5], "state": [1, columns], "w": [5 + size, 4 * size], "b": [4 * size]}
+    return Case((call("planted.Cell", **{name: tensor("float32", shape) for name, shape in shapes.items()}),))
+
+
+@pytest.mark.parametrize(
+    ("failing", "valid", "text", "mend"),
+    [
+        (
+            cell(1, 3),
+            cell(2, 2),
+            "`state` has 1 column, and `w` has 12 columns (like `b`), which makes 3: nothing checks that they agree",
+            "state=tf.ones([1, 3])",
+        ),
+        (
+            planted("OffByOne", 6, size=6),
+            planted("OffByOne", 1),
+            "`index` is 6, and `data` has 6 elements: nothing checks that the first is below the second",
+            "index=tf.constant(5)",
+        ),
+        (planted("ReadPast", -2), planted("ReadPast", 1), "`index` is -2", "index=tf.constant(1)"),
+    ],
+    ids=["a multiple and a sum", "an index", "no tie"],
+)
+def test_a_memory_errors_cause_names_both_ends_of_its_tie_and_its_mend_returns(examiner, failing, valid, text, mend):
+    (found,) = examiner.examine(failing)
+    found.diagnosis.cause, found.diagnosis.mended, _ = find_cause(found, examiner, [valid], Budget())
+    assert (found.diagnosis.cause.text, repro.mend_in_words(found)) == (text, mend)
+    assert examiner.examine(found.diagnosis.mended) == []
+    assert examiner.run(failing, render.body(found.diagnosis.mended)).ending is Ending.RETURNED
+
+
+def test_a_memory_error_that_no_single_mend_makes_return_has_no_cause(examiner):
+    failing = planted("ReadPast", -2)
+    (found,) = examiner.examine(failing.with_calls([*failing.calls, *planted("Correct", 0, size=0).calls]))
+    assert find_cause(found, examiner, [planted("ReadPast", 1)], Budget()) is None
+
+
+def test_a_cause_gives_a_number_as_the_script_has_it():
+    def boxes(number):
+        return Case((call("tf.abs", x=tensor("float32", [2], [number])),))
+
+    (departure,) = Contrast(boxes(1e300), boxes(0.5)).departures
+    assert 'float("inf")' in render.body(boxes(1e300))
+    assert [(step.kind, step.words) for step in departure.steps] == [("non-finite", "holds inf")]
 
 
 @given(cases(nested=False), cases(nested=False))

@@ -1,5 +1,7 @@
 """What counts as the same bug, and the text under which that is stored."""
 
+from dataclasses import replace
+
 import pytest
 from builders import cases, finding
 from hypothesis import given
@@ -49,7 +51,10 @@ def test_a_check_that_has_moved_is_alike_and_another_check_or_op_is_not():
 def test_a_milder_case_of_a_bug_does_not_keep_it_and_a_worse_one_has_a_key_of_its_own():
     read = finding(signature="memory f", category="out-of-bounds-read", severity="medium").identity
     write = finding(signature="memory f", category="out-of-bounds-write", severity="high").identity
-    assert read.is_kept_by(write) and not write.is_kept_by(read) and read.crash_key() != write.crash_key()
+    assert replace(finding(), identity=read).is_kept_by(write) and not replace(finding(), identity=write).is_kept_by(
+        read
+    )
+    assert read.crash_key() != write.crash_key()
     assert str(read.crash_key(True, True)) == "memory f, out-of-bounds-read, medium, guarded, on a GPU"
 
 
