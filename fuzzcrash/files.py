@@ -71,7 +71,7 @@ def cache_folder() -> Path:
 
 
 def _sweep_scratch() -> None:
-    """Remove the scratch folders of runs that were killed: they are marked as ours, and nobody holds their lock."""
+    """Remove the scratch folders of killed processes: they are marked as ours, and nobody holds their lock."""
     for mark in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/.scratch"):
         with contextlib.suppress(OSError), mark.open() as file:
             if mark.parent.lstat().st_uid == os.getuid():
@@ -83,7 +83,9 @@ def _sweep_scratch() -> None:
 def scratch_folder() -> Iterator[Path]:
     """A private folder for one sandbox."""
     _sweep_scratch()
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as name:
+    with contextlib.ExitStack() as stack:
+        stack.callback(_sweep_scratch)  # A run ends its lanes in the middle of their jobs, and its servers after them.
+        name = stack.enter_context(tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True))
         folder = Path(name).resolve()
         with (folder / ".new").open("w") as mark:
             fcntl.flock(mark, fcntl.LOCK_EX)

@@ -65,7 +65,7 @@ def test_the_empty_permutation_is_found_unaided_and_is_gone_in_the_current_versi
 
 @pytest.mark.slow
 def test_a_saturating_cast_is_found_unaided(cli, old_python):
-    found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.image.convert_image_dtype", "xla", 5000, seed=3)
+    found = wrong_answer(cli, ["--python", old_python("tf211")], "tf.image.convert_image_dtype", "xla", 20_000)
     assert "saturate=" in found["script"]
 
 

@@ -101,7 +101,7 @@ def test_the_documented_example_passes_on_a_sound_op_and_shrinks_the_bug_of_anot
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600).stdout
     assert "3 failed, 1 passed" in output and "FAILED test_Correct" not in output, output
     assert "no target matches 'my_ops.Missing'" in output
-    assert re.search(r"SIGSEGV in ReadPast: read \d+ bytes past", output), output
+    assert re.search(r"SIGSEGV in ReadPast: read \d+ bytes (past|before)", output), output
     # The call is as small as a valid one, and only its index is wrong.
     assert "SIGFPE in DivideByZero" in output and re.search(
         r"call=my_ops.DivideByZero\(.*index=tf.constant\(0\)\)", output

@@ -40,12 +40,11 @@ ERRORS = {
 }
 
 
-def screened(examiner, op, refuted=()):
+def screened(examiner, op):
     """The finding of a planted error, up to its first trial in a new interpreter."""
     (found,) = examiner.examine(ERRORS[op])
     finisher = Finisher(examiner, [planted(op, 1)])
     found = finisher.advance(found, Budget())
-    found.repro.refuted = list(refuted)
     return finisher.advance(found, Budget()), finisher
 
 
@@ -76,9 +75,13 @@ def test_the_cause_of_a_larger_case_has_the_numbers_of_its_script(examiner):
     assert "# It returns with index=0\n" in script and script.endswith("index=2**30 - 1)\n")
 
 
-def test_an_input_is_fenced_where_a_larger_index_will_not_do(examiner):
-    found, _ = screened(examiner, "SharedLeft", refuted=["larger pinned"])
-    assert (found.repro.proof.way, found.repro.proof.guard) == (Way.FENCED, "underflow")
+@pytest.mark.parametrize(("index", "end"), [(-3, "underflow"), (16, "overflow")])
+def test_an_input_is_fenced_where_a_larger_index_will_not_do(examiner, index, end):
+    (found,) = examiner.examine(planted("SharedLeft", index, size=16))
+    found.repro.refuted = ["larger pinned"]
+    with examiner.reusing() as quick:
+        proof = prove.find_proof(found, None, quick.paced_for(found.case), [planted("SharedLeft", 1, size=16)]).proof
+    assert (proof.way, proof.argument, proof.guard) == (Way.FENCED, "data", end)
 
 
 @pytest.mark.parametrize("op", ["Correct", "WholePackets", "Unwritten"])

@@ -58,7 +58,11 @@ def test_an_abort_is_found_with_no_example_and_named_by_its_op_its_node_and_its_
     assert (found["model"], found["model_hash"]) == (str(tmp_path / "rows"), find_model(found["model"]).digest)
     assert "tf.raw_ops.RaggedTensorToTensor(" in found["op_script"] and "saved_model" not in found["op_script"]
     assert (tmp_path / found["repro"]).with_suffix(".op.py").read_text() == found["op_script"]
-    assert found["op_script"].startswith("# SIGABRT in ") and cli("report", found["id"]).stdout.startswith("# `SIGABRT")
+    # Alone, the op dies of another signal. A report's title is that of the script which it holds.
+    header, report = found["op_script"].partition("\n")[0], cli("report", found["id"]).stdout
+    assert report.startswith(f"# `{header.removeprefix('# ')}`\n") and header in report
+    alone = subprocess.run([sys.executable, (tmp_path / found["repro"]).with_suffix(".op.py")], cwd=tmp_path)
+    assert header.startswith(f"# {signal.Signals(-alone.returncode).name} in ")
     cli("minimize", found["id"]).refused(3, "needs the model", "--model")
     cli("minimize", found["id"], "--model", models / "locked").refused(3, "needs the model")
     assert subprocess.run([sys.executable, tmp_path / found["repro"]], cwd=tmp_path).returncode == -signal.SIGABRT
