@@ -52,6 +52,8 @@ static int is_return_address(struct dl_phdr_info *library, size_t size, void *wo
     const unsigned char *code = word;
     uintptr_t offset = (uintptr_t)word - library->dlpi_addr;
     (void)size;
+    /* A small or a round number over the low half of a stale pointer lands in any function, by the luck of ASLR. */
+    if ((uint32_t)(uintptr_t)word + 0x10000 < 0x20000 || !(uint16_t)(uintptr_t)word) return 0;
     for (int i = 0; i < library->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
         if (segment->p_type == PT_LOAD && segment->p_flags & PF_X && offset - segment->p_vaddr - 8 < segment->p_memsz - 8)
