@@ -27,7 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--python")
-    parser.add_argument("--scripts", action="store_true", help="run each script that is not recorded as flaky")
+    parser.add_argument("--scripts", action="store_true", help="run each script that is neither flaky nor silent")
     arguments = parser.parse_args()
     store = Store(arguments.out).refresh()
     crashes = [finding for finding in store.findings.values() if finding.identity.kind == Kind.CRASH]
@@ -45,14 +45,14 @@ def main() -> None:
         print(f"memory errors: {len(errors)} in {len(ops_of(errors, catalog))} ops")
         print(dict(Counter(finding.identity.category for finding in store.findings.values()).most_common()))
         if arguments.scripts:
-            sure, died = [finding for finding in crashes if not finding.repro.flaky], 0
+            sure, died = [one for one in crashes if not (one.repro.flaky or one.repro.silent)], 0
             for finding in sure:
                 outcome = sandbox.interpreter(store.path(finding.id).with_suffix(".py").read_text())
                 died += outcome.failed and outcome.signal == finding.diagnosis.signal
                 if outcome.signal != finding.diagnosis.signal:
                     got = outcome.signal or outcome.ending.value
                     print(f"{finding.id}: recorded {finding.diagnosis.signal}, got {got}", flush=True)
-            print(f"scripts: {died} of {len(sure)} that are not recorded as flaky died of their signal")
+            print(f"scripts: {died} of {len(sure)} that are neither flaky nor silent died of their signal")
 
 
 if __name__ == "__main__":

@@ -54,56 +54,46 @@ def _study(view: View, examiner: Examiner, catalog: Catalog, arguments: Namespac
     if _is_to_finish(finding) and finding.tensorflow == examiner.versions["tensorflow"]:
         return finishing.finish(view, arguments, examiner, catalog)[0]
     if _lacks_its_cause(finding, arguments) or _lacks_its_reach(finding, arguments):
-        seen = require_failure(finding, examiner)
-        if not (is_its_build or (seen and finding.identity.is_same(seen.identity))):
-            raise elsewhere
+        with display.activity(f"finding the cause of {finding.id}"):
+            seen = require_failure(finding, examiner)
+            if not (is_its_build or (seen and finding.identity.is_same(seen.identity))):
+                raise elsewhere
+            if _lacks_its_reach(finding, arguments):
+                valid = valid_calls_of(finding, arguments, catalog)
+                finding.diagnosis.reach = reachability.assess(finding, examiner, valid)
+            if _lacks_its_cause(finding, arguments):
+                explain(finding, examiner, catalog, arguments)
     elif not is_its_build:
         raise elsewhere
-    if _lacks_its_reach(finding, arguments):
-        finding.diagnosis.reach = reachability.assess(finding, examiner, valid_calls_of(finding, arguments, catalog))
-    if _lacks_its_cause(finding, arguments):
-        explain(finding, examiner, catalog, arguments)
-    else:
-        add_source(finding, environment)
+    add_source(finding, environment)
     if os.access(view.path.parent, os.W_OK):
         findings.explain(view.path, finding)
     return view
 
 
+def _has_work(finding: Finding, arguments: Namespace) -> bool:
+    return _is_to_finish(finding) or _lacks_its_cause(finding, arguments) or _lacks_its_reach(finding, arguments)
+
+
 def _study_all(views: list[View], arguments: Namespace) -> list[View]:
     """Finish the high and medium findings among these, and give the others the cause and the source that they lack."""
-    lacking = [
-        view
-        for view in views
-        if (arguments.names or is_open(view.finding))
-        and (
-            _is_to_finish(view.finding)
-            or _lacks_its_cause(view.finding, arguments)
-            or _lacks_its_reach(view.finding, arguments)
-        )
-    ]
-    unsourced = [
-        v
-        for v in views
-        if v.finding.case and not v.finding.diagnosis.source and (arguments.names or is_open(v.finding))
-    ]
+    wanted = [view for view in views if arguments.names or is_open(view.finding)]
+    lacking = [view for view in wanted if _has_work(view.finding, arguments)]
+    unsourced = [v for v in wanted if v not in lacking and v.finding.case and not v.finding.diagnosis.source]
     if not (lacking or (unsourced and arguments.names)):
         return views
     if serious := finishing.what_is_left(view.finding for view in lacking if view.finding.is_serious):
         display.note(serious)
     studied = {view.path: view for view in views}
     with open_target(arguments, views=lacking) as (examiner, catalog):
-        for view in (view for view in views if view in lacking or view in unsourced):
+        for view in lacking:
             try:
-                with (
-                    contextlib.nullcontext()
-                    if _is_to_finish(view.finding) or view not in lacking
-                    else display.activity(f"finding the cause of {view.finding.id}")
-                ):
-                    studied[view.path] = _study(view, examiner, catalog, arguments)
+                studied[view.path] = _study(view, examiner, catalog, arguments)
             except FuzzcrashError as error:
-                if view in lacking:
-                    display.note(f"warning: {error}")
+                display.note(f"warning: {error}")
+        for view in unsourced:
+            with contextlib.suppress(FuzzcrashError):  # Only the build that it was found with can name its source.
+                _study(view, examiner, catalog, arguments)
     return list(studied.values())
 
 
