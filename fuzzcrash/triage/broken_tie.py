@@ -183,6 +183,15 @@ class Tie(NamedTuple):
         return Cause(CauseKind.SIZE, wrong.names(case)[0], f"{ends}: nothing checks that they agree")
 
 
+def _is_askew(one: End, other: End) -> bool:
+    """A tensor that is too small is mended on any axis, so ends on one axis are likelier than ends on two."""
+    places = one.first.place, other.first.place
+    axes = {_axis_from_the_end(place) for place in places}
+    if {place.part for place in places} == {Part.SIZE, Part.CONSTANT}:  # A script may give a shape as a plain list.
+        axes = {one.position if one.part is Part.SIZE else next(iter(one.slot.path[1:]), None) for one in places}
+    return len(axes) > 1 and None not in axes
+
+
 def _groups(case: Case) -> list[tuple[Group, int]]:
     """Each place alone and each set of places that may have to agree, with their number. Sizes come first."""
     found, groups = list(ties.numbers(case)), dict[frozenset[object], tuple[Group, int]]()
@@ -236,7 +245,7 @@ class TieSearch:
         sizes = [(group[0], number) for group, number in free if not group[1:] and group[0].part is Part.SIZE]
         rules = filter(None, (_ends(first, old, new, group, number) for group, number in free))
         refused: list[Tie] = []
-        for _, one, other in sorted(rules, key=lambda rule: rule[0]):
+        for _, one, other in sorted(rules, key=lambda rule: (rule[0], _is_askew(*rule[1:]))):
             is_worth_a_try = one.size(case) <= _LARGEST_SIZE and self._is_borne_out(one, other)
             ending = self._mends_too(one, other) if is_worth_a_try else Result.UNKNOWN
             if ending is Result.RETURNS:
@@ -273,9 +282,7 @@ class TieSearch:
         for first, new in itertools.islice(self._first_ends(), _MOST_FIRST_ENDS):
             if tie := self._with_its_other_end(first, new):
                 tie = self._easiest(tie, Tie(tie.other, tie.wrong))
-                # A tensor that is too small is mended on any axis, so the axis of the other end is the likeliest.
-                axes = {_axis_from_the_end(end.first.place) for end in tie}
-                yield from [tie] if len(axes) == 1 or None in axes else []
+                yield from [] if _is_askew(*tie) else [tie]
                 askew.append(tie)
         yield from askew
 

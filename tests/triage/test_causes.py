@@ -87,6 +87,15 @@ def test_a_memory_errors_cause_names_both_ends_of_its_tie_and_its_mend_returns(e
     assert examiner.run(failing, render.body(found.diagnosis.mended)).ending is Ending.RETURNED
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 2, 1), tensor("int32", [4], [1, 1, 2, 1])], ids=["a list", "a tensor"])
+def test_a_tensor_that_is_too_small_is_blamed_on_the_axis_of_the_other_end(examiner, shape):
+    window = {"ksize": (1, 1, 1, 1), "strides": (1, 1, 1, 1), "padding": "VALID"}
+    pooling = call("tf.raw_ops.AvgPoolGrad", orig_input_shape=shape, grad=tensor("float32", [1, 1, 1, 1]), **window)
+    (found,) = examiner.examine(Case((pooling,), onednn=True))
+    text = find_cause(found, examiner, [], Budget()).cause.text
+    assert text.startswith("`orig_input_shape[2]` is 2, and `grad` has the size 1 on axis 2:")
+
+
 def test_a_memory_error_that_no_single_mend_makes_return_has_no_cause(examiner):
     failing = planted("ReadPast", -2)
     (found,) = examiner.examine(failing.with_calls([*failing.calls, *planted("Correct", 0, size=0).calls]))
