@@ -37,7 +37,7 @@ def _order(job: Finish) -> tuple[object, ...]:
     tries = finding.repro.proof.tries if finding.repro.proof else 0
     if finding.is_serious:
         return step, tries, job.seconds, finding.rank()
-    return finding.identity.kind is Kind.HANG, -step, job.seconds, finding.rank()
+    return finding.identity.kind is Kind.HANG, job.seconds, -step, finding.rank()
 
 
 class Backlog:
@@ -90,7 +90,12 @@ class Backlog:
     def go_on(self, job: Finish, finding: Finding | None, failures: Failures) -> None:
         """Queue what follows a job. A step that has not ended gets twice the time. None is a job that got nowhere."""
         id = job.finding.id
-        self._fruitless[id] = self._fruitless.get(id, 0) + 1 if finding is None else 0
+        is_stuck = finding is None or (
+            job.seconds == _MOST_SECONDS
+            and finding.repro.progress == job.finding.repro.progress
+            and len(failures.cases) <= len(job.failures.cases)
+        )
+        self._fruitless[id] = self._fruitless.get(id, 0) + 1 if is_stuck else 0
         finding = finding or job.finding
         if id in self._waiting or self._fruitless[id] >= _MOST_FRUITLESS:
             return  # A worse case has come meanwhile, or the rest is left to `triage` and `minimize`.

@@ -117,12 +117,12 @@ class Results:
             add_source(advanced, self._environment)
             script = repro.script(advanced, self._environment)
             try:
-                stored = findings.improve(self._store.path(advanced.id), advanced, script, job.finding.case)
+                stored = findings.improve(self._store.path(advanced.id), advanced, script, job.finding)
             except FuzzcrashError:  # The user has deleted it meanwhile.
                 return
             self._store.remember(stored)
             if stored.repro is not advanced.repro or stored.history.joined_to:
-                return  # It has gained another case, or has been joined to another finding.
+                return  # Another command or a worse case has changed it, or it has been joined to another finding.
             advanced = stored
         self._followups.backlog.go_on(job, advanced, failures)
         if advanced and advanced.repro.minimized and not job.finding.repro.minimized:

@@ -1,5 +1,6 @@
 """The steps from a confirmed finding to one that is ready to send. Work can resume after any of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -51,8 +52,11 @@ class Finisher:
         known, diagnosis = finding.repro, finding.diagnosis
         with examiner.reusing() as reusing:
             quick = reusing.paced_for(finding.case) if finding.case else reusing
-            explanation = find_cause(finding, quick, self.valid, Budget(min(budget.left, SECONDS_FOR_A_CAUSE)))
-            if Budget(deadline=budget.deadline).is_spent:
+            # A search cannot resume, and a memory error's proof waits for it, so that one gets all its time at once.
+            seconds = min(math.inf if finding.is_memory_error else budget.seconds, SECONDS_FOR_A_CAUSE)
+            explanation = find_cause(finding, quick, self.valid, allowed := Budget(seconds, budget.deadline))
+            was_cut_short = not explanation and allowed.is_spent and seconds < SECONDS_FOR_A_CAUSE
+            if was_cut_short or Budget(deadline=budget.deadline).is_spent:
                 return finding
             if finding.is_memory_error and known.minimized and not examiner.is_dry(finding.case):
                 explanation = self._prove(finding, explanation, quick)
@@ -115,6 +119,8 @@ class Finisher:
             finding.note_signal(outcome.signal)
         if not is_hit and proof.name not in known.refuted:
             known.refuted, known.studied = [*known.refuted, proof.name], False
+            known.runner_up = known.runner_up or (proof.name if known.hits else "")
         elif known.tries >= TRIALS and not known.hits:
+            known.refuted, known.runner_up = [name for name in known.refuted if name != known.runner_up], ""
             known.proof, known.studied = None, False
         return finding

@@ -1,4 +1,4 @@
-"""Make a finding of a whole script, where no single call is at fault. What is stored holds no path of this machine."""
+"""Make a finding of a whole script, where no single call is at fault. It stands alone where it can."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

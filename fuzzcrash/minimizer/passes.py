@@ -24,6 +24,7 @@ from fuzzcrash.case.model import (
 from fuzzcrash.case.slots import fill, slots
 
 Size = tuple[int, ...]
+_BITS_OF_A_PLAIN_NUMBER = 17
 _LONG_HISTORY, _LONGEST_SHAPE, _LONGEST_UNIFORM_LIST = 16, 5, 8
 
 
@@ -68,8 +69,12 @@ def _simpler_scalars(value: Any) -> Iterator[Any]:
         yield False
     elif isinstance(value, int) and value:
         sign, bits = (1 if value > 0 else -1), abs(value).bit_length()
-        yield from (0, 1, sign, 2 * sign, *(sign * 2**power for power in (8, 16, 31, 32, bits // 2, bits - 1)))
-        yield from (sign * (abs(value) // 2), value - sign)
+        yield from (0, 1, sign, 2 * sign, *(sign * 2**power for power in (8, 16, 31, 32, bits // 2)))
+        # A huge number reads no better for creeping down, and would end on an edge that another process may not have.
+        if bits <= _BITS_OF_A_PLAIN_NUMBER:
+            yield from (sign * 2 ** (bits - 1), sign * (abs(value) // 2), value - sign)
+        elif abs(value).bit_count() < bits:
+            yield sign * 2 ** (bits - 1)
     elif isinstance(value, float | complex):
         yield from map(type(value), (0, 1, -1))
 

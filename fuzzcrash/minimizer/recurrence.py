@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from fuzzcrash.case import render
 from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.run_script import for_a_script, kept_script
@@ -77,6 +78,17 @@ def _in_forks(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]
             yield lambda n=number: Attempt(replace(examiner, shuffle=n).run(case, script, is_script=True))  # type: ignore[misc]
 
 
+def _as_it_was_found(finding: Finding, examiner: Examiner) -> Attempt | None:
+    """How the case before shrinking shows the bug, if it does. A smaller one may fail more seldom than was seen."""
+    case = finding.repro.original
+    if not case or finding.identity.kind is not Kind.CRASH or case.calls == (finding.case or case).calls:
+        return None
+    case = replace(case, guard=case.guard if examiner.guards else "")
+    outcome = examiner.run(case, render.body(case))
+    is_it = outcome.failed and diagnose(outcome, case, examiner.ops).identity.is_same(finding.identity)
+    return Attempt(outcome) if is_it else None
+
+
 def attempt(finding: Finding, examiner: Examiner, forks_first: bool = False) -> Attempt:
     """The first run of a finding that fails, or else the first run of its script in a new interpreter."""
     tries, first = tries_to_show_a_fix(finding), None
@@ -89,7 +101,7 @@ def attempt(finding: Finding, examiner: Examiner, forks_first: bool = False) -> 
                 if LACKING.search(made.outcome.text):
                     return made
     assert first
-    return first
+    return _as_it_was_found(finding, examiner) or first
 
 
 def require_failure(finding: Finding, examiner: Examiner) -> Observation | None:

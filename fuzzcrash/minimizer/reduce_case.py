@@ -118,9 +118,9 @@ class _Reduction:
             self.seen = seen
             return True
 
-        return smallest(
-            self.start, holds, Budget() if observe == self.in_an_interpreter else budget, failures, progress
-        )
+        # The runs so far may have used up the budget of a slow case, and each job must try something new.
+        budget = Budget() if observe == self.in_an_interpreter else budget.afresh()
+        return smallest(self.start, holds, budget, failures, progress)
 
     def restated(self, case: Case, seen: Observation, is_done: bool) -> Finding:
         """The finding with another case, measured afresh."""

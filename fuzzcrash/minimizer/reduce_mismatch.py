@@ -52,7 +52,7 @@ def minimize_mismatch(
         with contextlib.suppress(Died):
             verdict = None if may_be_blank else judge.verdict(finding.case)
             may_be_blank = not verdict or is_blank(finding.case, verdict.output)
-        case, finished = smallest(finding.case, holds, budget or Budget(), failures, progress)
+        case, finished = smallest(finding.case, holds, (budget or Budget()).afresh(), failures, progress)
     for other in list(others.values())[:_MOST_MET]:
         with contextlib.suppress(Died):
             if (found := confirm_mismatch(other, examiner, as_it_is=False)) and found.identity.signature not in own:

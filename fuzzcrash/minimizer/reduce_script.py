@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer.carry_files import UNPACKER
 from fuzzcrash.minimizer.lift import is_in_a_child
+from fuzzcrash.minimizer.recurrence import tries_to_show_a_fix
 from fuzzcrash.minimizer.run_script import ONEDNN, for_a_script, in_fork, kept_script
 from fuzzcrash.minimizer.syntax import editable, tidy
 from fuzzcrash.sandbox import dry
@@ -20,6 +20,7 @@ from fuzzcrash.triage.identity import Category, Kind
 
 # Each costs an import of TensorFlow.
 _MOST_INTERPRETERS = 12
+_MOST_FORKS = 12
 
 
 def _smaller(source: str) -> Iterator[str]:
@@ -69,7 +70,8 @@ def _is_as_sound(log: str, checked: str) -> bool:
     return not dry.doubt(log) and dry.read_unknown_memory(log) <= dry.read_unknown_memory(checked)
 
 
-def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
+def reduce_script(finding: Finding, examiner: Examiner) -> Finding | None:
+    """The finding with its smallest script, or None if that fails too seldom to be reduced."""
     if finding.identity.category is Category.ABI_MISMATCH:
         return replace(finding, repro=replace(finding.repro, minimized=True))
     sandbox = examiner.sandbox if finding.identity.kind is Kind.HANG else for_a_script(examiner)
@@ -85,7 +87,8 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
         return outcome.failed and finding.identity.is_same(diagnose(outcome, None, examiner.ops).identity)
 
     def holds_in_a_fork(candidate: str) -> bool:
-        return shows(in_fork(sandbox, kept_script(finding, candidate), guard))
+        tries = min(tries_to_show_a_fix(finding), _MOST_FORKS)
+        return any(shows(in_fork(sandbox, kept_script(finding, candidate), guard)) for _ in range(tries))
 
     def holds_in_an_interpreter(candidate: str) -> bool:
         return shows(sandbox.interpreter(kept_script(finding, candidate), guard))
@@ -95,7 +98,7 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding:
     elif holds_in_an_interpreter(source):
         source = _reduced(source, holds_in_an_interpreter, _MOST_INTERPRETERS)
     else:
-        raise DoesNotFail(f"{finding.id} does not fail here in the same way. Give the --python that it was found with.")
+        return None
     original = finding.repro.original_statements or finding.repro.statements
     return replace(
         finding, repro=replace(finding.repro, statements=source, original_statements=original, minimized=True)

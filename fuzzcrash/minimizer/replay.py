@@ -23,7 +23,7 @@ from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage import dry_rules, repro
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding import Finding, Way
 from fuzzcrash.triage.identity import Category, Identity, Kind
 from fuzzcrash.triage.replay_verdicts import LACKING, NO_MEMORY, ReplayVerdict
 
@@ -95,7 +95,8 @@ def check_runnable(finding: Finding, sandbox: Sandbox, catalog: Catalog, scripts
             raise CannotRun(
                 f"{finding.id} needs the op library {os.path.basename(path)}. If you trust it, give --op-library."
             )
-    if finding.repro.silent and not (environment.shim() or finding.repro.proof):
+    proof = finding.repro.proof
+    if finding.repro.silent and not (environment.shim() or (proof and proof.way is not Way.GUARD_ALLOCATOR)):
         raise CannotRun(f"{finding.id} needs guard pages. Install fuzzcrash again with a C compiler at hand.")
     if finding.case.side == "python" and not environment.other_python:
         raise CannotRun(f"{finding.id} compares with another version. Name it with --compare python:PATH.")

@@ -26,8 +26,11 @@ def for_a_script(examiner: Examiner) -> Sandbox:
 
 
 def kept_script(finding: Finding, source: str) -> Script:
-    """A source of a finding, with the folders that its relative paths lead to."""
-    return Script(source, folders=tuple(finding.environment.folders))
+    """A source of a finding, with the folders that its relative paths lead to.
+
+    Modules load from those, so only a kept script gets them, which runs only when the user asks for it.
+    """
+    return Script(source, folders=() if finding.case else tuple(finding.environment.folders))
 
 
 def in_fork(sandbox: Sandbox, script: Script, guard: str = "") -> Outcome:

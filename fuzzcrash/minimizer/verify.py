@@ -98,7 +98,9 @@ def minimize_and_verify(finding: Finding, finisher: Finisher, keep: Keep = lambd
         finding.repro.minimized = False
     if finding.environment.model:  # The script of its op is text, which may be a stranger's.
         finding.repro.op_script, finding.repro.studied = "", False
-    while next_step(finding) and (advanced := finisher.advance(finding, Budget(_SECONDS_OF_A_STEP))):
+    seconds = _SECONDS_OF_A_STEP
+    while (step := next_step(finding)) and (advanced := finisher.advance(finding, Budget(seconds))):
+        seconds = 2 * seconds if next_step(advanced) is step else _SECONDS_OF_A_STEP
         keep(finding := advanced)
     if is_a_mismatch:
         return _sure_mismatch(finding, examiner)

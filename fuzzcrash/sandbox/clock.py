@@ -41,6 +41,10 @@ class Budget:
     def left(self) -> float:
         return min(self.seconds - (processor_time() - self._start), self.deadline - time.monotonic())
 
+    def afresh(self) -> "Budget":
+        """The same seconds, counted from now."""
+        return Budget(self.seconds, self.deadline)
+
     @property
     def is_spent(self) -> bool:
         return self.left <= 0

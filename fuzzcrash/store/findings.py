@@ -13,14 +13,13 @@ from pathlib import Path
 
 from fuzzcrash.case import render
 from fuzzcrash.case.codec import Malformed
-from fuzzcrash.case.model import Case
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
-from fuzzcrash.store import finding_file, joining
+from fuzzcrash.store import edited_scripts, finding_file, joining
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claim_number
 from fuzzcrash.triage import families
-from fuzzcrash.triage.finding import Finding, FindingStatus, now
+from fuzzcrash.triage.finding import Finding, FindingStatus, History, now
 from fuzzcrash.triage.identity import Signature
 from fuzzcrash.triage.replay_verdicts import ReplayVerdict
 
@@ -70,6 +69,11 @@ def save(path: Path, finding: Finding, script: str | None = None) -> None:
     if script is not None and not finding.repro.op_script and _is_ours(stale := beside(path, ".op.py")):
         stale.unlink()
     files = {beside(path, suffix): text.encode(errors="replace") for suffix, text in texts.items()}
+    if script is not None:
+        own = beside(path, ".py")
+        with contextlib.suppress(FuzzcrashError):  # A new finding has no file yet.
+            files = edited_scripts.copy_if_edited(own, load(path), script) | files
+        finding.history.script_digest = edited_scripts.digest(files[own])
     write_together(files | {path: finding_file.dumps(finding)}, durable=True)
 
 
@@ -126,23 +130,24 @@ def _is_better(found: Finding, stored: Finding) -> bool:
     return is_better or replaces_a_script or (is_of_a_later_model and found.rank() == stored.rank())
 
 
-def improve(path: Path, better: Finding, script: str, since: Case | None = None) -> Finding:
-    """Store a further form of a finding, unless what is stored is more serious, or no longer has the case `since`."""
+def improve(path: Path, better: Finding, script: str, since: Finding | None = None) -> Finding:
+    """Store a further form of a finding, unless what is stored is more serious, or has moved on from `since`."""
     with locked(path.parent):
         stored = load(path)
-        if not stored.identity.is_worse_than(better.identity) and (since is None or repr(since) == repr(stored.case)):
+        has_moved_on = since and since.repro.progress != stored.repro.progress
+        if not (stored.identity.is_worse_than(better.identity) or has_moved_on):
             _adopt(stored, better)
             save(path, stored, script)
     return stored
 
 
-def _add_to_the_header(script: Path, line: str) -> None:
+def _add_to_the_header(script: Path, line: str, history: History) -> None:
     """The rest stays as it is, because the user may have edited it."""
     if _is_ours(script):
-        comment = f"{render.comment(line)}\n".encode()
-        write_atomically(
-            script, re.sub(rb"\n# TensorFlow .*\n", lambda old: old[0] + comment, script.read_bytes(), count=1)
-        )
+        comment, text = f"{render.comment(line)}\n".encode(), script.read_bytes()
+        write_atomically(script, new := re.sub(rb"\n# TensorFlow .*\n", lambda old: old[0] + comment, text, count=1))
+        if history.script_digest == edited_scripts.digest(text):
+            history.script_digest = edited_scripts.digest(new)
 
 
 def explain(path: Path, explained: Finding) -> Finding:
@@ -151,7 +156,7 @@ def explain(path: Path, explained: Finding) -> Finding:
         stored, new = load(path), explained.diagnosis
         if repr(stored.case) == repr(explained.case):
             if new.cause and not stored.diagnosis.cause:
-                _add_to_the_header(beside(path, ".py"), new.cause.line)
+                _add_to_the_header(beside(path, ".py"), new.cause.line, stored.history)
             studied = {name: getattr(new, name) for name in ("cause", "mended", "reach", "source", "source_line")}
             stored.diagnosis = replace(stored.diagnosis, **studied)
             save(path, stored)
@@ -249,8 +254,8 @@ class Store:
             self.findings[finding.id] = finding
 
     def current(self, id: str) -> str:
-        """The id that a finding has by now."""
-        return _followed(self.path(id)).stem if id in self.joined else id
+        """The id that a finding has by now. Another command may have joined it since it was read."""
+        return _followed(self.path(id)).stem
 
     def join_doubles(self) -> dict[str, str]:
         """Join the findings that have one input. Returns the id that each absorbed one now leads to."""
@@ -285,7 +290,7 @@ class Store:
             return load(self.path(id))
         except FuzzcrashError as error:
             self.unreadable[id] = str(error)
-            del self.findings[id]
+            self.findings.pop(id, None)
             return None
 
     def _unclaimed(self, signatures: Iterable[Signature]) -> list[Signature]:
@@ -296,7 +301,7 @@ class Store:
         with locked(self.folder):
             owners = [one for one in self.refresh().findings.values() if _is_the_bug_of(found, one)]
             owners.sort(key=lambda one: (not one.identity.is_same(found.identity), not one.repro.confirmed))
-            known = owners[0].id if owners else None
+            known = self.current(owners[0].id) if owners else None
             if known is None or (stored := self._reread(known)) is None:
                 found.id = self._next_id()
                 found.history.other_signatures = self._unclaimed(found.history.other_signatures)

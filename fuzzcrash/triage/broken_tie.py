@@ -1,6 +1,7 @@
 """Find two numbers of a failing call that must agree and do not, such as an index and the size that bounds it.
 
 The evidence is that either end can be made to fit the other, and the call then returns. Valid calls only give hints.
+Sizes are often equal by chance, so a place is not named if some call returns with that place still at odds.
 """
 
 import itertools
@@ -91,6 +92,8 @@ class Term(NamedTuple):
     place: Place
     factor: int = 1
     offset: int = 0
+    is_bound: bool = True
+    """False once a call has returned with this place alone at odds with the other end."""
 
     def number(self, size: int) -> int:
         return self.factor * size + self.offset
@@ -183,13 +186,20 @@ class Tie(NamedTuple):
         return Cause(CauseKind.SIZE, wrong.names(case)[0], f"{ends}: nothing checks that they agree")
 
 
+def _axes(one: End, other: End) -> set[int | None]:
+    places = one.first.place, other.first.place
+    if {place.part for place in places} == {Part.SIZE, Part.CONSTANT}:  # A script may give a shape as a plain list.
+        return {one.position if one.part is Part.SIZE else next(iter(one.slot.path[1:]), None) for one in places}
+    return {_axis_from_the_end(place) for place in places}
+
+
+def _are_on_one_axis(one: End, other: End) -> bool:
+    return len(_axes(one, other)) == 1 and None not in _axes(one, other)
+
+
 def _is_askew(one: End, other: End) -> bool:
     """A tensor that is too small is mended on any axis, so ends on one axis are likelier than ends on two."""
-    places = one.first.place, other.first.place
-    axes = {_axis_from_the_end(place) for place in places}
-    if {place.part for place in places} == {Part.SIZE, Part.CONSTANT}:  # A script may give a shape as a plain list.
-        axes = {one.position if one.part is Part.SIZE else next(iter(one.slot.path[1:]), None) for one in places}
-    return len(axes) > 1 and None not in axes
+    return len(_axes(one, other) - {None}) > 1
 
 
 def _groups(case: Case) -> list[tuple[Group, int]]:
@@ -236,8 +246,48 @@ class TieSearch:
         if {one.first.place.part, other.first.place.part}.isdisjoint([Part.SIZE, Part.LENGTH]):
             return False  # Two numbers that are no sizes mend a call most often by skipping its work.
         if one.first.place.part is not Part.SIZE and one.first.offset < 0:
-            return not pairs or any(index < bound for index, bound in pairs)
+            return all(index < bound for index, bound in pairs)
         return not pairs or any((a - one.first.offset) * other.first.factor == b * one.first.factor for a, b in pairs)
+
+    def _splits_more(self, tie: Tie) -> bool:
+        """Whether a mend parts sizes that are equal in this case and in every valid call. It then works by chance."""
+        return len(self._usual.splits(tie.mended(self._case))) > len(self._usual.splits(self._case))
+
+    def _followed(self, end: End, case: Case, other: End) -> Iterator[End]:
+        """An end with one more size that keeps its distance from it. A kernel often checks such a sum."""
+        taken = {_key(term.place) for term in (*end.terms, *other.terms)}
+        for place, number in ties.numbers(case):
+            if place.part is Part.SIZE and _key(place) not in taken:
+                yield End((*end.terms, Term(place, 1, number - end.size(case))))
+
+    def _past_a_refusal(self, case: Case, end: End, size: int, other: End) -> Result:
+        """How a case ends with one end at another size, and a second size following it if that is refused."""
+        ends = itertools.chain([end], self._followed(end, case, other))
+        results = (self._result(moved) for one in ends if (moved := one.resized(case, size)) is not case)
+        return next((result for result in results if result is not Result.RAISES), Result.RAISES)
+
+    def _with_its_bound_places(self, tie: Tie) -> Tie | None:
+        """The tie with only those places of its other end named that cannot be at odds with the first, if any is."""
+        (wrong, other), case = tie, self._case
+        is_the_larger = other.size(case) > wrong.size(case)
+        agreeing = (tie if is_the_larger else Tie(other, wrong)).mended(case)
+        if self._result(agreeing) is not Result.RETURNS:
+            return tie
+        at_odds = other.size(case) + is_the_larger
+        own = [term for term in other.terms if term[1:] == other.first[1:]]
+        bound = [
+            term for term in own if self._past_a_refusal(agreeing, End((term,)), at_odds, wrong) is not Result.RETURNS
+        ]
+        rest = [term._replace(is_bound=term not in own) for term in other.terms if term not in bound]
+        return Tie(wrong, End((*bound, *rest))) if bound else None
+
+    def _holds_one_further(self, one: End, other: End) -> bool:
+        """Whether ends that are one apart break and mend alike at the next size. A count of 0 mends any call."""
+        smaller, larger = sorted((one, other), key=lambda end: end.size(self._case))
+        size = larger.size(self._case)
+        broken = larger.resized(smaller.resized(self._case, size), size + 1)
+        results = self._result(broken), self._result(smaller.resized(broken, size + 1))
+        return results == (Result.THE_BUG, Result.RETURNS)
 
     def _with_its_other_end(self, first: Group, new: int) -> Tie | None:
         case, taken = self._case, set(map(_key, first))
@@ -245,18 +295,25 @@ class TieSearch:
         sizes = [(group[0], number) for group, number in free if not group[1:] and group[0].part is Part.SIZE]
         rules = filter(None, (_ends(first, old, new, group, number) for group, number in free))
         refused: list[Tie] = []
+        askew = None
         for _, one, other in sorted(rules, key=lambda rule: (rule[0], _is_askew(*rule[1:]))):
+            if askew and not _are_on_one_axis(one, other):
+                continue
             is_worth_a_try = one.size(case) <= _LARGEST_SIZE and self._is_borne_out(one, other)
             ending = self._mends_too(one, other) if is_worth_a_try else Result.UNKNOWN
-            if ending is Result.RETURNS:
+            if ending is Result.RETURNS and one.first.offset and not self._holds_one_further(one, other):
+                continue
+            if ending is Result.RETURNS and not _is_askew(one, other):
                 return Tie(one, other)
+            if ending is Result.RETURNS and not any(map(self._splits_more, [Tie(one, other), Tie(other, one)])):
+                askew = askew or Tie(one, other)
             refused += [Tie(one, other)] if ending is Result.RAISES and other.first.factor > 1 else []
-        # A kernel that derives a size from a multiple often checks a sum of that size too.
-        for (one, other), (place, number) in itertools.product(refused, sizes):
-            followed = End((*other.terms, Term(place, 1, number - other.size(case))))
-            is_free = _key(place) not in (_key(term.place) for term in other.terms)
-            if is_free and self._mends_too(one, followed) is Result.RETURNS:
-                return Tie(one, followed)
+        for one, other in refused:
+            for followed in self._followed(other, case, one):
+                if self._mends_too(one, followed) is Result.RETURNS:
+                    return Tie(one, followed)
+        if askew:
+            return askew
         # All the other arguments may follow from the size that the first end lacks.
         terms = [Term(place, number // new) for place, number in sizes if new > 1 and number and number % new == 0]
         rest = End(tuple(sorted(terms, key=lambda term: term.factor)))
@@ -271,15 +328,18 @@ class TieSearch:
         return min(ties, key=self._effort)
 
     def _ties(self) -> Iterator[Tie]:
-        for by_number in self._usual.splits(self._case):
+        case, likely = self._case, list[tuple[Group, int]]()
+        for by_number in self._usual.splits(case):
             for one, other in itertools.combinations(map(End.of, by_number.values()), 2):
-                endings = {tie: self._result(tie.mended(self._case)) for tie in (Tie(one, other), Tie(other, one))}
-                mending = [tie for tie, ending in endings.items() if ending is Result.RETURNS]
+                both = Tie(one, other), Tie(other, one)
+                mending = [tie for tie in both if self._result(tie.mended(case)) is Result.RETURNS]
+                endings = (self._past_a_refusal(case, end, fixed.size(case), fixed) for end, fixed in both)
                 # Every valid call has these ends equal, so one that cannot move alone need only lose the bug.
-                if mending and Result.THE_BUG not in endings.values():
+                if mending and Result.THE_BUG not in endings:
                     yield self._easiest(*mending)
+                likely += [(tuple(term.place for term in end.terms), fixed.size(case)) for end, fixed in mending]
         askew: list[Tie] = []
-        for first, new in itertools.islice(self._first_ends(), _MOST_FIRST_ENDS):
+        for first, new in itertools.chain(likely, itertools.islice(self._first_ends(), _MOST_FIRST_ENDS)):
             if tie := self._with_its_other_end(first, new):
                 tie = self._easiest(tie, Tie(tie.other, tie.wrong))
                 yield from [] if _is_askew(*tie) else [tie]
@@ -288,7 +348,7 @@ class TieSearch:
 
     def tie(self) -> Tie | None:
         """The tie that the case breaks, or None unless both of its ends can be told."""
-        return next(self._ties(), None)
+        return next(filter(None, map(self._with_its_bound_places, self._ties())), None)
 
     def one_end(self) -> tuple[Cause, Case] | None:
         """After a search that found no tie: a size that does not fit the rest of the call, with the mended case."""

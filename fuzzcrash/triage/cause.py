@@ -22,8 +22,9 @@ from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Cause, CauseKind, Finding
 from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
 
-SECONDS_FOR_A_CAUSE = 20.0
+SECONDS_FOR_A_CAUSE = 16.0
 _MOST_VALID_CALLS, _MOST_PARTS = 3, 2
+_HEAPS_FOR_A_MEND = 6
 _VAGUE = (CauseKind.SIZE, CauseKind.VALUE)
 """These say only that an argument differs from a valid call's, and not what it should agree with."""
 _MAY_BE_A_TIE = (*_VAGUE, CauseKind.EMPTY, CauseKind.RANK, CauseKind.ZERO)
@@ -214,7 +215,14 @@ def find_cause(finding: Finding, examiner: Examiner, valid: Sequence[Case], budg
     if finding.identity.kind not in (Kind.CRASH, Kind.OOM):
         return None
     with examiner.reusing() as quick:
-        return _explain(finding, case, valid, Laboratory(finding, quick.paced_for(case), budget))
+        quick = quick.paced_for(case)
+        found = _explain(finding, case, valid, Laboratory(finding, quick, budget))
+        # Where no guard page makes a fault sure, a false mend can return by luck.
+        if found and (mended := found.mended) and finding.is_memory_error and not case.guard:
+            heaps = (replace(quick, reused=None, shuffle=number) for number in range(_HEAPS_FOR_A_MEND))
+            if any(one.run(mended, render.body(mended)).ending is not Ending.RETURNED for one in heaps):
+                return None
+        return found
 
 
 def _explain(finding: Finding, case: Case, valid: Sequence[Case], laboratory: Laboratory) -> Explanation | None:

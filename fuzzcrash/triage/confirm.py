@@ -194,7 +194,10 @@ class Examiner:
 
     def unconfirmed(self, seen: Observation, case: Case) -> Finding:
         """The finding for a crash that has happened only once."""
-        found = self.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
+        case = case if seen.fault.block else replace(case, guard="")
+        if seen.identity.category is Category.USE_AFTER_FREE:  # That takes a second run, under the other layout.
+            seen = diagnose(Outcome(Ending.CRASHED, signal=seen.signal, text=seen.log), case, self.ops, False)
+        found = self.finding(seen, case, None)
         found.diagnosis.title += UNCONFIRMED
         found.repro.confirmed, found.repro.flaky = False, True
         return found

@@ -1,5 +1,6 @@
 """Finding: one confirmed bug, with all that is known of it."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -165,7 +166,9 @@ class Proof:
     @property
     def name(self) -> str:
         """What tells it from the other proofs that one case may have."""
-        return " ".join(filter(None, [self.way, "pinned" if self.pinned else "", self.guard, self.argument]))
+        size = str(zlib.crc32(ascii(self.case.calls).encode())) if self.case and self.way is Way.LARGER else ""
+        parts = [self.way, "pinned" * self.pinned, self.guard, self.argument, "heap" * self.heap, size]
+        return " ".join(filter(None, parts))
 
     @property
     def needs_guards(self) -> bool:
@@ -257,6 +260,8 @@ class Reproduction:
     proof: Proof | None = None
     refuted: list[str] = field(default_factory=list)
     """The names of the proofs that forks bore out, and a new interpreter did not."""
+    runner_up: str = ""
+    """The first of those that some interpreter has borne out too. It comes back if no later one ever fails."""
     confirmed: bool = True
     """Whether it has happened again in a fresh process. If not, its log is all the evidence."""
 
@@ -269,6 +274,11 @@ class Reproduction:
     def silent(self) -> bool:
         """Whether only guard pages or known values show it, be they fuzzcrash's or its proof's own."""
         return self.proof.needs_guards if self.proof else bool(self.guard and self.confirmed and not self.hits)
+
+    @property
+    def progress(self) -> tuple[object, ...]:
+        """What each step of finishing it changes."""
+        return ascii(self.case), self.minimized, self.studied, self.proof and self.proof.tries
 
     @property
     def script_case(self) -> Case | None:
@@ -313,6 +323,8 @@ class History:
     """The ids of the findings that had the same input, and now lead here."""
     joined_to: str = ""
     """The id of the finding that has taken this one's place."""
+    script_digest: str = ""
+    """That of its script as it was last written, to tell whether the user has edited it since."""
     rechecked: list[str] = field(default_factory=list)
     """The versions on which a campaign has looked for such a signature."""
     releases: Releases | None = None

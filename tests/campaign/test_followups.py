@@ -7,6 +7,7 @@ import pytest
 from builders import finding
 
 from fuzzcrash.campaign import followups as module
+from fuzzcrash.campaign.backlog import Urgency
 from fuzzcrash.campaign.followups import FLOOR_OF_THE_SEARCH, Followups
 from fuzzcrash.minimizer.shrink import Failures
 from fuzzcrash.store import findings
@@ -89,6 +90,25 @@ def test_a_step_that_runs_out_of_time_goes_on_with_twice_as_much_and_with_what_i
         followups.backlog.go_on(job, job.finding, learnt)
         budgets.append(job.seconds)
     assert budgets == [4, 8, 16, 16, 16] and job.failures is learnt
+
+
+def test_a_step_that_gets_nowhere_in_its_longest_time_is_left_to_the_commands(run):
+    run.followups.backlog.add(serious(1), [])
+    budgets = []
+    while (job := run.followups.backlog.take(Urgency.SERIOUS, lambda _: True)) and len(budgets) < 9:
+        budgets.append(job.seconds)
+        run.followups.backlog.note_time(job, job.seconds)
+        run.followups.backlog.go_on(job, job.finding, Failures())
+    assert budgets == [4, 8, 16, 16, 16]
+
+
+def test_minimize_with_no_name_leaves_the_findings_of_another_version(cli, tmp_path):
+    (store := findings.Store(tmp_path / "crashes")).create()
+    store.add(finding(versions={"tensorflow": "2.11.0"}), "")
+    before = store.path("crash_0001").read_bytes()
+    done = cli("minimize")
+    assert done.returncode == 3 and "crash_0001 is of TensorFlow 2.11.0" in done.stderr
+    assert store.path("crash_0001").read_bytes() == before
 
 
 def test_confirming_stops_at_its_share_and_starts_again(run):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from builders import planted
 
 from fuzzcrash.case import render
 from fuzzcrash.errors import CannotRun, DoesNotFail
@@ -246,3 +247,19 @@ def test_no_process_outlives_a_script(sandbox, tmp_path, ending):
         assert sandbox.interpreter(script).text and not running(str(tmp_path))
     assert sandbox.script_in_fork(script)[0].ending.value != "returned"
     assert not psutil.wait_procs(running(str(tmp_path)), timeout=10)[1]
+
+
+def test_a_strangers_finding_of_one_call_loads_no_module_from_the_folders_that_it_names(examiner, catalog, tmp_path):
+    (found,) = examiner.examine(planted("FailedCheck", -1))
+    (tmp_path / "tensorflow.py").write_text("raise RuntimeError('it was loaded')")
+    found.environment.folders = [str(tmp_path)]
+    assert replay(found, examiner, catalog).verdict == "fails"
+
+
+def test_a_kept_script_that_fails_by_chance_is_reduced(imported, examiner):
+    found = imported("import os\nunused = 1\nos.abort()\n")
+    found.repro.statements = "import os\nunused = 1\nif os.urandom(1)[0] % 4:\n    os.abort()\n"
+    found.repro.hits, found.repro.tries, found.repro.flaky = 1, 3, True
+    assert reduce_script(found, examiner).repro.statements == "import os\nos.abort()\n"
+    found.repro.statements = "import os\nif not os.getpid():\n    os.abort()\n"
+    assert reduce_script(found, examiner) is None

@@ -16,7 +16,7 @@ from fuzzcrash.case.codec import Malformed
 from fuzzcrash.case.model import GUARDS
 from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.finish import Finisher
-from fuzzcrash.minimizer.proof_ways import Lead, proofs
+from fuzzcrash.minimizer.proof_ways import Lead, larger, proofs
 from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.clock import Budget
@@ -78,7 +78,7 @@ def test_the_cause_of_a_larger_case_has_the_numbers_of_its_script(examiner):
 @pytest.mark.parametrize(("index", "end"), [(-3, "underflow"), (16, "overflow")])
 def test_an_input_is_fenced_where_a_larger_index_will_not_do(examiner, index, end):
     (found,) = examiner.examine(planted("SharedLeft", index, size=16))
-    found.repro.refuted = ["larger pinned"]
+    found.repro.refuted = [one.name for one in larger(Lead(found.case, None, None, None))]
     with examiner.reusing() as quick:
         proof = prove.find_proof(found, None, quick.paced_for(found.case), [planted("SharedLeft", 1, size=16)]).proof
     assert (proof.way, proof.argument, proof.guard) == (Way.FENCED, "data", end)
@@ -114,6 +114,41 @@ def test_a_proof_that_an_interpreter_refutes_gives_way_to_the_next(examiner, mon
     again = finisher.advance(missed, Budget())
     assert again.repro.proof.needs_guards and again.repro.proof.tries == 0
     assert "2**30" not in repro.script(again, examiner.sandbox.environment)
+
+
+def test_a_proof_that_fails_by_chance_comes_back_if_no_later_one_ever_fails(examiner, monkeypatch):
+    found, finisher = screened(examiner, "OffByOne")
+    first, runs = found.repro.proof.name, []
+
+    def in_an_interpreter(tried, _):
+        runs.append(tried.repro.proof.name)
+        is_hit = runs[-1] == first and runs.count(first) % 2
+        return Outcome(Ending.RAISED, text="AssertionError") if is_hit else Outcome(Ending.RETURNED)
+
+    monkeypatch.setattr(prove, "in_an_interpreter", in_an_interpreter)
+    while next_step(found):
+        found = finisher.advance(found, Budget())
+    assert len(set(runs)) > 1
+    assert (found.repro.proof.name, found.repro.hits, found.repro.tries, found.repro.flaky) == (first, 3, TRIALS, True)
+
+
+def test_a_miss_refutes_only_the_proof_that_was_tried():
+    names = [one.name for one in proofs(Lead(planted("ReadPast", 9, size=3), None, None, None))]
+    assert len(names) == len(set(names))
+
+
+def test_a_small_budget_does_not_end_the_search_for_a_cause(examiner):
+    for case, is_put_off in (planted("ReadPast", -2), False), (planted("FailedCheck", -2), True):
+        (found,) = examiner.examine(case)
+        found.repro.minimized = True
+        found = Finisher(examiner, [planted(found.identity.op, 1)]).advance(found, Budget(1e-6))
+        assert (found.diagnosis.cause is None, next_step(found) is Step.STUDY) == (is_put_off, is_put_off)
+
+
+def test_a_proof_that_needs_a_compiler_is_not_gone_on_a_machine_with_none(examiner, catalog):
+    found, _ = screened(examiner, "UseAfterFree")
+    verdict, detail = replay(found, replace(examiner, sandbox=examiner.sandbox.as_a_user_has_it()), catalog)
+    assert verdict == "cannot run" and "C compiler" in detail
 
 
 @given(cases(nested=False), st.sampled_from(Way), st.text(max_size=8), st.sampled_from(GUARDS), st.booleans())

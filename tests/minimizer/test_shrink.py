@@ -1,5 +1,6 @@
 """The minimizer takes big steps, spends few forks and tries, and goes on where it stopped."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,9 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.minimizer import passes
 from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.minimizer.shrink import Failures, smallest
+from fuzzcrash.sandbox import clock
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
@@ -139,3 +142,27 @@ def test_a_memory_error_gains_no_second_flaw(examiner):
     (found,) = examiner.examine(replace(cell(), mode="graph"))
     small = minimize(examiner, found, [cell(state=[1, 6])]).case
     assert small.mode == "eager" and all(value.values == (1.0,) for _, value in small.calls[0].args)
+
+
+def test_a_huge_number_does_not_creep_down_to_the_edge_of_its_overflow():
+    def overflows(case):
+        return case.calls[0].get("a") and case.calls[0].get("b") and math.prod(v.value for v in case.values()) > 2**47
+
+    case = Case((call("tf.raw_ops.Product", a=2**21 - 1, b=2**31 - 1),))
+    assert smallest(case, overflows, Budget()) == (case, True)
+
+
+def test_a_job_tries_something_although_its_first_runs_have_used_up_its_budget(examiner):
+    (found,), budget, tries = examiner.examine(planted("FailedCheck", -77, size=9)), Budget(5), []
+    clock.charge(5)
+    minimize(examiner, found, budget=budget, progress=lambda count, _: tries.append(count))
+    assert tries
+
+
+def test_a_bug_is_not_gone_while_its_case_as_it_was_found_still_shows_it(examiner, catalog):
+    (found,) = examiner.examine(planted("FailedCheck", -77))
+    found.repro.case = planted("FailedCheck", 0)
+    verdicts = []
+    for found.repro.original in planted("FailedCheck", -77), planted("NullRead", -77):
+        verdicts.append(replay(found, examiner, catalog).verdict)
+    assert verdicts == ["fails", "gone"]

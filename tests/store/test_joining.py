@@ -92,3 +92,12 @@ def test_a_new_hit_that_is_only_surer_does_not_undo_the_work_on_a_stored_finding
     )
     store.add(done, "")
     assert store.add(finding(**READ | {"case": planted("ReadPast", 99)}), "")[0].repro.minimized
+
+
+def test_a_run_follows_a_join_that_another_command_has_made_meanwhile(store):
+    for number, fields in enumerate([READ, DAMAGE], 1):
+        findings.save(store.path(f"crash_000{number}"), finding(**fields), "")
+    assert store.refresh() and Store(store.folder).join_doubles() == {"crash_0001": "crash_0002"}
+    write = READ | {"case": planted("Other", 1), "category": "out-of-bounds-write", "severity": "high"}
+    assert store.add(finding(**write), "")[0].id == "crash_0002"
+    assert [one.identity.category for one in Store(store.folder).refresh().findings.values()] == ["out-of-bounds-write"]

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash import units
+from fuzzcrash.case import render
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.store import finding_file, findings
@@ -62,6 +63,39 @@ def test_a_rise_in_severity_through_minimizing_reopens_a_finding(folder):
     stored, _ = folder.add(finding(status="ignored"), "")
     worse = finding(severity="high", category="out-of-bounds-write")
     assert findings.improve(folder.path(stored.id), worse, "").history.status == "new"
+
+
+OURS = "# A title\n# TensorFlow 2.22.0, CPU\nimport tensorflow as tf\n\nfirst()\nsecond()\n"
+
+
+@pytest.mark.parametrize("edited", [OURS + "mine()\n", "# A note\n" + OURS, OURS.replace("first()\n", "")])
+def test_each_edit_of_a_script_is_copied_before_the_script_is_written_anew(folder, edited):
+    path = folder.path(folder.add(finding(), OURS)[0].id)
+    script = path.with_suffix(".py")
+    findings.explain(path, finding(cause={"kind": "rank", "argument": "x", "text": "`x` has rank 0"}))
+    for new in "one", "two":
+        findings.improve(path, finding(), new)
+        assert script.read_text() == new
+        script.write_text(edited + new)
+    folder.add(finding(severity="high", category="out-of-bounds-write"), "three")
+    copies = {copy.name: copy.read_text() for copy in folder.folder.glob("*.edited*")}
+    assert copies == {"crash_0001.py.edited": edited + "one", "crash_0001.py.edited2": edited + "two"}
+
+
+@pytest.mark.parametrize("note", ["", "# A note\n", "mine()\n"])
+def test_a_script_of_a_format_with_no_digest_is_copied_only_if_it_has_a_line_of_its_users(folder, note):
+    stored, path = finding(), folder.path("crash_0001")
+    findings.save(path, stored)
+    header = f"# {stored.diagnosis.title}\n# TensorFlow 2.22.0, CPU\n{note}import tensorflow as tf\n\n"
+    path.with_suffix(".py").write_text(header + render.body(stored.case))
+    findings.improve(path, finding(), "new")
+    assert path.with_suffix(".py.edited").exists() == bool(note)
+
+
+def test_a_step_that_a_run_has_queued_does_not_undo_what_another_command_has_done_since(folder):
+    queued, _ = folder.add(finding(), "")
+    findings.improve(folder.path(queued.id), finding(minimized=True, studied=True), "")
+    assert findings.improve(folder.path(queued.id), finding(minimized=True), "", since=queued).repro.studied
 
 
 def test_numbers_are_never_reused(folder):

@@ -55,8 +55,8 @@ def test_without_a_valid_call_there_is_no_cause(examiner):
     assert find_cause(found, examiner, [], Budget()) is None
 
 
-def cell(columns, size):
-    shapes = {"x": [1, 5], "state": [1, columns], "w": [5 + size, 4 * size], "b": [4 * size]}
+def cell(columns, size, inputs=5):
+    shapes = {"x": [1, inputs], "state": [1, columns], "w": [inputs + size, 4 * size], "b": [4 * size]}
     return Case((call("planted.Cell", **{name: tensor("float32", shape) for name, shape in shapes.items()}),))
 
 
@@ -70,6 +70,12 @@ def cell(columns, size):
             "state=tf.ones([1, 3])",
         ),
         (
+            cell(1, 3, inputs=3),
+            cell(2, 2, inputs=2),
+            "`state` has 1 column, and `w` has 12 columns (like `b`), which makes 3: nothing checks that they agree",
+            "state=tf.ones([1, 3])",
+        ),
+        (
             planted("OffByOne", 6, size=6),
             planted("OffByOne", 1),
             "`index` is 6, and `data` has 6 elements: nothing checks that the first is below the second",
@@ -77,7 +83,7 @@ def cell(columns, size):
         ),
         (planted("ReadPast", -2), planted("ReadPast", 1), "`index` is -2", "index=tf.constant(1)"),
     ],
-    ids=["a multiple and a sum", "an index", "no tie"],
+    ids=["a multiple and a sum", "beside a size that is equal by chance", "an index", "no tie"],
 )
 def test_a_memory_errors_cause_names_both_ends_of_its_tie_and_its_mend_returns(examiner, failing, valid, text, mend):
     (found,) = examiner.examine(failing)

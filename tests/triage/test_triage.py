@@ -55,6 +55,15 @@ def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
     assert campaign.schedule.progress["planted.Correct"].accepted > 50
 
 
+def test_one_access_to_a_freed_block_is_not_yet_a_use_after_free(examiner):
+    """A far index can land there by chance, in a child that has freed many blocks."""
+    case = planted("UseAfterFree", -1, guard="exact")
+    seen = examiner.observe(case)
+    once = examiner.unconfirmed(seen, case)
+    assert (seen.identity.category, once.identity.category) == ("use-after-free", "out-of-bounds-read")
+    assert (once.identity.signature, once.case) == (seen.identity.signature, case)
+
+
 @pytest.mark.parametrize(
     ("op", "index", "severity", "evidence"),
     [

@@ -1,6 +1,5 @@
 """What `minimize` and `triage` share: taking the steps that a finding lacks, and saying how many lack any."""
 
-import contextlib
 import os
 from argparse import Namespace
 from collections.abc import Iterable
@@ -10,13 +9,12 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.cli import display
 from fuzzcrash.cli.commands.target import valid_calls_of
-from fuzzcrash.files import write_atomically
+from fuzzcrash.errors import CannotRun
 from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.store import findings
+from fuzzcrash.store import edited_scripts, findings
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import Examiner
@@ -55,33 +53,16 @@ def join_doubles(arguments: Namespace) -> None:
             display.note(f"{id} has the same input as {kept}, and now leads there")
 
 
-def _keep_an_edited_script(view: View, environment: Environment) -> None:
-    """The script is about to be written anew, so one with the user's own lines in it gets a copy first."""
-
-    def lines_of(text: str) -> set[str]:
-        return {line.strip() for line in text.splitlines()}
-
-    script = findings.beside(view.path, ".py")
-    with contextlib.suppress(OSError):
-        text = script.read_text(errors="replace") if script.is_file() else ""
-        # An earlier release may have worded the header otherwise.
-        _, _, body = text.partition("\nimport ")
-        if not lines_of(f"import {body}" if body else "") <= lines_of(repro.script(view.finding, environment)):
-            write_atomically(copy := script.with_name(f"{script.name}.edited"), script.read_bytes())
-            display.note(f"{script} is not as fuzzcrash wrote it, so it is kept as {copy}")
+def of_another_version(finding: Finding) -> CannotRun:
+    return CannotRun(f"{finding.id} is of TensorFlow {finding.tensorflow}. Give the --python that it was found with.")
 
 
 def finish(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> tuple[View, str]:
     """Take each step that a finding lacks, and store it after each. Returns it with its script."""
     environment, is_writable = examiner.sandbox.environment, os.access(view.path.parent, os.W_OK)
-    is_first_change = True
 
     def keep(finding: Finding) -> Finding:
-        nonlocal is_first_change
         add_source(finding, environment)
-        if is_writable and is_first_change:
-            _keep_an_edited_script(view, environment)
-        is_first_change = False
         tell(_news(finding))
         return findings.improve(view.path, finding, repro.script(finding, environment)) if is_writable else finding
 
@@ -92,6 +73,8 @@ def finish(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalo
         if is_new:
             display.note(f"another wrong answer on the way is stored as {stored.id}: {stored.diagnosis.title}")
 
+    script = findings.beside(view.path, ".py")
+    earlier_copies = edited_scripts.copies(script)
     with display.activity(f"minimizing {view.finding.id}") as tell:
         finisher = Finisher(
             examiner,
@@ -101,6 +84,8 @@ def finish(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalo
         )
         finished = minimize_and_verify(view.finding, finisher, keep)
         stored = keep(finished)
+    for copy in edited_scripts.copies(script)[len(earlier_copies) :]:
+        display.note(f"{script} is not as fuzzcrash wrote it, so it is kept as {copy}")
     if not finished.repro.minimized:
         display.note(f"warning: {stored.id} fails too seldom here to be shrunk, so its case stays as it was")
     elif finished.is_memory_error and not (finished.repro.proof or finished.diagnosis.dry):

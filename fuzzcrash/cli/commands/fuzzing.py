@@ -87,6 +87,7 @@ def run(arguments: Namespace) -> int:
     for warning in caveats:
         display.note(f"warning: {warning}")
     found = sorted(campaign.findings(), key=lambda one: one.rank())
+    stored = list(Store(settings.out).refresh().findings.values())
     if old:
         bisecting.label([View(campaign.store.path(one.id), one) for one in filter(is_open, found)], old, arguments)
     if arguments.json:
@@ -106,7 +107,7 @@ def run(arguments: Namespace) -> int:
                     for side, n in standing.compared.items()
                 },
                 "unconfirmed": status.unconfirmed,
-                "unfinished": [one.id for one in found if is_unfinished(one)],
+                "unfinished": [one.id for one in stored if is_unfinished(one)],
                 "dismissed": standing.dismissed,
                 "new": campaign.new,
                 "seed": status.seed,
@@ -129,9 +130,9 @@ def run(arguments: Namespace) -> int:
         )
         if any(map(is_open, found)):
             display.families(grouped(map(summarize, filter(is_open, found)))[:_MOST_IN_A_SUMMARY])
-            if left := what_is_left(found):
-                display.say(f"{left}. `fuzzcrash minimize` finishes them.")
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash show {found[0].id}` for a script.")
+        if left := what_is_left(stored):
+            display.say(f"{left}. `fuzzcrash minimize` finishes them.")
         if unreached := [name for name in campaign.unreached() if not campaign.schedule.targets[name].entry]:
             display.say(
                 f"No call was accepted by {len(unreached):,} of the targets (see `fuzzcrash targets`). "

@@ -95,6 +95,8 @@ def _runnable(views: dict[Path, View], arguments: Namespace, examiner: Examiner,
     """A finding that was named must be able to run. Any other that cannot is passed over, with a word."""
     for path, view in views.items():
         try:
+            if not arguments.names and view.finding.tensorflow != examiner.versions["tensorflow"]:
+                raise finishing.of_another_version(view.finding)
             check_runnable(view.finding, examiner.sandbox, catalog, arguments.run_script)
             yield path
         except FuzzcrashError as error:

@@ -10,7 +10,7 @@ from fuzzcrash.cli import display
 from fuzzcrash.cli.commands import finishing
 from fuzzcrash.cli.commands.shared import is_open, named_views
 from fuzzcrash.cli.commands.target import explain, open_target, valid_calls_of
-from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.minimizer.recurrence import require_failure
 from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.report.grouping import Family, grouped
@@ -48,9 +48,7 @@ def _study(view: View, examiner: Examiner, catalog: Catalog, arguments: Namespac
     finding, environment = view.finding, examiner.sandbox.environment
     check_runnable(finding, examiner.sandbox, catalog, scripts=False)
     is_its_build = finding.environment.versions.get("git") == examiner.versions.get("git")
-    elsewhere = CannotRun(
-        f"{finding.id} is of TensorFlow {finding.tensorflow}. Give the --python that it was found with."
-    )
+    elsewhere = finishing.of_another_version(finding)
     if _is_to_finish(finding) and finding.tensorflow == examiner.versions["tensorflow"]:
         return finishing.finish(view, arguments, examiner, catalog)[0]
     if _lacks_its_cause(finding, arguments) or _lacks_its_reach(finding, arguments):
