@@ -193,6 +193,11 @@ def _changed(case: Case, change: Callable[[Tensor], Tensor], dtype: tuple[str, s
     return case.with_calls(call.map(visit) for call in case.calls)
 
 
+def _halved(size: int) -> int:
+    """Half of a size, rounded up. A huge one loses half of its digits, for the reason in `_simpler_scalars`."""
+    return -(-size // 2) if size.bit_length() <= _BITS_OF_A_PLAIN_NUMBER else 2 ** (size.bit_length() // 2)
+
+
 Resize = Callable[[int, int], int]
 """Gives the new size for an old one and its axis, where the last axis is 1."""
 
@@ -235,7 +240,7 @@ def shrink_all_at_once(case: Case) -> Iterator[Case]:
     """Each of these does the work of one step for every tensor."""
     for number in 0, 1:
         yield _changed(case, lambda t, fill=number: t.change(values=[fill]) if t.dtype in dtypes.FLOATS else t)  # type: ignore[misc]
-    resizes: list[Resize] = [lambda size, _: min(size, 1), lambda size, _: min(size, 2), lambda size, _: -(-size // 2)]
+    resizes: list[Resize] = [lambda size, _: min(size, 1), lambda size, _: min(size, 2), lambda size, _: _halved(size)]
     # Sizes that differ may be the bug, so one step keeps their order and makes each as small as that allows.
     sizes = sorted({size for value in case.values() if isinstance(value, Tensor) for size in value.shape if size})
     resizes.insert(1, lambda size, _: sizes.index(size) + 1 if size in sizes else size)
@@ -258,7 +263,7 @@ def shrink_together(case: Case) -> Iterator[Case]:
     on_an_axis = {(size, at) for shape in shapes for at, size in enumerate(shape[::-1][:_LONGEST_SHAPE], 1)}
     everywhere = sorted({(size, 0) for shape in shapes for size in shape}, reverse=True)
     for size, axis in [*everywhere, *sorted(on_an_axis, reverse=True)]:
-        for lower, with_shapes in itertools.product(dict.fromkeys([1, 2, size // 2]), (True, False)):
+        for lower, with_shapes in itertools.product(dict.fromkeys([1, 2, _halved(size - 1)]), (True, False)):
             if 0 < lower < size:
                 yield _resized(case, _replacing(size, lower, axis), with_shapes)
 

@@ -146,9 +146,9 @@ def test_a_memory_error_gains_no_second_flaw(examiner):
 
 def test_a_huge_number_does_not_creep_down_to_the_edge_of_its_overflow():
     def overflows(case):
-        return case.calls[0].get("a") and case.calls[0].get("b") and math.prod(v.value for v in case.values()) > 2**47
+        return math.prod(getattr(value, "value", 1) for value in case.values()) > 2**47
 
-    case = Case((call("tf.raw_ops.Product", a=2**21 - 1, b=2**31 - 1),))
+    case = Case((call("tf.raw_ops.Product", shape=[2**21 - 1, 2**31 - 1]),))
     assert smallest(case, overflows, Budget()) == (case, True)
 
 

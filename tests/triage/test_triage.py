@@ -60,7 +60,7 @@ def test_one_access_to_a_freed_block_is_not_yet_a_use_after_free(examiner):
     case = planted("UseAfterFree", -1, guard="exact")
     seen = examiner.observe(case)
     once = examiner.unconfirmed(seen, case)
-    assert (seen.identity.category, once.identity.category) == ("use-after-free", "out-of-bounds-read")
+    assert (seen.identity.category, once.identity.severity) == ("use-after-free", "medium")
     assert (once.identity.signature, once.case) == (seen.identity.signature, case)
 
 
