@@ -131,17 +131,17 @@ def watching() -> Iterator[Callable[["Campaign"], None]]:
     """Shows a campaign on standard error: a live screen, or a line for each new finding and one now and then."""
     screen, shown, pause = console(stderr=True), time.monotonic(), ""
     live = Live(console=screen, auto_refresh=False, transient=True, redirect_stdout=False, vertical_overflow="crop")
-    announced: int | None = None
+    announced: set[str] | None = None
     noticed, plain = 0, not screen.is_terminal or screen.is_dumb_terminal
 
     def watch(campaign: "Campaign") -> None:
         nonlocal shown, announced, noticed, pause
         for text in campaign.notices[noticed:] + [campaign.pause] * (plain and campaign.pause not in ("", pause)):
             note(f"warning: {text}")
-        for id in campaign.new[announced:] if plain and announced is not None else ():
-            if id in campaign.store.findings:
+        for id in campaign.new:
+            if plain and announced is not None and id not in announced and id in campaign.store.findings:
                 note(f"{clock(campaign.elapsed)} {id} {campaign.store.findings[id].diagnosis.title}")
-        announced, noticed, pause = len(campaign.new), len(campaign.notices), campaign.pause
+        announced, noticed, pause = set(campaign.new), len(campaign.notices), campaign.pause
         if time.monotonic() - shown > (_PLAIN_EVERY if plain else _LIVE_EVERY):
             shown, status = time.monotonic(), campaign.status()
             if plain:

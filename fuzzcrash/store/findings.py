@@ -17,7 +17,7 @@ from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_together
 from fuzzcrash.store import edited_scripts, finding_file, joining
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
-from fuzzcrash.store.numbers import claim_number
+from fuzzcrash.store.numbers import claiming_a_number
 from fuzzcrash.triage import families
 from fuzzcrash.triage.finding import Finding, FindingStatus, History, now
 from fuzzcrash.triage.identity import Signature
@@ -280,9 +280,11 @@ class Store:
                 self.folder.chmod(0o700)
         sweep_unfinished(self.folder)
 
-    def _next_id(self) -> str:
+    def _save_as_new(self, found: Finding, script: str) -> None:
         used = [int(name[6:].partition(".")[0]) for name in self._names()]
-        return f"crash_{claim_number(self.folder, max(used, default=0)):04d}"
+        with claiming_a_number(self.folder, max(used, default=0)) as number:
+            found.id = f"crash_{number:04d}"
+            save(self.path(found.id), found, script)
 
     def _reread(self, id: str) -> Finding | None:
         """One that has been damaged since it was read is left alone, and its bug is stored anew."""
@@ -303,9 +305,8 @@ class Store:
             owners.sort(key=lambda one: (not one.identity.is_same(found.identity), not one.repro.confirmed))
             known = self.current(owners[0].id) if owners else None
             if known is None or (stored := self._reread(known)) is None:
-                found.id = self._next_id()
                 found.history.other_signatures = self._unclaimed(found.history.other_signatures)
-                save(self.path(found.id), found, script)
+                self._save_as_new(found, script)
                 self.remember(found)
                 return found, True
             better = _is_better(found, stored)

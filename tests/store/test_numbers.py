@@ -1,7 +1,10 @@
 """A finding's number is its own, also between hosts that see neither each other's lock nor each other's news."""
 
+import errno
 import fcntl
+import os
 
+import pytest
 from builders import finding
 
 from fuzzcrash.store import numbers
@@ -31,3 +34,24 @@ def test_a_folder_that_has_only_a_counter_goes_on_from_it(tmp_path):
     (tmp_path / ".last-number").write_text("41\n")
     assert Store(tmp_path).add(finding(), "")[0].id == "crash_0042"
     assert (tmp_path / ".last-number").read_text() == "42\n"
+
+
+@pytest.mark.parametrize("files_that_fit", range(5))
+def test_a_full_disk_leaves_no_gap_in_the_numbers(tmp_path, monkeypatch, files_that_fit):
+    sync, room = os.fsync, iter(range(files_that_fit))
+
+    def sync_until_the_disk_is_full(handle):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(handle)
+
+    store = Store(tmp_path)
+    with monkeypatch.context() as full:
+        full.setattr(os, "fsync", sync_until_the_disk_is_full)
+        try:
+            stored, is_new = store.add(finding(), "")
+        except OSError:
+            full.undo()
+            stored, is_new = store.add(finding(), "")
+    assert (stored.id, is_new) == ("crash_0001", True)
+    assert store.add(finding(signature="later"), "")[0].id == "crash_0002"
