@@ -39,7 +39,7 @@ from fuzzcrash.triage import repro
 from fuzzcrash.triage.confirm import open_examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
-from fuzzcrash.triage.reproduce import reproduce
+from fuzzcrash.triage.reproduce import MOST_RECENT, reproduce
 
 __all__ = ["Crash", "SandboxedCall", "calls"]
 
@@ -47,7 +47,6 @@ _OPTIONS = ("python", "tensorflow", "module", "op_library", "timeout", "memory",
 _QUICK_TIMEOUT = 1.0
 _CALLS_TO_LEARN = 2000
 _CALLS_OF_A_CHILD = 2000
-_RECENT = 96
 
 
 class Crash(AssertionError):
@@ -74,7 +73,7 @@ class _Runner:
         self.examiner.sandbox.servers[True].ready()
         self.corpus = seeds.load([arguments.corpus, seeds.shipped_folder()], self.catalog)
         self._guard = "exact" if self.examiner.guards else ""
-        self._recent: deque[Case] = deque(maxlen=_RECENT)
+        self._recent: deque[Case] = deque(maxlen=MOST_RECENT)
         self._child, self._calls = self._new_child(), 0
         stack.callback(lambda: self._child.close())
 

@@ -9,7 +9,7 @@ from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, Sli
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.reproduce import reproduce, settles, with_the_crash
+from fuzzcrash.triage.reproduce import explains, find_damage, reproduce, settles, with_the_crash
 from fuzzcrash.triage.steer import steer
 
 _SECONDS_IN_A_SLICE = 2.0
@@ -25,11 +25,14 @@ def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confir
         # The search has less memory than the user allows, so only a second death is a finding.
         return Confirmed([(job.key, found) for found in examiner.examine(job.case)], settled=True)
     shown = confirm_under(job.place, examiner, job.case) if job.place else reproduce(examiner, job.case, job.recent)
+    is_settled = settles(shown, job.failure.identity)
+    if job.failure.is_memory_error and not explains(shown, job.failure.identity):
+        shown = [*shown, *find_damage(examiner, job.recent)]
     keyed = [(job.key, found) for found in with_the_crash(shown, job.failure)]
     for found in shown:
         for beside in steer(examiner, found):
             keyed.append((job.key if beside.identity.is_same(found.identity) else beside.identity.crash_key(), beside))
-    return Confirmed(keyed, settles(shown, job.failure.identity))
+    return Confirmed(keyed, is_settled)
 
 
 def confirm(job: Confirm, examiner: Examiner) -> Confirmed:

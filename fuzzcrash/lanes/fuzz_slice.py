@@ -25,6 +25,7 @@ from fuzzcrash.triage.confirm import Examiner
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.identity import CrashKey
 from fuzzcrash.triage.pooled import would_wrap
+from fuzzcrash.triage.reproduce import MOST_RECENT
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
 
@@ -48,10 +49,11 @@ class Lane:
     ) -> None:
         onednn, guard, _, gpu, threaded, unpooled = work.config
         examiner, device = self._examiner, "gpu" if gpu else "cpu"
-        *recent, case = (
-            replace(case, onednn=onednn, guard=guard, device=device, threaded=threaded, unpooled=unpooled)
-            for case in self._child.recent
-        )
+
+        def as_it_ran(case: Case) -> Case:
+            return replace(case, onednn=onednn, guard=guard, device=device, threaded=threaded, unpooled=unpooled)
+
+        case = as_it_ran(self._child.recent[-1])
         if outcome.ending is Ending.HUNG:
             if not (outcome.blocked and waits_by_design(case)):
                 result.slow.append(SlowCase(case, outcome.blocked))
@@ -60,7 +62,9 @@ class Lane:
         api, key = seen.identity.api, seen.identity.crash_key(bool(guard and seen.fault.block), gpu)
         if not result.count_hit(key, work) or (api, key) in self._confirmed:
             return
-        job = Confirm(work.target.name, key, case, examiner.unconfirmed(seen, case), recent, valid)
+        failure, earlier = examiner.unconfirmed(seen, case), list(self._child.recent)[:-1]
+        recent = [as_it_ran(one) for one in (earlier if failure.is_memory_error else earlier[-MOST_RECENT:])]
+        job = Confirm(work.target.name, key, case, failure, recent, valid)
         confirm_in_a_slice(job, work, examiner, result, report)
         # Which lane meets a crash first depends on the clock, and the cases of a counted run must not.
         if key in result.settled and outcome.ending is Ending.CRASHED and work.seconds is not None:

@@ -22,7 +22,7 @@ _TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SEARCH_MEMORY, _SEARCH_TENSOR = 768 << 20, 8 << 20
 _MODEL_TENSOR = 32 << 20
 _SLOWER_THAN_USUAL = 10
-_RECENT = 96
+_RECENT = 2048
 # Each setting needs a child of its own. A few are kept, so that a change of setting seldom costs a fork.
 _MOST_KEPT = 3
 _CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 20_000, 256 << 20

@@ -25,7 +25,7 @@ from fuzzcrash.triage.model_fault import Investigation
 from fuzzcrash.triage.reused_children import ReusedChildren
 
 HANG_FACTOR = 2
-_WRITES_ONLY = ("overflow-writes", "underflow-writes")
+WRITES_ONLY = ("overflow-writes", "underflow-writes")
 _SECONDS_OF_A_TRY = 0.6
 _SLOWER_THAN_EAGER, _SLOWER_THAN_ITS_CASE = 5, 3
 
@@ -301,10 +301,10 @@ class Examiner:
                     worst = {signature: pair for signature, pair in worst.items() if pair[0].fault.block}
                 if identity.signature not in worst or identity.rank < worst[identity.signature][0].identity.rank:
                     worst[identity.signature] = seen, guarded
-            if identity.category is Category.OUT_OF_BOUNDS_READ and guarded.guard not in _WRITES_ONLY:
+            if identity.category is Category.OUT_OF_BOUNDS_READ and guarded.guard not in WRITES_ONLY:
                 # A guard page stops at the first bad access, and a write may follow the read.
                 is_dry = self.is_dry(case)  # Device memory knows only the layouts of a block's two ends.
-                guards = ["overflow"] * (guarded.guard == "exact") if is_dry else list(_WRITES_ONLY)
+                guards = ["overflow"] * (guarded.guard == "exact") if is_dry else list(WRITES_ONLY)
             elif seen.fault.block or not _is_access(seen) or identity.category is Category.NULL_DEREFERENCE:
                 break
         return sorted(worst.values(), key=lambda pair: pair[0].identity.rank)

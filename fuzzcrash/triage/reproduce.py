@@ -9,10 +9,12 @@ from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form
 from fuzzcrash.errors import OutOfTime
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.confirm import WRITES_ONLY, Examiner
 from fuzzcrash.triage.finding import Finding
 from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind
 
+MOST_RECENT = 96
+"""How many of a child's cases run again before the one that crashed it."""
 _MOST_BISECTIONS = 24
 # The first count misses a crash that comes once in a thousand calls in under 1% of runs. The others suit slower cases.
 _REPEATS = (5000, 200, 10)
@@ -57,7 +59,7 @@ def _bisect(examiner: Examiner, earlier: list[Case], last: Case) -> list[Case]:
 
 
 def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
-    history = [*recent, case]
+    history = [*recent[-MOST_RECENT:], case]
     # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
     for guard in dict.fromkeys([*examiner.guards[: not case.needs_gpu], case.guard]) if recent else ():
         if (index := _first_to_fail(examiner, history, guard)) is not None:
@@ -66,6 +68,21 @@ def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Ite
                 yield last
             if earlier := _bisect(examiner, history[:index], last):
                 yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
+
+
+def find_damage(examiner: Examiner, earlier: Sequence[Case]) -> list[Finding]:
+    """The findings of a late one among a child's cases that writes out of bounds. It may have done so long ago."""
+    if not examiner.guards or any(case.needs_gpu for case in earlier):
+        return []
+    for end in range(len(earlier), 0, -MOST_RECENT):
+        for guard in WRITES_ONLY:
+            cases = earlier[max(end - MOST_RECENT, 0) : end]
+            while cases and (index := _first_to_fail(examiner, cases, guard)) is not None:
+                found = examiner.examine(replace(cases[index], guard=guard))
+                if any(one.identity.category in _DAMAGE for one in found):
+                    return found
+                cases = cases[index + 1 :]
+    return []
 
 
 def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.traits import could_be_a_hang
+from fuzzcrash.lanes.confirming import confirm
+from fuzzcrash.lanes.slice import Confirm
 from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.native.symbols import simplify
 from fuzzcrash.sandbox.clock import Budget
@@ -123,6 +125,19 @@ def test_a_crash_that_needs_an_earlier_call_is_bisected_down_to_it(examiner):
     assert examiner.examine(second) == []
     (found,) = reproduce(examiner, second, [*noise[:11], first, *noise[11:]])
     assert (found.diagnosis.signal, found.case.before, found.repro.hits) == ("SIGABRT", (first,), 2)
+
+
+@pytest.mark.parametrize(
+    ("index", "stored"), [(5, "planted.WritePast"), (-1, "planted.WritePast"), (1, "planted.Correct")]
+)
+def test_a_damaged_heap_is_traced_to_a_write_of_long_before(examiner, index, stored):
+    victim, noise = planted("Correct", 1), [planted("Correct", index) for index in range(150)]
+    death = Outcome(Ending.CRASHED, signal="SIGABRT", text="free(): invalid next size (fast)\n")
+    crash = examiner.unconfirmed(diagnose(death, victim, examiner.ops), victim)
+    earlier = [planted("OffByOne", 4), planted("WritePast", index), *noise, planted("OffByOne", 4), *noise]
+    found, settled = confirm(Confirm("planted.Correct", crash.identity.crash_key(), victim, crash, earlier), examiner)
+    assert {(one.identity.api, one.repro.confirmed) for _, one in found} == {(stored, stored == "planted.WritePast")}
+    assert not settled
 
 
 def test_a_crash_in_a_preparing_call_is_not_blamed_on_the_last(examiner):
