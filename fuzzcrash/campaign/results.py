@@ -56,7 +56,7 @@ class Results:
             self._followups.backlog.add(finding, valid)
 
     def join_doubles(self) -> None:
-        """Join the findings that have one input, and have the campaign go by the one that stays."""
+        """Join the findings that are one bug, and have the campaign go by the one that stays."""
         for id, kept in self._store.join_doubles().items():
             self._followups.backlog.drop(id)
             for ids in self._standing.hit, self.new:
@@ -125,7 +125,9 @@ class Results:
                 return  # Another command or a worse case has changed it, or it has been joined to another finding.
             advanced = stored
         self._followups.backlog.go_on(job, advanced, failures)
-        if advanced and advanced.repro.minimized and not job.finding.repro.minimized:
+        if advanced and (
+            advanced.repro.minimized > job.finding.repro.minimized or advanced.identity != job.finding.identity
+        ):
             self.join_doubles()
 
     def _take_slice(self, work: Slice, result: SliceResult) -> None:

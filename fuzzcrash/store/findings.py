@@ -100,22 +100,6 @@ def _adopt(stored: Finding, better: Finding) -> None:
     stored.repro, stored.environment = better.repro, better.environment
 
 
-def _is_the_bug_of(found: Finding, stored: Finding) -> bool:
-    """Whether a failure belongs to a stored finding, with no evidence lost on either side."""
-    if joining.have_one_input(found, stored):
-        return True
-    if set(found.signatures).isdisjoint(stored.signatures):
-        return False
-    here, there = found.environment, stored.environment
-    if here.model != there.model and here.model_hash != there.model_hash:
-        return False  # Each model has its own script, and its own gate to fail.
-    if found.identity.is_worse_than(stored.identity) and stored.identity.signature not in found.signatures:
-        return False
-    # An unconfirmed crash neither replaces a milder confirmed one, nor hides behind it.
-    sure, unsure = (found, stored) if found.repro.confirmed else (stored, found)
-    return sure.repro.confirmed == unsure.repro.confirmed or not unsure.identity.is_worse_than(sure.identity)
-
-
 def _is_better(found: Finding, stored: Finding) -> bool:
     if found.repro.confirmed != stored.repro.confirmed:
         return found.repro.confirmed
@@ -258,7 +242,7 @@ class Store:
         return _followed(self.path(id)).stem
 
     def join_doubles(self) -> dict[str, str]:
-        """Join the findings that have one input. Returns the id that each absorbed one now leads to."""
+        """Join the findings that are one bug. Returns the id that each absorbed one now leads to."""
         joined: dict[str, str] = {}
         with locked(self.folder):
             for first, second in joining.doubles(self.refresh().findings.values()):
@@ -301,7 +285,7 @@ class Store:
     def add(self, found: Finding, script: str) -> tuple[Finding, bool]:
         """Store a failure. Returns its finding, and whether that is new, worse or newly confirmed."""
         with locked(self.folder):
-            owners = [one for one in self.refresh().findings.values() if _is_the_bug_of(found, one)]
+            owners = [one for one in self.refresh().findings.values() if joining.is_the_bug_of(found, one)]
             owners.sort(key=lambda one: (not one.identity.is_same(found.identity), not one.repro.confirmed))
             known = self.current(owners[0].id) if owners else None
             if known is None or (stored := self._reread(known)) is None:

@@ -1,4 +1,4 @@
-"""One input is one finding, however many ways it has failed in. This tells which findings share one, and joins them."""
+"""One input is one finding, however many ways it has failed in. This tells which are one, and joins them."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -32,10 +32,27 @@ def have_one_input(one: Finding, other: Finding) -> bool:
     return not _inputs(one).isdisjoint(_inputs(other))
 
 
+def is_the_bug_of(found: Finding, stored: Finding) -> bool:
+    """Whether a failure belongs to a stored finding, with no evidence lost on either side."""
+    if have_one_input(found, stored):
+        return True
+    if set(found.signatures).isdisjoint(stored.signatures):
+        return False
+    here, there = found.environment, stored.environment
+    if here.model != there.model and here.model_hash != there.model_hash:
+        return False  # Each model has its own script, and its own gate to fail.
+    if found.identity.is_worse_than(stored.identity) and stored.identity.signature not in found.signatures:
+        return False
+    # An unconfirmed crash neither replaces a milder confirmed one, nor hides behind it.
+    sure, unsure = (found, stored) if found.repro.confirmed else (stored, found)
+    return sure.repro.confirmed == unsure.repro.confirmed or not unsure.identity.is_worse_than(sure.identity)
+
+
 def doubles(findings: Iterable[Finding]) -> Iterator[tuple[Finding, Finding]]:
-    """Pairs that have one input, the more serious first. One that comes second is in no later pair."""
+    """Pairs that are one finding, with the one that stays first. One that comes second is in no later pair."""
     by_input: dict[str, list[Finding]] = {}
-    for finding in sorted(findings, key=lambda one: (one.identity.rank, not one.repro.minimized, one.id)):
+    ranked = sorted(findings, key=lambda one: (one.identity.rank, not one.repro.minimized, one.id))
+    for finding in ranked:
         for text in _inputs(finding):
             by_input.setdefault(text, []).append(finding)
     absorbed: set[str] = set()
@@ -43,6 +60,11 @@ def doubles(findings: Iterable[Finding]) -> Iterator[tuple[Finding, Finding]]:
         if absorbed.isdisjoint([kept.id, other.id]) and _may_run_one_kernel(kept, other):
             absorbed.add(other.id)
             yield kept, other
+    # An unconfirmed crash stands alone only while it is worse than what is confirmed, and minimizing may show as much.
+    confirmed = [one for one in ranked if one.repro.confirmed and one.id not in absorbed]
+    for crash in (one for one in ranked if not one.repro.confirmed):
+        if owner := next((one for one in confirmed if is_the_bug_of(crash, one)), None):
+            yield owner, crash
 
 
 def absorb(kept: Finding, other: Finding) -> None:
@@ -57,7 +79,11 @@ def absorb(kept: Finding, other: Finding) -> None:
         max(history.last_seen, its.last_seen),
     )
     history.link = history.link or its.link
-    # A mark on the milder one was made without knowing of the worse.
-    if history.status is FindingStatus.NEW and not kept.identity.is_worse_than(other.identity):
+    # A mark on a milder or an unconfirmed one was made without knowing of the other.
+    if (
+        history.status is FindingStatus.NEW
+        and other.repro.confirmed
+        and not kept.identity.is_worse_than(other.identity)
+    ):
         history.status = its.status
     its.joined_to = kept.id

@@ -60,13 +60,24 @@ def test_what_may_be_another_bug_stays_apart(store, apart):
     assert (store.join_doubles(), len(store.ids())) == ({}, 2)
 
 
+def test_an_unconfirmed_crash_is_joined_once_its_confirmed_form_is_as_serious(store):
+    write = READ | {"category": "wild-address", "severity": "high"}
+    store.add(finding(**READ), "")
+    store.add(finding(**write, confirmed=False, status="ignored"), "")
+    assert (store.join_doubles(), len(store.ids())) == ({}, 2)
+    store.remember(findings.improve(store.path("crash_0001"), finding(**write), ""))
+    assert store.join_doubles() == {"crash_0002": "crash_0001"}
+    (kept,) = store.findings.values()
+    assert (kept.repro.confirmed, kept.history.count, kept.history.status) == (True, 2, "new")
+
+
 def test_doubles_of_an_earlier_release_are_joined_and_both_numbers_work(cli, store):
     doubles = finding(**READ, count=3, link="https://example.org/1"), finding(**DAMAGE, count=4)
     for number, found in enumerate(doubles, 1):
         found.repro.minimized = found.repro.studied = True
         found.diagnosis.reach = finding(reach={"trigger": "shape"}).diagnosis.reach
         store.path(f"crash_000{number}").write_bytes(pickle.dumps({"format": 2} | finding_file.flatten(found)))
-    assert "crash_0001 has the same input as crash_0002" in cli("triage").stderr
+    assert "crash_0001 is the same bug as crash_0002" in cli("triage").stderr
     (listed,) = cli("list", "--json").json
     assert (listed["id"], listed["category"], listed["count"]) == ("crash_0002", "heap-corruption", 7)
     assert (listed["joined"], listed["link"]) == (["crash_0001"], "https://example.org/1")

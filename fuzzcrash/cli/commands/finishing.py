@@ -50,7 +50,7 @@ def what_is_left(found: Iterable[Finding]) -> str:
 def join_doubles(arguments: Namespace) -> None:
     if os.access(arguments.out, os.W_OK):
         for id, kept in Store(arguments.out).join_doubles().items():
-            display.note(f"{id} has the same input as {kept}, and now leads there")
+            display.note(f"{id} is the same bug as {kept}, and now leads there")
 
 
 def of_another_version(finding: Finding) -> CannotRun:
