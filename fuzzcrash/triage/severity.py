@@ -67,14 +67,16 @@ def _heap_is_damaged(failure: Failure) -> bool:
     return fault.source is Speaker.HEAP or fault.found_late is FoundLate.BAD_FREE or died_there
 
 
+def _signed(address: int) -> int:
+    """A null pointer with a negative index leads to the very top of the address space."""
+    return address - (address >> 63 << 64)
+
+
 def _address_evidence(fault: Fault) -> str:
     if fault.address is None:
         return "access to an address that cannot exist" if fault.stack else "no address was recorded"
-    return (
-        f"{_verb(fault)} at address {fault.address:#x}"
-        if fault.address < _NULL_PAGES_END
-        else f"{_verb(fault)} at a wild address"
-    )
+    address = _signed(fault.address)
+    return f"{_verb(fault)} at {f'address {address:#x}' if abs(address) < _NULL_PAGES_END else 'a wild address'}"
 
 
 def _segfault(failure: Failure) -> bool:
@@ -82,7 +84,8 @@ def _segfault(failure: Failure) -> bool:
 
 
 def _near(failure: Failure, place: int, reach: int) -> bool:
-    return _segfault(failure) and failure.fault.address is not None and abs(failure.fault.address - place) < reach
+    address = failure.fault.address
+    return _segfault(failure) and address is not None and abs(_signed(address) - place) < reach
 
 
 def _escaped_to_python(failure: Failure) -> bool:

@@ -114,6 +114,21 @@ def test_a_stack_overflow_on_another_thread_still_has_frames(examiner):
     )
 
 
+@pytest.mark.parametrize(
+    ("address", "category", "evidence"),
+    [
+        (8, "null-dereference", "read at address 0x8"),
+        (2**64 - 4, "null-dereference", "read at address -0x4"),
+        (2**64 - 2**20, "wild-address", "read at a wild address"),
+    ],
+)
+def test_a_small_step_from_null_in_either_direction_is_a_null_dereference(examiner, address, category, evidence):
+    case = planted("Correct", 1)
+    outcome = examiner.run(case, f"import ctypes; ctypes.c_int.from_address({address}).value")
+    seen = diagnose(outcome, case, examiner.ops)
+    assert (seen.identity.category, seen.evidence) == (category, evidence)
+
+
 def test_a_signature_is_the_same_in_every_mode_and_under_guard_pages(examiner):
     ways = [{}, {"mode": "graph"}, {"mode": "session"}, {"guard": "underflow"}, {"onednn": False}]
     assert len({examiner.observe(planted("FailedCheck", -1, **way)).identity.signature for way in ways}) == 1
