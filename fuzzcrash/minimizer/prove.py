@@ -30,7 +30,7 @@ from fuzzcrash.triage.crash_log import parse
 from fuzzcrash.triage.diagnosis import diagnose
 from fuzzcrash.triage.finding import Finding, Proof, Way
 
-# Whether a script dies without guards depends on the layout of the heap, so those ways get more forks.
+# Whether a script fails without closed pages depends on the layout of the heap, so those ways get more forks.
 _FORKS, _FORKS_WITH_GUARDS = 6, 2
 _SLOWER_AS_A_SCRIPT, _SLOWER_WITH_A_GUARDED_HEAP = 2, 10
 _SECONDS_TO_START_AGAIN = 120.0
@@ -87,7 +87,7 @@ def shows(proof: Proof, outcome: Outcome, examiner: Examiner) -> bool:
 def _screen(proof: Proof, examiner: Examiner) -> list[Outcome]:
     """The outcomes of its forks, up to the first that misses."""
     outcomes = []
-    for number in range(_FORKS_WITH_GUARDS if proof.needs_guards else _FORKS):
+    for number in range(_FORKS_WITH_GUARDS if proof.way in (Way.FENCED, Way.GUARD_ALLOCATOR) else _FORKS):
         outcomes.append(_in_a_fork(proof, examiner, number))
         if not shows(proof, outcomes[-1], examiner):
             break

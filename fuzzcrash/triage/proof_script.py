@@ -27,14 +27,14 @@ inputs[{index}] = fenced(inputs[{index}])
 run(*inputs)'''
 _KNOWN_VALUES = """
 array, gap, answers = np.asarray(inputs[{index}]), 1 << 16, []
-for value in 0, 1:
+for value in 0, 0, 1, 1:  # Each comes twice, because an answer that varies anyway shows nothing.
     # TensorFlow uses an aligned array in place, so the script chooses what lies on each side of it.
     memory = np.frombuffer(mmap.mmap(-1, (gap + array.size + gap) * array.itemsize), array.dtype)
     memory[:], memory[gap:-gap] = value, array.ravel()
     inputs[{index}] = tf.raw_ops.Identity(input=memory[gap:-gap].reshape(array.shape))
-    answers.append([np.asarray(one).tolist() for one in tf.nest.flatten(run(*inputs), expand_composites=True)])
+    answers.append(repr([np.asarray(one).tolist() for one in tf.nest.flatten(run(*inputs), expand_composites=True)]))
     assert (memory[:gap] == value).all() and (memory[-gap:] == value).all(), "memory beside `{name}` was written"
-assert repr(answers[0]) == repr(answers[1]), "the answer depends on the memory beside `{name}`\""""
+assert not answers[0] == answers[1] != answers[2] == answers[3], "the answer depends on the memory beside `{name}`\""""
 _PERTURB = (
     "ctypes.CDLL(None).mallopt(-6, 0x5A)  # As MALLOC_PERTURB_=90 does, this fills each new and each freed block."
 )

@@ -6,14 +6,14 @@ import sys
 from dataclasses import replace
 
 import pytest
-from builders import cases, finding, planted
+from builders import call, cases, finding, planted
 from conftest import ROOT, op_library
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec
 from fuzzcrash.case.codec import Malformed
-from fuzzcrash.case.model import GUARDS
+from fuzzcrash.case.model import GUARDS, Case, DType, tensor
 from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.proof_ways import Lead, larger, proofs
@@ -87,7 +87,7 @@ def test_an_input_is_fenced_where_a_larger_index_will_not_do(examiner, index, en
 @pytest.mark.parametrize("op", ["Correct", "WholePackets", "Unwritten"])
 @pytest.mark.parametrize("offset", [12, -4])
 def test_no_way_makes_code_without_a_bad_access_fail(examiner, op, offset):
-    """`Unwritten` answers with whatever the heap held, so only its valid call tells that known values prove nothing."""
+    """`Unwritten` answers with whatever the heap held, which is no bad access."""
     case = planted(op, 3, size=3, guard="exact")
     log = f"fuzzcrash: block size 12 offset {offset} live"
     claimed = finding(
@@ -104,6 +104,12 @@ def test_a_treatment_that_a_valid_call_does_not_pass_is_no_proof(examiner):
     with examiner.reusing() as quick:
         passes = [prove._lets_it_pass(proof, planted("OffByOne", index), quick.hurried()) for index in (3, 4)]
     assert passes == [True, False]
+
+
+def test_an_answer_that_varies_anyway_does_not_depend_on_known_values(examiner):
+    random = call("tf.raw_ops.RandomUniform", shape=tensor("int32", [1], [4]), dtype=DType("float32"))
+    proof = Proof(Way.KNOWN_VALUES, Case((random,), onednn=False), argument="shape")
+    assert prove._in_a_fork(proof, examiner.hurried(), 0).ending is Ending.RETURNED
 
 
 def test_a_proof_that_an_interpreter_refutes_gives_way_to_the_next(examiner, monkeypatch):
