@@ -138,10 +138,12 @@ def watching() -> Iterator[Callable[["Campaign"], None]]:
         nonlocal shown, announced, noticed, pause
         for text in campaign.notices[noticed:] + [campaign.pause] * (plain and campaign.pause not in ("", pause)):
             note(f"warning: {text}")
-        for id in campaign.new:
-            if plain and announced is not None and id not in announced and id in campaign.store.findings:
-                note(f"{clock(campaign.elapsed)} {id} {campaign.store.findings[id].diagnosis.title}")
-        announced, noticed, pause = set(campaign.new), len(campaign.notices), campaign.pause
+        if plain:
+            for id in campaign.new:
+                if announced is not None and id not in announced and id in campaign.store.findings:
+                    note(f"{clock(campaign.elapsed)} {id} {campaign.store.findings[id].diagnosis.title}")
+            announced = set(campaign.new)
+        noticed, pause = len(campaign.notices), campaign.pause
         if time.monotonic() - shown > (_PLAIN_EVERY if plain else _LIVE_EVERY):
             shown, status = time.monotonic(), campaign.status()
             if plain:

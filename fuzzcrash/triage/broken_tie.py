@@ -116,6 +116,11 @@ class End(NamedTuple):
     def first(self) -> Term:
         return self.terms[0]
 
+    @property
+    def own(self) -> list[Term]:
+        """The terms that differ from the first only in their place. One that is no longer bound is not among them."""
+        return [term for term in self.terms if term[1:] == self.first[1:]]
+
     def size(self, case: Case) -> int:
         return (_number(case, self.first.place) - self.first.offset) // self.first.factor
 
@@ -128,7 +133,7 @@ class End(NamedTuple):
 
     def names(self, case: Case) -> list[str]:
         """The arguments that hold its own number."""
-        slots = [term.place.slot for term in self.terms if term[1:] == self.first[1:]]
+        slots = [term.place.slot for term in self.own]
         names = (
             argument_name(case, slot.call, slot.name or f"argument {slot.path[0] + 1}")
             + "".join(f"[{index}]" for index in slot.path[1:])
@@ -138,11 +143,7 @@ class End(NamedTuple):
 
     def words(self, case: Case) -> str:
         (slot, part, position), (name, *others) = self.first.place, self.names(case)
-        axes = [
-            str(term.place.position)
-            for term in self.terms
-            if term.place[:2] == (slot, part) and term[1:] == self.first[1:]
-        ]
+        axes = [str(term.place.position) for term in self.own if term.place[:2] == (slot, part)]
         number = _number(case, self.first.place)
         shown, rank = expressions.constant(number), len(slot.value.shape) if isinstance(slot.value, Tensor) else 0
         if part is Part.SIZE and (rank > 2 or axes[1:]):
@@ -189,12 +190,13 @@ class Tie(NamedTuple):
 def _axes(one: End, other: End) -> set[int | None]:
     places = one.first.place, other.first.place
     if {place.part for place in places} == {Part.SIZE, Part.CONSTANT}:  # A script may give a shape as a plain list.
-        return {one.position if one.part is Part.SIZE else next(iter(one.slot.path[1:]), None) for one in places}
+        return {at.position if at.part is Part.SIZE else next(iter(at.slot.path[1:]), None) for at in places}
     return {_axis_from_the_end(place) for place in places}
 
 
 def _are_on_one_axis(one: End, other: End) -> bool:
-    return len(_axes(one, other)) == 1 and None not in _axes(one, other)
+    axes = _axes(one, other)
+    return len(axes) == 1 and None not in axes
 
 
 def _is_askew(one: End, other: End) -> bool:
@@ -273,8 +275,7 @@ class TieSearch:
         agreeing = (tie if is_the_larger else Tie(other, wrong)).mended(case)
         if self._result(agreeing) is not Result.RETURNS:
             return tie
-        at_odds = other.size(case) + is_the_larger
-        own = [term for term in other.terms if term[1:] == other.first[1:]]
+        at_odds, own = other.size(case) + is_the_larger, other.own
         bound = [
             term for term in own if self._past_a_refusal(agreeing, End((term,)), at_odds, wrong) is not Result.RETURNS
         ]
