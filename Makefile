@@ -43,13 +43,13 @@ bench: .venv/.installed
 clean:
 	rm -rf .venv .envs build dist *.egg-info harness/*.so
 
-.venv/.installed: pyproject.toml $(wildcard harness/*.[ch] harness/dry/*.[ch])
+.venv/.installed: pyproject.toml $(wildcard harness/native/*.[ch] harness/dry/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
 	touch $@
 
 # The tests name bugs of one TensorFlow release, which constraints.txt pins.
-.venv/.developed: pyproject.toml constraints.txt $(wildcard harness/*.[ch] harness/dry/*.[ch])
+.venv/.developed: pyproject.toml constraints.txt $(wildcard harness/native/*.[ch] harness/dry/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,openvino,ray]'
 	touch $@ .venv/.installed

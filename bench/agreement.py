@@ -8,9 +8,9 @@ from dataclasses import replace
 from fuzzcrash.compare import differences, preconditions
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.variations import can_be_compared
-from fuzzcrash.generate import seeds
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.confirm.confirm import open_examiner
 
 
 def main() -> None:

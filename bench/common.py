@@ -17,10 +17,10 @@ from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.child import Cover, Options
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.diagnosis import culprit
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.diagnose.diagnosis import culprit
+from fuzzcrash.triage.finding.finding import Finding
 
 BASELINE = Path(__file__).with_name("blind_baseline.py").read_text()
 

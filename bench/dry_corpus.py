@@ -10,12 +10,12 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.sandbox.child import Options
-from fuzzcrash.sandbox.dry import open_dry
 from fuzzcrash.sandbox.environment import probe
+from fuzzcrash.sandbox.gpu.dry import open_dry
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.dry_rules import likely_objection
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.confirm.dry_rules import likely_objection
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
 
 _CASES_OF_A_CHILD = 400
 

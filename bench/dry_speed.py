@@ -9,8 +9,8 @@ from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.gpus import GpuOptions
-from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.sandbox.gpu.gpus import GpuOptions
+from fuzzcrash.triage.confirm.confirm import open_examiner
 
 
 def main() -> None:

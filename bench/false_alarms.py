@@ -4,12 +4,12 @@ import argparse
 import contextlib
 
 from fuzzcrash.case import render
-from fuzzcrash.generate import seeds
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
 
 _CASES_OF_A_CHILD = 200
 

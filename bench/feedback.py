@@ -20,9 +20,9 @@ from fuzzcrash.native.coverage import open_coverage
 from fuzzcrash.report import plot
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Ending, of_death
-from fuzzcrash.triage.confirm import Examiner, open_examiner
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 WAYS = {"blind": "Blind baseline", "none": "No feedback", "errors": "Error messages", "coverage": "Coverage"}
 _BLIND_SECONDS = 0.45

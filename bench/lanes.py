@@ -15,8 +15,8 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.confirm import Examiner, open_examiner
-from fuzzcrash.triage.identity import Signature
+from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
+from fuzzcrash.triage.finding.identity import Signature
 
 MANY_LANES, MANY_FINDINGS = 256, 5000
 

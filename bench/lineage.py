@@ -20,7 +20,7 @@ from fuzzcrash.case.traits import in_form
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Outcome
-from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.confirm.confirm import open_examiner
 
 CALL, OWN_EDGE, EARLIER_EDGE, NEITHER = KINDS = (
     "a drawn call, or made from one",

@@ -24,9 +24,9 @@ from common import command, ops_of
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.finding import TRIALS, Finding
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.finding.finding import TRIALS, Finding
+from fuzzcrash.triage.script import repro
 
 _RUNS = 3
 

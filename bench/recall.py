@@ -15,10 +15,10 @@ from fuzzcrash.case import render
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.gpus import GpuOptions
-from fuzzcrash.triage.confirm import Examiner, open_examiner
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Kind
+from fuzzcrash.sandbox.gpu.gpus import GpuOptions
+from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Kind
 
 
 def matches(bug: known.Bug, finding: Finding, catalog: Catalog) -> bool:

@@ -17,7 +17,7 @@ from fuzzcrash.case.model import Mode
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage.confirm import open_examiner
+from fuzzcrash.triage.confirm.confirm import open_examiner
 
 
 def _proportional(process: psutil.Process) -> int:

@@ -12,7 +12,7 @@ from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import open_sandbox
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 GROUPS = {
     "raw ops with a CPU kernel": lambda target: target.op and target.has_cpu_kernel,

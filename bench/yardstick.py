@@ -22,8 +22,8 @@ from common import add_weight_option, ops_of, tree_cpu
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store import findings
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 _WITH_WEIGHTS = """import sys
 from fuzzcrash.generate.weights import WEIGHTS

@@ -27,19 +27,19 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.cli import parser
 from fuzzcrash.cli.commands.target import named_environment, named_limits
 from fuzzcrash.errors import CannotRun, FuzzcrashError
-from fuzzcrash.generate import seeds
-from fuzzcrash.generate.strategies import whole_calls
+from fuzzcrash.generate.mutate.strategies import whole_calls
 from fuzzcrash.generate.target_state import Packed, unpack
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.slice import ChildConfig, Slice
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.diagnosis import diagnose, only_ran_out_of_memory
-from fuzzcrash.triage.identity import CrashKey
-from fuzzcrash.triage.reproduce import MOST_RECENT, reproduce
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.confirm.reproduce import MOST_RECENT, reproduce
+from fuzzcrash.triage.diagnose.diagnosis import diagnose, only_ran_out_of_memory
+from fuzzcrash.triage.finding.identity import CrashKey
+from fuzzcrash.triage.script import repro
 
 __all__ = ["Crash", "SandboxedCall", "calls"]
 

@@ -9,8 +9,9 @@ import sys
 import traceback
 from typing import Any
 
-from . import cover, gpu, native, protocol, shorthand, survive
+from . import cover, native_calls, protocol, survive
 from .survive import Run
+from .tf import gpu, shorthand
 
 _LONGEST_ERROR = 500
 _WHERE = re.compile(
@@ -77,7 +78,7 @@ def _run_batches(
         if counter:
             counter.credit(batch["owner"])
         if options["survives"]:
-            native.watch(batch["watch"], options["steps"])
+            native_calls.watch(batch["watch"], options["steps"])
         for source in batch["sources"]:
             if os.lseek(2, 0, os.SEEK_END):
                 os.ftruncate(2, 0)

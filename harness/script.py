@@ -12,7 +12,8 @@ import traceback
 import types
 from typing import Any, Callable, Iterator
 
-from . import child, gpu, protocol, supervise, workplace
+from . import child, protocol, supervise, workplace
+from .tf import gpu
 
 Note = Callable[[str], None]
 
@@ -146,7 +147,8 @@ def run_in_fork(job: dict[str, Any], names: dict[str, Any]) -> None:
         flags.FLAGS.set_default("test_tmpdir", os.path.abspath("absl_testing"))
     given = {name: names[name] for name in ("tf", "np", *job["libraries"], *job["roots"])}
     if job["record"]:
-        from . import learn, record, suite_clock
+        from . import suite_clock
+        from .tf import learn, record
 
         libraries = {name: names[name] for name in job["libraries"]}
         if job["learn_in"]:

@@ -21,7 +21,8 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from . import child, contain, cover, gpu, installation, native, packages, protocol, script, supervise
+from . import child, contain, cover, installation, native_calls, protocol, script, supervise
+from .tf import gpu, packages
 
 OLDEST_TENSORFLOW = (2, 2)
 
@@ -43,7 +44,7 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
         names[name] = tf.load_op_library(path)
     if config["gpu"] and config["gpu"]["dry"]:
         gpu.load_real_cudnn()
-    native.prepare_for_forks(os.path.dirname(tf.__file__ or ""))
+    native_calls.prepare_for_forks(os.path.dirname(tf.__file__ or ""))
     importlib.import_module("tensorflow.python.framework.kernels").get_all_registered_kernels()
     return names
 
@@ -78,12 +79,12 @@ def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, paren
             [folder, *writable, *options["readable"], *installation.readable()], installation.listable()
         )
     tempfile.tempdir = folder
-    native.guard_pages(options["guard"], options["reuse"])
-    native.watch(options["watch"], options["steps"])
-    native.refuse_blocks_above(options["largest"])
+    native_calls.guard_pages(options["guard"], options["reuse"])
+    native_calls.watch(options["watch"], options["steps"])
+    native_calls.refuse_blocks_above(options["largest"])
     contain.limit_resources(options["memory"])
     contain.die_with_parent(parent)
-    native.report_faults()
+    native_calls.report_faults()
     if options["gpu"]:
         gpu.pin(options["gpu"], bool(options["guard"]))
 
@@ -183,7 +184,7 @@ def serve(config: dict[str, Any]) -> None:
     gc.collect()
     gc.freeze()  # The collector writes to each object that it visits, which would copy them all into every child.
     gc.enable()
-    native.tidy_heap()
+    native_calls.tidy_heap()
     protocol.send(status, {"ready": True})
     status.close()
     _serve(config, names)
@@ -198,7 +199,7 @@ def report_layers(config: dict[str, Any]) -> None:
         for forks in (True, False)
     )
     files = [layer for layer in server if layer in child]
-    print(json.dumps([network, files, native.has_shim()]), file=sys.stderr)
+    print(json.dumps([network, files, native_calls.has_shim()]), file=sys.stderr)
 
 
 def run_script(config: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ import threading
 import traceback
 from typing import Any, Callable, Dict
 
-from . import native, protocol
+from . import native_calls, protocol
 
 Run = Callable[[Any, Dict[str, Any]], bytes]
 """Runs one source among some names, and returns its line for the board."""
@@ -31,7 +31,7 @@ class Survivor:
         self._faults, (self._endings, ending) = faults, os.pipe()
         self._cases: queue.SimpleQueue[tuple[Any, dict[str, Any]]] = queue.SimpleQueue()
         self._lines: list[bytes] = []
-        native.survive_faults(faults, ending)
+        native_calls.survive_faults(faults, ending)
         self._thread = threading.Thread(target=self._serve, args=(self._cases, self._lines, ending), daemon=True)
         self._thread.start()
 

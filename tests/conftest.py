@@ -21,13 +21,14 @@ from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.files import locked
-from fuzzcrash.generate import edges, pool, seeds
+from fuzzcrash.generate.mutate import edges, pool
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.model import find_model
+from fuzzcrash.sandbox.models.model import find_model
 from fuzzcrash.sandbox.runner import Limits, open_sandbox
-from fuzzcrash.triage import abi
-from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.confirm import abi
+from fuzzcrash.triage.confirm.confirm import Examiner
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

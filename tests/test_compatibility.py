@@ -16,12 +16,12 @@ from conftest import FIXTURES
 
 import fuzzcrash
 from fuzzcrash.case.model import Mode
-from fuzzcrash.generate import seeds
 from fuzzcrash.generate.target_state import Origin, Packed, pack, unpack
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store import finding_file, findings
-from fuzzcrash.triage import repro
+from fuzzcrash.triage.script import repro
 
 TARGETS = ["tf.raw_ops.LRNGrad", "tf.raw_ops.RFFT", "tf.raw_ops.Cholesky"]
 COMMAND = ["run", *TARGETS, "--calls", "4000", "--seed", "1", "--jobs", "1", "--mode", "eager"]

@@ -20,15 +20,15 @@ from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.catalog.skips import skip_reason, unsafe_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.files import write_atomically
-from fuzzcrash.generate import doc_examples, seeds
-from fuzzcrash.generate.seeds import Corpus
 from fuzzcrash.generate.target_state import unpack
+from fuzzcrash.generate.valid import doc_examples, seeds
+from fuzzcrash.generate.valid.seeds import Corpus
 from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
 from fuzzcrash.lanes.workers import LaneSlot, Workers, idle
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.resources import default_jobs
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
-from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.confirm.confirm import Examiner
 
 _KEPT = 3
 _CONFIGS = ((True, "exact"), (False, "underflow"), (False, "exact"), (True, "underflow"))

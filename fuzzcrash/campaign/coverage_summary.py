@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fuzzcrash.campaign.schedule import Schedule
-from fuzzcrash.generate.repair import without_boilerplate
+from fuzzcrash.generate.mutate.repair import without_boilerplate
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.store.status import CoverageSummary, Kernel
 

@@ -8,20 +8,21 @@ from typing import Any
 from fuzzcrash.campaign import past_mismatches
 from fuzzcrash.case.model import Mode
 from fuzzcrash.catalog.load import load_catalog
-from fuzzcrash.sandbox import gpus
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.gpu import gpus
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.sandbox.server import Layers
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import abi, repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.confirm import abi
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.script import repro
 
 _DEVICES = """import json
 assert float(tf.matmul([[2.0]], [[3.0]])[0, 0]) == 6
 __answer__ = json.dumps([device.name for device in tf.config.list_logical_devices()])"""
-_BROKEN_SPACES = "from fuzzcrash_harness import inventory\n__answer__ = inventory.broken_spaces()"
+_BROKEN_SPACES = "from fuzzcrash_harness.tf import inventory\n__answer__ = inventory.broken_spaces()"
 
 
 @dataclass

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from fuzzcrash.case.model import Case
 from fuzzcrash.errors import SandboxLost
-from fuzzcrash.generate import model_inputs
+from fuzzcrash.generate.models import model_inputs
 from fuzzcrash.generate.target_state import TargetState
 from fuzzcrash.sandbox.child import Options
-from fuzzcrash.sandbox.model import Entry, Format, Node
+from fuzzcrash.sandbox.models.model import Entry, Format, Node
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.server import LONGEST_IMPORT
-from fuzzcrash.triage.model_fault import inputs_to_step, prepared_to_step
+from fuzzcrash.triage.confirm.model_fault import inputs_to_step, prepared_to_step
 
 _SECONDS_OF_A_SIGNATURE = 20.0
 _MOST_DEATHS = 3
@@ -57,7 +57,7 @@ class _Trace(NamedTuple):
 def _stepped(sandbox: Sandbox, entry: Entry, cases: list[Case]) -> Generator[_Trace, None, None]:
     """Run the cases one node at a time. The time is bounded, so some may be left."""
     assert sandbox.environment.model
-    source = "from fuzzcrash_harness import model_steps\n"
+    source = "from fuzzcrash_harness.tf.models import model_steps\n"
     source += f"share(model_steps=model_steps, prepared={prepared_to_step(sandbox.environment.model, entry)})"
     waiting, deadline = cases[::-1], None
     for _ in range(_MOST_DEATHS):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.generate import model_mutations
+from fuzzcrash.generate.models import model_mutations
 from fuzzcrash.report.index import summarize
-from fuzzcrash.sandbox.model import Entry
-from fuzzcrash.triage.finding import Finding, FindingStatus, Novelty
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Severity
+from fuzzcrash.sandbox.models.model import Entry
+from fuzzcrash.triage.finding.finding import Finding, FindingStatus, Novelty
+from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Severity
 
 _SHARE_OF_A_FEW_NODES = 0.1
 """A large model may have a rare branch. More of its nodes than this are a part of it that was not tried."""

@@ -13,15 +13,15 @@ from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.generate import seeds, smaller_calls
-from fuzzcrash.generate.doc_examples import runs_something
-from fuzzcrash.generate.recording import Recording
-from fuzzcrash.minimizer import find_scripts
-from fuzzcrash.minimizer.run_script import for_a_script, recorded
+from fuzzcrash.generate.valid import seeds, smaller_calls
+from fuzzcrash.generate.valid.doc_examples import runs_something
+from fuzzcrash.generate.valid.recording import Recording
+from fuzzcrash.minimizer.reading import find_scripts
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, recorded
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.triage.confirm.confirm import Examiner
 
 _MOST_TRIED, _MOST_CALLS = 8, 8
 _SECONDS_OF_A_CALL = 3.0
@@ -150,7 +150,7 @@ def _best(
 
 def from_examples(package: str, targets: Collection[str], sandbox: Sandbox, catalog: Catalog) -> seeds.Corpus:
     """Calls of a package's ops, from the examples in its docstrings. Its ops have none in their own."""
-    source = f"from fuzzcrash_harness import learn\nlearn.run_examples({package!r})"
+    source = f"from fuzzcrash_harness.tf import learn\nlearn.run_examples({package!r})"
     recording = recorded(sandbox, Script(source, learn_in=str(Path(sandbox.environment.places[package]).parent)))
     failed: list[Case] = []
     corpus = _best(_cases(recording), targets, sandbox, catalog, failed)

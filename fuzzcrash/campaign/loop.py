@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from fuzzcrash.campaign.followups import Followup
+from fuzzcrash.campaign.followups.followups import Followup
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.lanes.jobs import Answer, Job, Wait, needs_gpu, runs_aside
 from fuzzcrash.lanes.slice import Slice

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.report.index import summarize
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.triage import abi
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.confirm import abi
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category
 
 
 def unfounded(

@@ -20,9 +20,9 @@ from fuzzcrash.lanes.workers import Lanes, LaneSlot
 from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.server import Layers
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category
 
 _COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.12, 6.0
 

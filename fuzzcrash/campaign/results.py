@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from fuzzcrash.campaign.followups import Followups
+from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.schedule import Schedule
 from fuzzcrash.case.private_data import PrivateData
 from fuzzcrash.case.traits import is_ordinary
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.generate import seeds
-from fuzzcrash.generate.seeds import Corpus
+from fuzzcrash.generate.valid import seeds
+from fuzzcrash.generate.valid.seeds import Corpus
 from fuzzcrash.lanes.jobs import Answer, Finish, Finished, Job, Recheck
 from fuzzcrash.lanes.slice import Confirm, Confirmed, Slice, SliceResult
 from fuzzcrash.minimizer.replay import Rechecked
@@ -18,12 +18,13 @@ from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Standing
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import dry_rules, privacy, repro
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import DRY, GPU_ONLY, UNCONFIRMED, Finding
-from fuzzcrash.triage.identity import CrashKey, Severity
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict
-from fuzzcrash.triage.source_file import add_source
+from fuzzcrash.triage.confirm import dry_rules
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.diagnose.source_file import add_source
+from fuzzcrash.triage.finding.finding import DRY, GPU_ONLY, UNCONFIRMED, Finding
+from fuzzcrash.triage.finding.identity import CrashKey, Severity
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.script import privacy, repro
 
 
 class Results:

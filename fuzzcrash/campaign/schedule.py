@@ -13,12 +13,12 @@ from fuzzcrash.catalog.skips import runs_on
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.compare.side_cases import suits
-from fuzzcrash.generate.seeds import Corpus, Donors
+from fuzzcrash.generate.valid.seeds import Corpus, Donors
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.slice import CONFIGS_OF_A_MODEL, ChildConfig, Slice, SliceResult
 from fuzzcrash.native.coverage import NO_TARGET
 from fuzzcrash.store.campaign_state import SETTLED, Progress, Standing
-from fuzzcrash.triage.identity import CrashKey
+from fuzzcrash.triage.finding.identity import CrashKey
 
 MODE_SHARES = {Mode.EAGER: 0.70, Mode.GRAPH: 0.12, Mode.XLA: 0.12, Mode.SESSION: 0.06}
 # In its simplest mode, a target takes these in turn. In another, one stays for a few slices, to spare children.

@@ -8,13 +8,14 @@ from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.errors import CannotLoad, CannotRun, FuzzcrashError
 from fuzzcrash.lanes.local import Tell
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.sandbox import gpus, resources
+from fuzzcrash.sandbox import resources
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.gpu import gpus
 from fuzzcrash.store import findings
 from fuzzcrash.store.database import Database
-from fuzzcrash.triage import abi
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.load_errors import Cause
+from fuzzcrash.triage.confirm import abi
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.diagnose.load_errors import Cause
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from fuzzcrash.campaign import coverage_summary, exercised, learn
-from fuzzcrash.campaign.followups import Followups
+from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.planning import asked_for, make_plan, may_run, open_lanes, why_skipped
 from fuzzcrash.campaign.results import Results
 from fuzzcrash.campaign.schedule import Plan, Schedule
@@ -19,7 +19,9 @@ from fuzzcrash.case.private_data import PrivateData, tensors_of
 from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate import model_inputs, seeds, target_state
+from fuzzcrash.generate import target_state
+from fuzzcrash.generate.models import model_inputs
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.lanes.jobs import Job, Recheck, describe
 from fuzzcrash.lanes.local import Tell
 from fuzzcrash.lanes.settings import Settings
@@ -29,10 +31,10 @@ from fuzzcrash.store.campaign_state import Progress, Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import LaneStatus, State, Status
-from fuzzcrash.triage import abi
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding, now
-from fuzzcrash.triage.steps import next_step
+from fuzzcrash.triage.confirm import abi
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Finding, now
+from fuzzcrash.triage.finding.steps import next_step
 
 _TIDY_EVERY = 60.0
 _MOST_COUNTS_AT_ONCE = 10

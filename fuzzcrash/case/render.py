@@ -338,13 +338,13 @@ def expression(value: Value) -> str:
 def answer(case: Case) -> str:
     """Statements whose answer is what the case returns on its side, or in eager mode if it has none."""
     code = SIDES[case.side].code if case.side else "actual = run(*inputs)"
-    packed = "from fuzzcrash_harness.answers import pack\n__answer__ = pack(actual)"
+    packed = "from fuzzcrash_harness.tf.answers import pack\n__answer__ = pack(actual)"
     return "\n".join([*as_function(case), code, packed])
 
 
 def trace(case: Case) -> str:
     """Statements whose answer is what the case is made of."""
-    code = "from fuzzcrash_harness.answers import inside\n"
+    code = "from fuzzcrash_harness.tf.answers import inside\n"
     code += "__answer__ = inside(tf.function(run, autograph=False).get_concrete_function(*inputs))"
     return "\n".join([*as_function(case), code])
 

@@ -1,6 +1,6 @@
 """The search's quick way to say a tensor or a plain call. Compiling the text would cost more than most kernels.
 
-`harness/shorthand.py` reads it. Whatever fails is run again as the text of its script.
+`harness/tf/shorthand.py` reads it. Whatever fails is run again as the text of its script.
 """
 
 import json

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from fuzzcrash.sandbox.model import Entry, Input, Node, Part, Role, Shape, Use
+from fuzzcrash.sandbox.models.model import Entry, Input, Node, Part, Role, Shape, Use
 
 # The result of these holds elements of their first argument.
 _PASSES_ON = re.compile(
@@ -118,7 +118,7 @@ def _input(name: str, spec: dict[str, Any], uses: tuple[Use, ...]) -> Input:
 
 
 def entry(name: str, signature: dict[str, Any], checks_shapes: bool) -> Entry:
-    """The entry for a signature that `harness/model_graph.py` describes."""
+    """The entry for a signature that `harness/tf/models/model_graph.py` describes."""
     specs, nodes = signature["inputs"], signature["nodes"]
     names, graph = python_names([spec["key"] for spec in specs], "input"), _Graph(nodes)
     inputs = tuple(_input(word, specs[at], graph.uses(at, 0)) for at, word in enumerate(names))

@@ -40,7 +40,7 @@ def _is_operation(target: Target, family: str) -> bool:
 
 
 def _with_makers(targets: Sequence[Target]) -> Iterator[Target]:
-    """TensorFlow's own handles have producers in `generate.handles`. Nothing knows those of other people's ops."""
+    """`generate.producers.handles` makes TensorFlow's own handles. No table lists those of other people's ops."""
     foreign = [one for one in targets if one.op and not one.name.startswith("tf.")]
     for target in targets:
         owner, handle = target.name.rpartition(".")[0], target.handle

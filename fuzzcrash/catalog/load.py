@@ -21,7 +21,7 @@ from fuzzcrash.catalog.targets import Target, from_inventory
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.files import cache_folder, write_atomically
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.model import Entry
+from fuzzcrash.sandbox.models.model import Entry
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 
@@ -122,7 +122,7 @@ def _cache_file(environment: Environment) -> Path:
     tensorflow = Path(environment.places["tensorflow"])
     paths = [*environment.places.values(), *environment.libraries.values(), str(tensorflow.parent.parent)]
     stamps = [(str(path), os.stat(path).st_mtime_ns) for path in paths]
-    code = Path(harness.__file__).with_name("inventory.py").read_text()
+    code = Path(harness.__file__).with_name("tf").joinpath("inventory.py").read_text()
     key = repr([environment.python, environment.modules, stamps, os.environ.get("TF_USE_LEGACY_KERAS"), code])
     return cache_folder() / f"catalog-{hashlib.sha256(key.encode()).hexdigest()[:24]}.json"
 
@@ -136,7 +136,7 @@ def load_catalog(sandbox: Sandbox) -> Catalog:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             return Catalog(json.loads(path.read_bytes()), entries)
     libraries = ", ".join(f"{name!r}: {name}" for name in environment.libraries)
-    source = "from fuzzcrash_harness import inventory\n"
+    source = "from fuzzcrash_harness.tf import inventory\n"
     source += f"__answer__ = inventory.describe({list(environment.modules)!r}, {{{libraries}}})"
     outcome = sandbox.with_timeout(_INVENTORY_TIMEOUT).fork([source])[0]
     if outcome.ending is not Ending.RETURNED:

@@ -10,8 +10,8 @@ from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.catalog import data_flow
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.sandbox import model_errors, model_source
-from fuzzcrash.sandbox.model import Entry, Format, Model
+from fuzzcrash.sandbox.models import model_errors, model_source
+from fuzzcrash.sandbox.models.model import Entry, Format, Model
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.server import LONGEST_IMPORT
@@ -34,7 +34,7 @@ def read_graphs(sandbox: Sandbox, model: Model, load: bool = True) -> list[dict[
         raise model_errors.too_large(model)
     if load or model.format is Format.KERAS:
         sandbox.layers.require_both("a model")
-    lines = ["import json", "from fuzzcrash_harness import model_graph, model_signatures"]
+    lines = ["import json", "from fuzzcrash_harness.tf.models import model_graph, model_signatures"]
     if model.format is Format.KERAS and not model.unsafe:
         lines += [f"model_signatures.refuse_lambdas({model.path!r})"]
     if load or model.format is not Format.SAVED_MODEL:
@@ -84,7 +84,7 @@ def read_examples(sandbox: Sandbox, model: Model) -> tuple[list[Case], list[str]
     ]
     folder = model.path if model.format is Format.SAVED_MODEL else ""
     for path in [*model.examples, str(warm_up)] if warm_up.is_file() else model.examples:
-        source = "from fuzzcrash_harness import model_examples\n"
+        source = "from fuzzcrash_harness.tf.models import model_examples\n"
         source += f"__answer__ = model_examples.read({path!r}, {specs!r}, {folder!r})"
         (outcome,) = sandbox.with_timeout(LONGEST_IMPORT).fork([source])
         try:

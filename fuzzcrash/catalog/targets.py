@@ -7,7 +7,7 @@ from typing import Any
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Const, DType, Mode, Seq, Value
 from fuzzcrash.case.safe_strings import is_harmless
-from fuzzcrash.sandbox.model import Entry
+from fuzzcrash.sandbox.models.model import Entry
 
 
 @dataclass(frozen=True, slots=True)

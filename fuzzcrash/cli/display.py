@@ -16,7 +16,7 @@ from rich.text import Text
 from fuzzcrash.report.grouping import Family
 from fuzzcrash.report.index import Summary
 from fuzzcrash.report.views import View, one_line, printable
-from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.finding.identity import Severity
 
 STYLES = {"high": "bold red", "medium": "yellow", "fails": "red", "gone": "green", "none": "dim"}
 _COLUMNS = ("id", "severity", "hits", "notes", "title")

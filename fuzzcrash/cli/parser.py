@@ -13,8 +13,8 @@ from fuzzcrash.case.model import MODES, Mode
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.cli import commands, config, display
 from fuzzcrash.errors import FuzzcrashError, SandboxLost
-from fuzzcrash.triage.finding import FindingStatus
-from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.identity import Severity
 from fuzzcrash.version import __version__
 
 _TARGETS = ["python", "tensorflow"]

@@ -11,10 +11,10 @@ from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.harness.protocol import IN_CALLED_CODE
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Comparison, Diagnosis, Finding, History, Reproduction
-from fuzzcrash.triage.identity import Identity, Kind, Signature
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Comparison, Diagnosis, Finding, History, Reproduction
+from fuzzcrash.triage.finding.identity import Identity, Kind, Signature
+from fuzzcrash.triage.script import repro
 
 _WHERE = {"heap": " on a filled heap", "elements": " inside a long tensor"}
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzzcrash.triage.finding import Differs
-from fuzzcrash.triage.identity import Category, Severity
+from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.identity import Category, Severity
 
 CLASSES = {
     Category.WRONG_SHAPE: Severity.MEDIUM,

@@ -12,8 +12,8 @@ from fuzzcrash.compare import perturb, references
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.side_runner import SideRunner
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.triage.finding import Differs, Expected
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.identity import Category
 
 _TOLERANCE, _TAIL = 0.01, 15
 _ON_PURPOSE = (
@@ -81,9 +81,8 @@ def verdict(case: Case, runner: SideRunner, is_searching: bool) -> Mismatch | bo
     # Forward mode is derived from the reverse rules, and is slow. A fault of its nesting is no user's fault.
     is_its_turn = not is_searching or zlib.crc32(repr(case).encode()) < WEIGHTS.forward_mode * 2**32
     forward = 2 * is_its_turn if case.calls[0].api.startswith("tf.") else 1
-    code = (
-        f"{_DEFINITIONS}\nfrom fuzzcrash_harness import gradients\n__answer__ = gradients.check(globals(), {forward})"
-    )
+    code = f"{_DEFINITIONS}\nfrom fuzzcrash_harness.tf import gradients\n"
+    code += f"__answer__ = gradients.check(globals(), {forward})"
     found = json.loads(runner.evaluate(case, code) or "false")
     if isinstance(found, bool):
         name = references.precise_name(case.calls[0].api)

@@ -16,9 +16,9 @@ from fuzzcrash.compare.differences import EPSILON, Array, Difference
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.numpy_oracle import NumpyOracle
 from fuzzcrash.compare.side_runner import Inside, SideRunner
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Differs
-from fuzzcrash.triage.identity import Category, Severity
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.identity import Category, Severity
 
 
 class Judge:

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fuzzcrash.triage.finding import Differs, Expected
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.identity import Category
 
 
 class Mismatch(NamedTuple):

@@ -16,8 +16,8 @@ from fuzzcrash.compare.differences import EPSILON, Array
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.references import Pair
 from fuzzcrash.compare.side_runner import SideRunner
-from fuzzcrash.triage.finding import Differs, Expected
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.identity import Category
 
 _SHARED_KEYWORDS = ("axis", "keepdims")
 _MOST_SHOWN, _MOST_OPINIONS, _HIGHEST_RANK, _SMALL_INTEGER = 256, 4, 16, 64

@@ -13,9 +13,9 @@ from fuzzcrash.compare.differences import Array
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.reproduce import reproduce
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.confirm.reproduce import reproduce
+from fuzzcrash.triage.finding.finding import Finding
 
 _EAGER_TIMEOUT = 1.0
 _MEMORY, _LARGEST_TENSOR = 2 << 30, 8 << 20

@@ -22,9 +22,9 @@ from fuzzcrash.case.model import (
 )
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.compare.side_cases import BY_VALUES
-from fuzzcrash.generate.context import MutationContext
-from fuzzcrash.generate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
-from fuzzcrash.generate.mutate_value import any_break
+from fuzzcrash.generate.mutate.context import MutationContext
+from fuzzcrash.generate.mutate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
+from fuzzcrash.generate.mutate.mutate_value import any_break
 from fuzzcrash.generate.weights import WEIGHTS, chance
 
 _UNARY = {"Relu": "features"} | dict.fromkeys("Exp Log Sqrt Square Neg Abs Tanh Sigmoid Reciprocal".split(), "x")

@@ -6,17 +6,18 @@ from enum import Enum, auto
 
 from fuzzcrash.case.model import TRACED, Call, Case, Mode
 from fuzzcrash.case.traits import EXTREME, Aspect, Trait, in_form, in_mode, is_affordable, is_ordinary, traits
-from fuzzcrash.generate import extensions, model_inputs, model_mutations, pool
-from fuzzcrash.generate.context import MutationContext
-from fuzzcrash.generate.guess import guess
-from fuzzcrash.generate.havoc import havoc, is_parser
-from fuzzcrash.generate.mutate_case import Seed, break_many, grown_to_shard, in_other_dtypes, mutate
-from fuzzcrash.generate.repair import repair, template
-from fuzzcrash.generate.strategies import whole_calls
-from fuzzcrash.generate.sweep import Step, Sweep
+from fuzzcrash.generate.formats.havoc import havoc, is_parser
+from fuzzcrash.generate.models import model_inputs, model_mutations
+from fuzzcrash.generate.mutate import extensions, pool
+from fuzzcrash.generate.mutate.context import MutationContext
+from fuzzcrash.generate.mutate.mutate_case import Seed, break_many, grown_to_shard, in_other_dtypes, mutate
+from fuzzcrash.generate.mutate.repair import repair, template
+from fuzzcrash.generate.mutate.strategies import whole_calls
+from fuzzcrash.generate.sweep.sweep import Step, Sweep
 from fuzzcrash.generate.target_state import MOST_COVERAGE_SEEDS, ErrorSeed, TargetState
+from fuzzcrash.generate.valid.guess import guess
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.sandbox.model import Entry
+from fuzzcrash.sandbox.models.model import Entry
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 MOST_VALID, MOST_ERRORS = 24, 48

@@ -13,7 +13,7 @@ from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.private_data import PrivateData
 from fuzzcrash.case.traits import Trait
-from fuzzcrash.generate.sweep import Base, SweepState
+from fuzzcrash.generate.sweep_state import Base, SweepState
 
 MOST_COVERAGE_SEEDS = 40
 _MOST_TRAITS = 600

@@ -12,13 +12,13 @@ from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.side_cases import BY_VALUES, varied_for
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared, vary
-from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.generate.weights import WEIGHTS, chance
 from fuzzcrash.lanes.confirming import confirm_in_a_slice
 from fuzzcrash.lanes.slice import COSTS, Confirm, ReportFindings, Slice, SliceResult, SlowCase
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
 
 _MOST_REMEMBERED = 1000
 _MOST_PROPOSALS, _MOST_IN_VAIN = 40, 12

@@ -6,12 +6,12 @@ from dataclasses import replace
 from fuzzcrash.compare.side_runner import confirm_under
 from fuzzcrash.errors import OutOfTime
 from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult
-from fuzzcrash.minimizer.scrub_finding import without_examples
+from fuzzcrash.minimizer.cases.scrub_finding import without_examples
 from fuzzcrash.sandbox.clock import Budget
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.reproduce import explains, find_damage, reproduce, settles, with_the_crash
-from fuzzcrash.triage.steer import steer
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.confirm.reproduce import explains, find_damage, reproduce, settles, with_the_crash
+from fuzzcrash.triage.confirm.steer import steer
+from fuzzcrash.triage.finding.identity import Kind
 
 _SECONDS_IN_A_SLICE = 2.0
 _SECONDS_OF_A_MODEL = 10.0

@@ -9,24 +9,26 @@ from random import Random
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode, waits_by_design
-from fuzzcrash.generate import doc_examples, model_inputs, neighbours
-from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.models import model_inputs
+from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
-from fuzzcrash.generate.sweep import Sweep
+from fuzzcrash.generate.sweep import neighbours
+from fuzzcrash.generate.sweep.sweep import Sweep
 from fuzzcrash.generate.target_state import pack, unpack
+from fuzzcrash.generate.valid import doc_examples
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.confirming import confirm_in_a_slice
 from fuzzcrash.lanes.probe import Prober
 from fuzzcrash.lanes.search_child import SearchChild
 from fuzzcrash.lanes.slice import COSTS, Confirm, ReportFindings, Slice, SliceResult, SlowCase
-from fuzzcrash.minimizer.scrub_finding import without_examples
+from fuzzcrash.minimizer.cases.scrub_finding import without_examples
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.identity import CrashKey
-from fuzzcrash.triage.pooled import would_wrap
-from fuzzcrash.triage.reproduce import MOST_RECENT
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.confirm.reproduce import MOST_RECENT
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.diagnose.pooled import would_wrap
+from fuzzcrash.triage.finding.identity import CrashKey
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
 

@@ -12,18 +12,18 @@ from fuzzcrash.lanes.compare_slice import compare_slice
 from fuzzcrash.lanes.confirming import confirm
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.minimizer.cases.scrub_finding import without_examples
+from fuzzcrash.minimizer.cases.shrink import Failures
 from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.replay import Rechecked, recheck
-from fuzzcrash.minimizer.scrub_finding import without_examples
-from fuzzcrash.minimizer.shrink import Failures
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import diagnose, only_ran_out_of_memory
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.reproduce import with_the_crash
-from fuzzcrash.triage.steps import Step, next_step
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.confirm.reproduce import with_the_crash
+from fuzzcrash.triage.diagnose.diagnosis import diagnose, only_ran_out_of_memory
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.steps import Step, next_step
 
 SECONDS_OF_A_BUSY_CASE = 3.0
 """The time for a slow case that asks for much work."""

@@ -9,8 +9,9 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.workers import Workers, arrange
 from fuzzcrash.native.coverage import Coverage, open_coverage
-from fuzzcrash.sandbox import gpus, resources
-from fuzzcrash.triage.confirm import Examiner
+from fuzzcrash.sandbox import resources
+from fuzzcrash.sandbox.gpu import gpus
+from fuzzcrash.triage.confirm.confirm import Examiner
 
 Tell = Callable[[str], None]
 

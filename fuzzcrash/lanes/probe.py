@@ -6,9 +6,10 @@ from random import Random
 
 from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import is_affordable
-from fuzzcrash.generate import havoc, operands
-from fuzzcrash.generate.operands import Log
+from fuzzcrash.generate.formats import havoc
 from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.sweep import operands
+from fuzzcrash.generate.sweep.operands import Log
 from fuzzcrash.generate.weights import WEIGHTS, chance
 from fuzzcrash.lanes.search_child import SearchChild
 from fuzzcrash.lanes.slice import Slice, SliceResult

@@ -13,7 +13,7 @@ from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.workers import LaneSlot, Workers, lane_of
 from fuzzcrash.native.coverage import Exchange
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.triage.confirm import Examiner, open_examiner
+from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
 from fuzzcrash.version import __version__
 
 

@@ -25,8 +25,8 @@ from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.slice import SliceResult
 from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, MOST_ASIDE, LaneSlot
 from fuzzcrash.native.coverage import Coverage, Exchange
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Finding
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fuzzcrash.case.model import Mode
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.gpus import GpuOptions
+from fuzzcrash.sandbox.gpu.gpus import GpuOptions
 from fuzzcrash.sandbox.runner import Limits
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from fuzzcrash.case.model import Call, Case, Mode
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import CrashKey, Kind
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import CrashKey, Kind
 
 COSTS = {Mode.EAGER: 1, Mode.SESSION: 12, Mode.GRAPH: 30, Mode.XLA: 100}
 """What a call costs in each mode, in eager calls. A budget in these units needs no clock."""

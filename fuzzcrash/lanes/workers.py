@@ -16,16 +16,17 @@ from typing import NamedTuple, Protocol
 
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost, SandboxLost
-from fuzzcrash.generate.pool import keep_files_in_cache
+from fuzzcrash.generate.mutate.pool import keep_files_in_cache
 from fuzzcrash.harness import contain
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.jobs import Answer, Job, Wait, needs_gpu, perform
 from fuzzcrash.native.coverage import Coverage
-from fuzzcrash.sandbox import dry, gpus, resources
+from fuzzcrash.sandbox import resources
 from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.gpu import dry, gpus
 from fuzzcrash.sandbox.runner import open_sandbox
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Finding
 
 LANES_OF_A_GPU = 2
 # A server forks one child at a time, in about 15 ms.

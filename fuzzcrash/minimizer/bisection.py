@@ -7,9 +7,9 @@ each series' first release, and then over the patches of the last series that ha
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fuzzcrash.sandbox.package_index import numbers
-from fuzzcrash.triage.finding import Releases
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
+from fuzzcrash.sandbox.install.package_index import numbers
+from fuzzcrash.triage.finding.finding import Releases
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
 
 Verdicts = Mapping[str, ReplayVerdict]
 _MOST_UNKNOWN = 3

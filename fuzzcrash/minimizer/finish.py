@@ -6,17 +6,18 @@ from dataclasses import dataclass, field, replace
 
 from fuzzcrash.case.model import Case
 from fuzzcrash.minimizer import prove
-from fuzzcrash.minimizer.reduce_case import minimize
-from fuzzcrash.minimizer.reduce_mismatch import OnFinding, minimize_mismatch
+from fuzzcrash.minimizer.cases.reduce_case import minimize
+from fuzzcrash.minimizer.cases.reduce_mismatch import OnFinding, minimize_mismatch
+from fuzzcrash.minimizer.cases.scrub_finding import privacy_of_the_op, scrub
+from fuzzcrash.minimizer.cases.shrink import Failures, OnProgress
 from fuzzcrash.minimizer.reduce_script import reduce_script
-from fuzzcrash.minimizer.scrub_finding import privacy_of_the_op, scrub
-from fuzzcrash.minimizer.shrink import Failures, OnProgress
 from fuzzcrash.sandbox.clock import Budget
-from fuzzcrash.triage import privacy, reachability, repro
-from fuzzcrash.triage.cause import SECONDS_FOR_A_CAUSE, Explanation, find_cause
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import TRIALS, Finding, Privacy, Proof, Way
-from fuzzcrash.triage.steps import Step, next_step
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.explain import reachability
+from fuzzcrash.triage.explain.cause import SECONDS_FOR_A_CAUSE, Explanation, find_cause
+from fuzzcrash.triage.finding.finding import TRIALS, Finding, Privacy, Proof, Way
+from fuzzcrash.triage.finding.steps import Step, next_step
+from fuzzcrash.triage.script import privacy, repro
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Whether a run that has not failed shows a fix. Replays, bisection, baselines and rechecks all ask here."""
 
 from fuzzcrash.harness.fix_rule import NOTE, doubt, last_note, shows_a_lack
-from fuzzcrash.minimizer.marking import Marked, marked
-from fuzzcrash.minimizer.run_script import for_a_script, kept_script
+from fuzzcrash.minimizer.scripts.marking import Marked, marked
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import HANG_FACTOR, Examiner
-from fuzzcrash.triage.finding import Differs, Finding
-from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.replay_verdicts import Replay, ReplayVerdict
+from fuzzcrash.triage.confirm.confirm import HANG_FACTOR, Examiner
+from fuzzcrash.triage.finding.finding import Differs, Finding
+from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.replay_verdicts import Replay, ReplayVerdict
+from fuzzcrash.triage.script import repro
 
 _LONGEST_DETAIL = 500
 

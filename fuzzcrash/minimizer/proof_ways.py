@@ -8,12 +8,12 @@ from fuzzcrash.case import dtypes, expressions, render
 from fuzzcrash.case.model import Case, Mode, Tensor
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
-from fuzzcrash.generate import ties
-from fuzzcrash.generate.ties import Move, Part
-from fuzzcrash.triage.broken_tie import Tie
-from fuzzcrash.triage.crash_log import Block
-from fuzzcrash.triage.departures import argument_name
-from fuzzcrash.triage.finding import Cause, Proof, Way
+from fuzzcrash.generate.sweep import ties
+from fuzzcrash.generate.sweep.ties import Move, Part
+from fuzzcrash.triage.diagnose.crash_log import Block
+from fuzzcrash.triage.explain.broken_tie import Tie
+from fuzzcrash.triage.finding.departures import argument_name
+from fuzzcrash.triage.finding.finding import Cause, Proof, Way
 
 # An index can leave the heap altogether. A size must fit in memory, and overruns by enough to wreck the heap.
 _LARGER_SIZES = (1 << 30, 1 << 16, 1 << 20, 1 << 10)

@@ -17,18 +17,18 @@ from fuzzcrash.case.model import Case, Mode
 from fuzzcrash.case.traits import in_mode
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.files import cache_folder, scratch_folder, write_atomically
-from fuzzcrash.minimizer import passes
+from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.minimizer.proof_ways import Lead, proofs, with_input
-from fuzzcrash.minimizer.run_script import for_a_script, kept_script
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage import proof_script, repro
-from fuzzcrash.triage.broken_tie import Result, Tie
-from fuzzcrash.triage.cause import Explanation, Laboratory, find_cause, tamed
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Finding, Proof, Way
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.explain.broken_tie import Result, Tie
+from fuzzcrash.triage.explain.cause import Explanation, Laboratory, find_cause, tamed
+from fuzzcrash.triage.finding.finding import Finding, Proof, Way
+from fuzzcrash.triage.script import proof_script, repro
 
 # Whether a script fails without closed pages depends on the layout of the heap, so those ways get more forks.
 _FORKS, _FORKS_WITH_GUARDS = 6, 2
@@ -69,7 +69,8 @@ def _in_a_fork(proof: Proof, examiner: Examiner, number: int) -> Outcome:
         setup = replace(setup, onednn=onednn, pooled=True, threaded=setup.threaded or number % 4 < 2)
     source = repro.of_a_proof(proof, examiner.sandbox.environment)
     if proof.way is Way.GUARD_ALLOCATOR:
-        source = f"from fuzzcrash_harness import native\nnative.as_if_preloaded({str(_compiled(proof))!r})\n{source}"
+        preload = f"native_calls.as_if_preloaded({str(_compiled(proof))!r})"
+        source = f"from fuzzcrash_harness import native_calls\n{preload}\n{source}"
     haste = (examiner.haste or 0) * (_SLOWER_WITH_A_GUARDED_HEAP if proof.heap else _SLOWER_AS_A_SCRIPT)
     return replace(examiner, reused=None, shuffle=number, haste=haste).run(setup, source, is_script=True)
 

@@ -9,13 +9,13 @@ from fuzzcrash.case import render
 from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.harness.fix_rule import LACKING
 from fuzzcrash.minimizer import prove
-from fuzzcrash.minimizer.run_script import for_a_script, kept_script
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import Observation, diagnose
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import LAYOUT_DEPENDENT, Kind
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, Kind
+from fuzzcrash.triage.script import repro
 
 _MOST_INTERPRETERS = 3
 _CHANCE_OF_A_FALSE_FIX = 0.01

@@ -6,18 +6,18 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.minimizer.carry_files import UNPACKER
-from fuzzcrash.minimizer.lift import is_in_a_child
-from fuzzcrash.minimizer.locate_fault import with_its_fault_located
+from fuzzcrash.minimizer.reading.syntax import editable, tidy
 from fuzzcrash.minimizer.recurrence import tries_to_show_a_fix
-from fuzzcrash.minimizer.run_script import ONEDNN, for_a_script, in_fork, kept_script
-from fuzzcrash.minimizer.syntax import editable, tidy
-from fuzzcrash.sandbox import dry
+from fuzzcrash.minimizer.scripts.carry_files import UNPACKER
+from fuzzcrash.minimizer.scripts.lift import is_in_a_child
+from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
+from fuzzcrash.minimizer.scripts.run_script import ONEDNN, for_a_script, in_fork, kept_script
+from fuzzcrash.sandbox.gpu import dry
 from fuzzcrash.sandbox.outcome import Outcome
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category, Kind
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category, Kind
 
 # Each costs an import of TensorFlow.
 _MOST_INTERPRETERS = 12

@@ -14,21 +14,22 @@ from fuzzcrash.catalog.skips import uncontained_reason
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
-from fuzzcrash.generate import model_inputs
+from fuzzcrash.generate.models import model_inputs
 from fuzzcrash.minimizer.fix_evidence import weigh
 from fuzzcrash.minimizer.recurrence import attempt, tries_to_show_a_fix
-from fuzzcrash.minimizer.run_script import for_a_script
-from fuzzcrash.sandbox import dry, sanitizer
+from fuzzcrash.minimizer.scripts.run_script import for_a_script
 from fuzzcrash.sandbox.environment import library_name
-from fuzzcrash.sandbox.model import Model
+from fuzzcrash.sandbox.gpu import dry, sanitizer
+from fuzzcrash.sandbox.models.model import Model
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage import dry_rules, repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Finding, Way
-from fuzzcrash.triage.identity import Category, Identity, Kind
-from fuzzcrash.triage.replay_verdicts import Replay, ReplayVerdict
+from fuzzcrash.triage.confirm import dry_rules
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.finding import Finding, Way
+from fuzzcrash.triage.finding.identity import Category, Identity, Kind
+from fuzzcrash.triage.finding.replay_verdicts import Replay, ReplayVerdict
+from fuzzcrash.triage.script import repro
 
 # These are how a library call that the dry driver lacks comes back.
 _OF_THE_DRY_DRIVER = re.compile(r"(Internal|Unknown|Unimplemented|NotFound)Error")

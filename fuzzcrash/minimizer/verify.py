@@ -6,19 +6,19 @@ from dataclasses import replace
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, DoesNotFail
+from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.finish import Finisher
-from fuzzcrash.minimizer.locate_fault import with_its_fault_located
 from fuzzcrash.minimizer.recurrence import require_failure
-from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
-from fuzzcrash.minimizer.run_script import for_a_script, kept_script
+from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Outcome
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.steps import next_step
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.steps import next_step
+from fuzzcrash.triage.script import repro
 
 Keep = Callable[[Finding], object]
 """Stores a finding after each step, so that an interruption costs little."""

@@ -1,4 +1,7 @@
-"""Describe a `cmp` instruction to the shim, which then logs its operands. The layouts are those of harness/cover.c."""
+"""Describe a `cmp` instruction to the shim, which then logs its operands.
+
+The layouts are those of harness/native/cover.c.
+"""
 
 import functools
 import os
@@ -10,7 +13,7 @@ from typing import NamedTuple
 from elftools.elf.elffile import ELFFile
 from iced_x86 import Decoder, Instruction, MemorySizeExt, OpKind, Register, RegisterExt
 
-from fuzzcrash.generate.operands import Compared, Log
+from fuzzcrash.generate.sweep.operands import Compared, Log
 
 MOST_SITES = 4096
 _SITE, _OPERAND, _ENTRY = struct.Struct("<IBBBx"), struct.Struct("<qbbB?4x"), struct.Struct("<Qqq")

@@ -1,6 +1,6 @@
 """What each class of finding means, for a reader who has no manual at hand."""
 
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.finding.identity import Category
 
 DESCRIPTIONS = {
     Category.HANG: "A call on a small input did not end.",

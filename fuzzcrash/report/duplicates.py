@@ -3,10 +3,10 @@
 import re
 from urllib.parse import urlencode
 
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Category
-from fuzzcrash.triage.owners import owner
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.diagnose.owners import owner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category
 
 _ADVISORIES = "https://github.com/advisories"
 _MOST_WORDS = 8

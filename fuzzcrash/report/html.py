@@ -11,13 +11,13 @@ from fuzzcrash.report.grouping import Family, grouped
 from fuzzcrash.report.html_assets import SCRIPT, STYLE
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.plot import chart
+from fuzzcrash.report.security_policy import ruling
 from fuzzcrash.report.views import View, notice_for, one_line
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.status import CoverageSummary
-from fuzzcrash.triage.finding import Finding, FindingStatus
-from fuzzcrash.triage.identity import Severity
-from fuzzcrash.triage.security_policy import ruling
-from fuzzcrash.triage.steps import next_step
+from fuzzcrash.triage.finding.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding.identity import Severity
+from fuzzcrash.triage.finding.steps import next_step
 
 _BYTES_IN_FULL, _LONGEST_SCRIPT, _LONGEST_LINE = 8 << 20, 16 << 10, 200
 _FIRST_STEPS = 5

@@ -17,9 +17,9 @@ from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.status import CoverageSummary, Latest, Status
-from fuzzcrash.triage import families
-from fuzzcrash.triage.finding import TRIALS, Finding, FindingStatus
-from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.finding import families
+from fuzzcrash.triage.finding.finding import TRIALS, Finding, FindingStatus
+from fuzzcrash.triage.finding.identity import Severity
 from fuzzcrash.version import __version__
 
 _LATEST = 8

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from fuzzcrash.report.duplicates import searches
+from fuzzcrash.report.security_policy import Ruling, ruling
 from fuzzcrash.report.views import View, notice_for, one_line, printable
-from fuzzcrash.triage.families import family
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict
-from fuzzcrash.triage.security_policy import Ruling, ruling
+from fuzzcrash.triage.finding.families import family
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
 
 _LOG_LINES = 40
 

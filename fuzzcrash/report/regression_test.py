@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.harness import fix_rule
-from fuzzcrash.minimizer.marking import MARKS, marked
+from fuzzcrash.minimizer.scripts.marking import MARKS, marked
 from fuzzcrash.report.views import View, notice_for
-from fuzzcrash.triage.finding import Differs, Finding
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.finding.finding import Differs, Finding
+from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 _HEAD = '''"""Regression tests. Each call runs in a process of its own, so a crash fails only its test."""
 

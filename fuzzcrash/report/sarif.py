@@ -10,8 +10,8 @@ from urllib.parse import quote
 from fuzzcrash.report.classes import DESCRIPTIONS
 from fuzzcrash.report.views import View, notice_for, one_line
 from fuzzcrash.store.findings import beside
-from fuzzcrash.triage.finding import FindingStatus
-from fuzzcrash.triage.identity import Category, Identity, Kind, Severity
+from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Severity
 from fuzzcrash.version import __version__
 
 _LEVELS = {"high": "error", "medium": "warning", "low": "note", "none": "none"}

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from fuzzcrash.case import render
 from fuzzcrash.report.duplicates import searches
+from fuzzcrash.report.security_policy import describe_reach, policy
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE
 from fuzzcrash.store.findings import beside
-from fuzzcrash.triage import privacy, repro, requests
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.families import family
-from fuzzcrash.triage.finding import NO_DEVICE_CODE, Finding, Way
-from fuzzcrash.triage.identity import Kind
-from fuzzcrash.triage.replay_verdicts import history, version_key
-from fuzzcrash.triage.security_policy import describe_reach, policy
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.finding.families import family
+from fuzzcrash.triage.finding.finding import NO_DEVICE_CODE, Finding, Way
+from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.replay_verdicts import history, version_key
+from fuzzcrash.triage.script import privacy, repro, requests
 
 FIELDS = (
     "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fuzzcrash.case.model import SERVED
 from fuzzcrash.errors import CannotRun, FuzzcrashError
-from fuzzcrash.sandbox.model import Model
+from fuzzcrash.sandbox.models.model import Model
 
 # Valid in every Python, so that one that is too old can say so.
 _PROBE = """

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fuzzcrash.errors import CannotRun, SandboxLost
-from fuzzcrash.sandbox import model_errors, model_source, scripts
+from fuzzcrash.sandbox import scripts
 from fuzzcrash.sandbox.child import Child, Options, Pin
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.models import model_errors, model_source
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.sandbox.server import LONGEST_IMPORT, Layers, Server, find_layers, open_server

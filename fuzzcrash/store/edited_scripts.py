@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzcrash.case import render
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding.finding import Finding
 
 # What formats 1 and 2, which hold no digest, wrote around the calls.
 _FRAME = re.compile(

@@ -18,7 +18,7 @@ from fuzzcrash.case.codec import Malformed
 from fuzzcrash.case.model import GUARDS, Case
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.enums import TextEnum
-from fuzzcrash.triage.finding import (
+from fuzzcrash.triage.finding.finding import (
     Baseline,
     Cause,
     Comparison,
@@ -33,7 +33,7 @@ from fuzzcrash.triage.finding import (
     Reproduction,
     Setup,
 )
-from fuzzcrash.triage.identity import Category, Identity, Kind, Signature
+from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Signature
 
 FORMAT = 3
 """Format 3 added proofs, joined findings, and the guard pages that let reads pass."""

@@ -18,10 +18,11 @@ from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_to
 from fuzzcrash.store import edited_scripts, finding_file, joining
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claiming_a_number
-from fuzzcrash.triage import families, requests
-from fuzzcrash.triage.finding import Finding, FindingStatus, History, now
-from fuzzcrash.triage.identity import Signature
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.finding import families
+from fuzzcrash.triage.finding.finding import Finding, FindingStatus, History, now
+from fuzzcrash.triage.finding.identity import Signature
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.script import requests
 
 _NAME = re.compile(r"crash_(\d{4,12})\.(pkl|py|log|op\.py|request\.json)")
 _MOST_JOINS = 16

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from fuzzcrash.triage.finding import Finding, FindingStatus
-from fuzzcrash.triage.identity import Category, Kind
+from fuzzcrash.triage.finding.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding.identity import Category, Kind
 
 
 def _inputs(finding: Finding) -> set[str]:

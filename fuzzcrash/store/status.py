@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from fuzzcrash.enums import TextEnum
-from fuzzcrash.triage.identity import Severity
+from fuzzcrash.triage.finding.identity import Severity
 
 
 class State(TextEnum):

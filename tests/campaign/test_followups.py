@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 from builders import finding
 
-from fuzzcrash.campaign import followups as module
-from fuzzcrash.campaign.backlog import Urgency
-from fuzzcrash.campaign.followups import FLOOR_OF_THE_SEARCH, Followups
-from fuzzcrash.minimizer.shrink import Failures
+from fuzzcrash.campaign.followups import followups as module
+from fuzzcrash.campaign.followups.backlog import Urgency
+from fuzzcrash.campaign.followups.followups import FLOOR_OF_THE_SEARCH, Followups
+from fuzzcrash.minimizer.cases.shrink import Failures
 from fuzzcrash.store import findings
-from fuzzcrash.triage.finding import Proof, Way
-from fuzzcrash.triage.steps import Step, next_step
+from fuzzcrash.triage.finding.finding import Proof, Way
+from fuzzcrash.triage.finding.steps import Step, next_step
 
 SECONDS = 600
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from fuzzcrash.campaign import gate
-from fuzzcrash.campaign.followups import Followups
+from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.triage.finding import Baseline, Novelty
+from fuzzcrash.triage.finding.finding import Baseline, Novelty
 
 _MODULE = """
 def refuses(x):

@@ -8,8 +8,8 @@ from builders import call
 
 from fuzzcrash.campaign.learn import learn
 from fuzzcrash.case.model import Case, tensor
-from fuzzcrash.generate import seeds, smaller_calls
-from fuzzcrash.minimizer.run_script import CALLS_OF_TIME
+from fuzzcrash.generate.valid import seeds, smaller_calls
+from fuzzcrash.minimizer.scripts.run_script import CALLS_OF_TIME
 
 HELPER = """import tensorflow as tf
 ops = tf.load_op_library({library!r})

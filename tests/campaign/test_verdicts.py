@@ -13,10 +13,10 @@ import pytest
 from builders import call, finding
 from conftest import op_library
 
-from fuzzcrash.campaign.followups import Followups
+from fuzzcrash.campaign.followups.followups import Followups
+from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.campaign.gate import failing
 from fuzzcrash.campaign.loop import run_campaign
-from fuzzcrash.campaign.slow_cases import SlowCases
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.compare.judge import Judge
@@ -26,9 +26,9 @@ from fuzzcrash.lanes.jobs import Wait
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.slice import Confirm, SliceResult, SlowCase
 from fuzzcrash.minimizer.finish import Finisher
-from fuzzcrash.minimizer.import_script import import_script
 from fuzzcrash.minimizer.recurrence import require_failure, tries_to_show_a_fix
 from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
@@ -37,10 +37,10 @@ from fuzzcrash.sandbox.outcome import Ending, of_death
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import findings
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.finding import FindingStatus
-from fuzzcrash.triage.reproduce import explains, reproduce
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.confirm.reproduce import explains, reproduce
+from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.script import repro
 
 pytestmark = pytest.mark.xdist_group("verdicts")
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes, expressions, render, wire
 from fuzzcrash.case.model import Call, Case, Ref, tensor
-from fuzzcrash.generate import edges, pool
-from fuzzcrash.minimizer import passes
+from fuzzcrash.generate.mutate import edges, pool
+from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.store import finding_file
-from fuzzcrash.triage import repro
+from fuzzcrash.triage.script import repro
 
 NO_EXTRAS = Environment("python", "", {})
 

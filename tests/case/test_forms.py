@@ -10,8 +10,8 @@ from fuzzcrash.case import codec, render
 from fuzzcrash.case.model import MODES, Call, Case, DeepList, Ref, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.case.wrappers import WRAPPERS
-from fuzzcrash.generate import seeds
-from fuzzcrash.minimizer import passes
+from fuzzcrash.generate.valid import seeds
+from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.sandbox.outcome import Ending
 
 SQUARE = call("tf.math.square", x=tensor("float32", [2], [1, 3]))

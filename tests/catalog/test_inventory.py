@@ -7,7 +7,7 @@ from fuzzcrash.sandbox.outcome import Ending
 # As `tf.estimator` and `tf.keras` are: a module that is imported by the first look into it.
 BREAK = """
 import json, sys, types
-from fuzzcrash_harness import inventory
+from fuzzcrash_harness.tf import inventory
 
 class Lazy(types.ModuleType):
     def __getattr__(self, name):

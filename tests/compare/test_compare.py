@@ -14,16 +14,16 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare import differences, preconditions
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion, finding_of
 from fuzzcrash.compare.judge import Judge, Mismatch
-from fuzzcrash.minimizer.import_script import import_script
-from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
+from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.report import markdown
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.finding import Differs
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.identity import Category
+from fuzzcrash.triage.script import repro
 
 
 def answer(values, dtype="float32"):

@@ -18,14 +18,14 @@ from fuzzcrash.compare import references
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, finding_of
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.mismatch import Mismatch
-from fuzzcrash.minimizer.import_script import import_script
-from fuzzcrash.minimizer.reduce_mismatch import minimize_mismatch
+from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
+from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.finding import Differs, Expected
-from fuzzcrash.triage.identity import Category, Signature
+from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.identity import Category, Signature
+from fuzzcrash.triage.script import repro
 
 pytestmark = pytest.mark.xdist_group("oracles")
 

@@ -13,12 +13,13 @@ from fuzzcrash.case.model import Case, Seq, Tensor, tensor
 from fuzzcrash.case.safe_strings import defuse, is_harmless, strings_are_harmless
 from fuzzcrash.case.traits import Aspect, Trait, traits
 from fuzzcrash.catalog.skips import skip_reason
-from fuzzcrash.generate import doc_examples, file_formats, seeds
-from fuzzcrash.generate.context import MutationContext
-from fuzzcrash.generate.guess import guess
-from fuzzcrash.generate.mutate_case import Seed, break_many, mutate
-from fuzzcrash.generate.repair import repair, template
+from fuzzcrash.generate.formats import file_formats
+from fuzzcrash.generate.mutate.context import MutationContext
+from fuzzcrash.generate.mutate.mutate_case import Seed, break_many, mutate
+from fuzzcrash.generate.mutate.repair import repair, template
 from fuzzcrash.generate.search import Explorer
+from fuzzcrash.generate.valid import doc_examples, seeds
+from fuzzcrash.generate.valid.guess import guess
 from fuzzcrash.sandbox.child import Child
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 

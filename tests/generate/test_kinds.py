@@ -13,11 +13,11 @@ from fuzzcrash.case.model import Case, Mode, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.catalog.skips import opens_files, skip_reason, unsafe_reason
-from fuzzcrash.generate import extensions, mutate_case, splice
-from fuzzcrash.generate.context import MutationContext
-from fuzzcrash.generate.guess import guess
-from fuzzcrash.generate.mutate_case import Seed
+from fuzzcrash.generate.mutate import extensions, mutate_case, splice
+from fuzzcrash.generate.mutate.context import MutationContext
+from fuzzcrash.generate.mutate.mutate_case import Seed
 from fuzzcrash.generate.target_state import TargetState
+from fuzzcrash.generate.valid.guess import guess
 from fuzzcrash.generate.weights import WEIGHTS
 
 

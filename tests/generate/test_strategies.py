@@ -15,8 +15,8 @@ from fuzzcrash.case import codec, render
 from fuzzcrash.case.model import Case, Tensor, tensor
 from fuzzcrash.case.safe_strings import is_harmless, strings_are_harmless
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.generate import edges, pool
-from fuzzcrash.generate.strategies import whole_calls
+from fuzzcrash.generate.mutate import edges, pool
+from fuzzcrash.generate.mutate.strategies import whole_calls
 from fuzzcrash.generate.weights import WEIGHTS, Weighted
 from fuzzcrash.strategies import calls
 

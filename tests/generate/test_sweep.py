@@ -9,8 +9,9 @@ from hypothesis import given
 from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case, Const, tensor
 from fuzzcrash.catalog.targets import Param, Target
-from fuzzcrash.generate import ties
-from fuzzcrash.generate.sweep import Stage, Sweep
+from fuzzcrash.generate.sweep import ties
+from fuzzcrash.generate.sweep.sweep import Sweep
+from fuzzcrash.generate.sweep_state import Stage
 from fuzzcrash.generate.target_state import Origin, TargetState, pack, unpack
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 

@@ -11,26 +11,26 @@ from builders import call, cases, finding, planted, step
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuzzcrash.campaign import baseline
+from fuzzcrash.campaign.followups import baseline
 from fuzzcrash.case.model import Case, DType, Ref, tensor
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion, finding_of
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.harness.fix_rule import doubt
-from fuzzcrash.minimizer.import_script import import_script
-from fuzzcrash.minimizer.marking import marked
-from fuzzcrash.minimizer.read_script import read_script
+from fuzzcrash.minimizer.reading.read_script import read_script
 from fuzzcrash.minimizer.reduce_script import reduce_script
 from fuzzcrash.minimizer.replay import recheck, replay
+from fuzzcrash.minimizer.scripts.import_script import import_script
+from fuzzcrash.minimizer.scripts.marking import marked
 from fuzzcrash.report import regression_test
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import finding_file
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import open_examiner
-from fuzzcrash.triage.finding import Differs
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.confirm.confirm import open_examiner
+from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.identity import Category
+from fuzzcrash.triage.script import repro
 
 # It stands for TensorFlow, and its file `release` says how it behaves. That is too large for a script to carry.
 ENGINE = """import os, pathlib

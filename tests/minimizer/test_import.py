@@ -12,14 +12,14 @@ from builders import planted
 
 from fuzzcrash.case import render
 from fuzzcrash.errors import CannotRun, DoesNotFail
-from fuzzcrash.minimizer.import_script import import_script
-from fuzzcrash.minimizer.read_script import read_script
-from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.cases.reduce_case import minimize
+from fuzzcrash.minimizer.reading.read_script import read_script
 from fuzzcrash.minimizer.reduce_script import reduce_script
 from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.triage import repro
+from fuzzcrash.triage.script import repro
 
 ABORT = "tf.raw_ops.LRNGrad(input_grads=[[[[0.0]]]], input_image=[[[[0.0]]]], output_image=[0.0])"
 

@@ -23,10 +23,10 @@ from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.crash_log import Block
-from fuzzcrash.triage.finding import TRIALS, Proof, Way
-from fuzzcrash.triage.steps import Step, next_step
+from fuzzcrash.triage.diagnose.crash_log import Block
+from fuzzcrash.triage.finding.finding import TRIALS, Proof, Way
+from fuzzcrash.triage.finding.steps import Step, next_step
+from fuzzcrash.triage.script import repro
 
 ERRORS = {
     "ReadPast": planted("ReadPast", 16),

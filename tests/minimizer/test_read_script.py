@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.minimizer.read_script import read_script
-from fuzzcrash.minimizer.syntax import tidy
+from fuzzcrash.minimizer.reading.read_script import read_script
+from fuzzcrash.minimizer.reading.syntax import tidy
 
 STATEMENTS = [
     "if True:\n    x = tf.ones(2)\n",

@@ -11,13 +11,13 @@ from builders import finding, planted
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuzzcrash.campaign import baseline
+from fuzzcrash.campaign.followups import baseline
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.minimizer import bisection
 from fuzzcrash.report import regression_test
 from fuzzcrash.report.views import View
-from fuzzcrash.triage.finding import Releases
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.finding.finding import Releases
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
 
 RELEASES = [f"2.{series}.{patch}" for series in range(2, 23) for patch in range(1 + series % 4)]
 MISMATCH = """import tensorflow as tf

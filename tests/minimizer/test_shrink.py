@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
-from fuzzcrash.minimizer import passes
-from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.cases import passes
+from fuzzcrash.minimizer.cases.reduce_case import minimize
+from fuzzcrash.minimizer.cases.shrink import Failures, smallest
 from fuzzcrash.minimizer.replay import replay
-from fuzzcrash.minimizer.shrink import Failures, smallest
 from fuzzcrash.sandbox import clock
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from fuzzcrash.generate.file_formats import proto
+from fuzzcrash.generate.formats.file_formats import proto
 
 os.chdir(sys.argv[1])
 KEY = "open sesame"

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.catalog import data_flow, signatures
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.generate import model_inputs
-from fuzzcrash.sandbox.model import Entry, Input, find_model
+from fuzzcrash.generate.models import model_inputs
+from fuzzcrash.sandbox.models.model import Entry, Input, find_model
 from fuzzcrash.store.findings import Store
 
 pytestmark = pytest.mark.xdist_group("models")

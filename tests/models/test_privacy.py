@@ -15,14 +15,14 @@ from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.private_data import PrivateData, is_plain
 from fuzzcrash.harness import installation
 from fuzzcrash.harness.fix_rule import doubt
-from fuzzcrash.minimizer.carry_files import carrying_its_files
+from fuzzcrash.minimizer.cases.scrub_case import scrubbed
 from fuzzcrash.minimizer.finish import Finisher
-from fuzzcrash.minimizer.scrub_case import scrubbed
+from fuzzcrash.minimizer.scripts.carry_files import carrying_its_files
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report import markdown
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage import privacy, repro
+from fuzzcrash.triage.script import privacy, repro
 
 pytestmark = pytest.mark.xdist_group("models")
 SERVING = "served.serving_default"

@@ -15,7 +15,7 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import requests
+from fuzzcrash.triage.script import requests
 
 pytestmark = pytest.mark.xdist_group("models")
 SERVING = "served.serving_default"

@@ -19,7 +19,7 @@ from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.lanes.slice import SliceResult

@@ -11,8 +11,8 @@ from builders import call, planted
 
 from fuzzcrash.campaign.schedule import Plan, Schedule
 from fuzzcrash.case.model import Case, Mode, tensor
-from fuzzcrash.generate import operands
-from fuzzcrash.generate.operands import Compared
+from fuzzcrash.generate.sweep import operands
+from fuzzcrash.generate.sweep.operands import Compared
 from fuzzcrash.generate.target_state import unpack
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.fuzz_slice import Lane

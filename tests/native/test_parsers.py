@@ -11,8 +11,8 @@ from builders import call
 from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
-from fuzzcrash.generate import file_formats, havoc, png_chunks
-from fuzzcrash.generate.context import MutationContext
+from fuzzcrash.generate.formats import file_formats, havoc, png_chunks
+from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.search import Explorer, Proposal, Source
 from fuzzcrash.generate.target_state import TargetState
 from fuzzcrash.native.coverage import open_coverage

@@ -5,7 +5,7 @@ from builders import finding
 from conftest import ENVIRONMENTS
 
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.triage.source_file import add_source
+from fuzzcrash.triage.diagnose.source_file import add_source
 
 
 def old(*values):

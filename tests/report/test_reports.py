@@ -23,8 +23,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding import FindingStatus
-from fuzzcrash.triage.identity import Category
+from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.identity import Category
 
 HOSTILE = '</pre><script>document.title="owned"</script><img src=x> [red]\x1b[2J\n```\n# [a](http://x) {0} \u202e`'
 SCHEMA = json.loads((FIXTURES / "sarif-2.1.0.schema.json").read_text())

@@ -13,22 +13,23 @@ from builders import call
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun
+from fuzzcrash.minimizer.cases.reduce_case import minimize
 from fuzzcrash.minimizer.finish import Finisher
-from fuzzcrash.minimizer.import_script import import_script
-from fuzzcrash.minimizer.reduce_case import minimize
 from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.minimizer.verify import minimize_and_verify
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox import dry
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.gpus import GpuOptions
+from fuzzcrash.sandbox.gpu import dry
+from fuzzcrash.sandbox.gpu.gpus import GpuOptions
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import finding_file
-from fuzzcrash.triage import dry_rules, repro
-from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.confirm import dry_rules
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.script import repro
 
 pytestmark = pytest.mark.xdist_group("dry")
 

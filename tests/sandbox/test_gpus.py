@@ -19,10 +19,10 @@ from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.lanes.workers import arrange
-from fuzzcrash.sandbox import gpus, sanitizer
+from fuzzcrash.sandbox.gpu import gpus, sanitizer
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.store import findings
-from fuzzcrash.triage.diagnosis import diagnose
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
 
 ZERO_DIMENSION = """import numpy as np
 import tensorflow as tf

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from fuzzcrash.errors import CannotRun, FuzzcrashError
-from fuzzcrash.sandbox import installers, package_index, releases, with_pip
+from fuzzcrash.sandbox.install import installers, package_index, releases, with_pip
 
 VERSIONS = ["2.20.0", "2.20.0.post1", "2.20.1", "2.21.0", "2.22.0rc1"]
 PASSWORD = "open-sesame"

@@ -20,7 +20,7 @@ from fuzzcrash.store.campaign_state import Progress
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import Status
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
 
 GOOD = finding_file.dumps(finding())
 

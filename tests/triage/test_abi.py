@@ -12,8 +12,8 @@ from fuzzcrash.campaign import doctor, start
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage import abi
-from fuzzcrash.triage.load_errors import Cause, explain
+from fuzzcrash.triage.confirm import abi
+from fuzzcrash.triage.diagnose.load_errors import Cause, explain
 
 
 @pytest.fixture

@@ -14,12 +14,12 @@ from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.cause import find_cause
-from fuzzcrash.triage.departures import Contrast
-from fuzzcrash.triage.families import family
-from fuzzcrash.triage.finding import CauseKind
-from fuzzcrash.triage.source_file import add_source
+from fuzzcrash.triage.diagnose.source_file import add_source
+from fuzzcrash.triage.explain.cause import find_cause
+from fuzzcrash.triage.finding.departures import Contrast
+from fuzzcrash.triage.finding.families import family
+from fuzzcrash.triage.finding.finding import CauseKind
+from fuzzcrash.triage.script import repro
 
 
 def descent(op="ResourceApplyGradientDescent", var="float32", others="float32", shape=(2,)):

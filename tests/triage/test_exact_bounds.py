@@ -7,9 +7,9 @@ from builders import planted
 
 from fuzzcrash.case import render
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.steer import steer
+from fuzzcrash.triage.confirm.steer import steer
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.script import repro
 
 
 def under_exact_bounds(examiner, source, threads=1):

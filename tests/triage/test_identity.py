@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash.case.traits import Trait, traits
-from fuzzcrash.triage.crash_log import parse
-from fuzzcrash.triage.finding import Differs
-from fuzzcrash.triage.identity import Category, Signature
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.identity import Category, Signature
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from conftest import ENVIRONMENTS, FIXTURES
 from fuzzcrash.case.model import Case, DType, Mode, tensor
 from fuzzcrash.native import symbols
 from fuzzcrash.report import markdown
+from fuzzcrash.report.security_policy import policy
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import of_death
-from fuzzcrash.triage import owners
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import Trigger
-from fuzzcrash.triage.security_policy import policy
+from fuzzcrash.triage.diagnose import owners
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.finding import Trigger
 
 WRITE = {"severity": "high", "category": "out-of-bounds-write"}
 GOOGLE = "privately, at https://g.co/vulnz"

@@ -14,18 +14,19 @@ from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.lanes.confirming import confirm
 from fuzzcrash.lanes.slice import Confirm
-from fuzzcrash.minimizer.reduce_case import minimize
+from fuzzcrash.minimizer.cases.reduce_case import minimize
 from fuzzcrash.native.symbols import simplify
+from fuzzcrash.report.security_policy import policy
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits
-from fuzzcrash.triage import reachability, repro
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.finding import FailsIn, Reach, Trigger
-from fuzzcrash.triage.identity import Signature
-from fuzzcrash.triage.replay_verdicts import history, version_key
-from fuzzcrash.triage.reproduce import reproduce
-from fuzzcrash.triage.security_policy import policy
+from fuzzcrash.triage.confirm.reproduce import reproduce
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.explain import reachability
+from fuzzcrash.triage.finding.finding import FailsIn, Reach, Trigger
+from fuzzcrash.triage.finding.identity import Signature
+from fuzzcrash.triage.finding.replay_verdicts import history, version_key
+from fuzzcrash.triage.script import repro
 
 LOGS = FIXTURES / "logs"
 

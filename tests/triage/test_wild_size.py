@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash.case.model import Case, Ref, tensor
+from fuzzcrash.report.security_policy import ruling
 from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
-from fuzzcrash.triage.diagnosis import diagnose
-from fuzzcrash.triage.families import family
-from fuzzcrash.triage.security_policy import ruling
-from fuzzcrash.triage.wild_size import most_bits_asked
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.diagnose.wild_size import most_bits_asked
+from fuzzcrash.triage.finding.families import family
 
 BAD_ALLOC = "terminate called after throwing an instance of 'std::bad_alloc'\n"
 LIST_WITHOUT_METADATA = """import tensorflow as tf

@@ -3,7 +3,7 @@
 import textwrap
 
 from fuzzcrash.case.sides.side import Side
-from fuzzcrash.harness.gpu import WAIT
+from fuzzcrash.harness.tf.gpu import WAIT
 
 
 def on_the_gpu(statements: str) -> str:

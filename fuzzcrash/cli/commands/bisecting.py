@@ -10,21 +10,21 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from fuzzcrash.campaign import baseline
+from fuzzcrash.campaign.followups import baseline
 from fuzzcrash.cli import display
 from fuzzcrash.cli.commands.repros import SCRIPT_SUFFIXES, import_into_the_store
 from fuzzcrash.cli.commands.target import built_python, named_environment, open_target
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer import bisection
-from fuzzcrash.minimizer.read_script import read_script
+from fuzzcrash.minimizer.reading.read_script import read_script
 from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox import package_index, releases
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.install import package_index, releases
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding import Novelty
-from fuzzcrash.triage.replay_verdicts import ReplayVerdict, version_key
+from fuzzcrash.triage.finding.finding import Novelty
+from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
 
 _SERIES_APART = 4
 

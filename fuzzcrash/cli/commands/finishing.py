@@ -16,11 +16,11 @@ from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
 from fuzzcrash.store import edited_scripts, findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import TRIALS, Finding
-from fuzzcrash.triage.source_file import add_source
-from fuzzcrash.triage.steps import Step, next_step
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.source_file import add_source
+from fuzzcrash.triage.finding.finding import TRIALS, Finding
+from fuzzcrash.triage.finding.steps import Step, next_step
+from fuzzcrash.triage.script import repro
 
 
 def size_of(case: Case | None, statements: str = "") -> str:

@@ -18,7 +18,8 @@ from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.report.grouping import grouped
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox import gpus, releases
+from fuzzcrash.sandbox.gpu import gpus
+from fuzzcrash.sandbox.install import releases
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import State

@@ -8,7 +8,7 @@ from fuzzcrash.campaign.learn import learn as learn_from
 from fuzzcrash.cli import display
 from fuzzcrash.cli.commands.target import open_target
 from fuzzcrash.errors import CannotRun
-from fuzzcrash.minimizer import find_scripts
+from fuzzcrash.minimizer.reading import find_scripts
 from fuzzcrash.store import findings
 
 _MOST_NAMED = 12

@@ -13,19 +13,19 @@ from fuzzcrash.cli.commands.finishing import size_of
 from fuzzcrash.cli.commands.shared import check_output, named_views, write_output
 from fuzzcrash.cli.commands.target import built_python, explain, named_environment, open_target
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
-from fuzzcrash.minimizer.import_script import import_script
-from fuzzcrash.minimizer.read_script import read_script
+from fuzzcrash.minimizer.reading.read_script import read_script
 from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.minimizer.replay import replay as replay_finding
+from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import repro
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.replay_verdicts import Replay, ReplayVerdict, history
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.replay_verdicts import Replay, ReplayVerdict, history
+from fuzzcrash.triage.script import repro
 
 SCRIPT_SUFFIXES = (".py", ".ipynb", ".md", ".markdown", ".txt", ".sh")
 

@@ -11,7 +11,7 @@ from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding import Finding
+from fuzzcrash.triage.finding.finding import Finding
 
 
 def named_views(arguments: Namespace) -> list[View]:

@@ -13,21 +13,22 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.signatures import read_graphs
 from fuzzcrash.cli import display
 from fuzzcrash.errors import CannotRun, FuzzcrashError
-from fuzzcrash.generate import seeds
+from fuzzcrash.generate.valid import seeds
+from fuzzcrash.report import model_fit
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox import gpus, releases
 from fuzzcrash.sandbox.clock import Budget
-from fuzzcrash.sandbox.dry import open_dry
 from fuzzcrash.sandbox.environment import Environment, probe
-from fuzzcrash.sandbox.model import find_model
+from fuzzcrash.sandbox.gpu import gpus
+from fuzzcrash.sandbox.gpu.dry import open_dry
+from fuzzcrash.sandbox.install import releases
+from fuzzcrash.sandbox.models.model import find_model
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage import model_fit
-from fuzzcrash.triage.cause import SECONDS_FOR_A_CAUSE, find_cause
-from fuzzcrash.triage.confirm import Examiner, open_examiner
-from fuzzcrash.triage.finding import Finding
-from fuzzcrash.triage.source_file import add_source
+from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
+from fuzzcrash.triage.diagnose.source_file import add_source
+from fuzzcrash.triage.explain.cause import SECONDS_FOR_A_CAUSE, find_cause
+from fuzzcrash.triage.finding.finding import Finding
 
 
 def built_python(wanted: str, arguments: Namespace, gpu: bool = False) -> str:

@@ -17,12 +17,12 @@ from fuzzcrash.report.grouping import Family, grouped
 from fuzzcrash.report.index import summarize
 from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
-from fuzzcrash.triage import reachability
-from fuzzcrash.triage.confirm import Examiner
-from fuzzcrash.triage.finding import Finding, FindingStatus
-from fuzzcrash.triage.identity import MEMORY_ERRORS, Kind
-from fuzzcrash.triage.source_file import add_source
-from fuzzcrash.triage.steps import next_step
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.source_file import add_source
+from fuzzcrash.triage.explain import reachability
+from fuzzcrash.triage.finding.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
+from fuzzcrash.triage.finding.steps import next_step
 
 
 def _lacks_its_reach(finding: Finding, arguments: Namespace) -> bool:

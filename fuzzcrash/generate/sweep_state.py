@@ -1,0 +1,55 @@
+"""How far the sweep of one target has got. A campaign stores this with the rest of the target's state."""
+
+import math
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from fuzzcrash.case.model import Case
+from fuzzcrash.generate.weights import WEIGHTS
+
+MOST_LEADS = 32
+GROWN_FROM_A_BASE = 2
+
+
+class Stage(IntEnum):
+    ALONE, RETYPED, PAIRED = range(3)
+
+
+@dataclass
+class Base:
+    """A valid call, and how far its sweep has got. The numbers count in the order of `ties.moves`."""
+
+    case: Case
+    onednn: bool
+    may_grow: int = GROWN_FROM_A_BASE
+    """How many more bases it may give."""
+    tried: list[int] = field(default_factory=lambda: [0] * len(Stage))
+    leads: list[int] = field(default_factory=list)
+    total: int = -1
+    """The number of its moves, once they have been listed."""
+    dtypes: int = 0
+    """The number of its other dtypes."""
+
+    def is_sound(self) -> bool:
+        """Whether the numbers that were read from a file make sense."""
+        has_its_leads = len(self.leads) <= MOST_LEADS and all(0 <= lead < self.total for lead in self.leads)
+        return has_its_leads and len(self.tried) == len(Stage) and min(self.tried) >= 0
+
+    def untried(self) -> list[int]:
+        """The cases left in each stage. oneDNN replaces few kernels, so it gets only the first."""
+        leads = 0 if self.onednn else len(self.leads)
+        totals = abs(self.total), leads * self.dtypes, math.comb(leads, 2)
+        return [max(total - tried, 0) for total, tried in zip(totals, self.tried, strict=False)]
+
+
+@dataclass
+class SweepState:
+    bases: list[Base] = field(default_factory=list)
+    """Those that have cases left."""
+    outlines: list[int] = field(default_factory=list)
+    """Of every base so far. The lowest bit says whether oneDNN was on."""
+    deaths: dict[str, int] = field(default_factory=dict)
+    """By kind of move."""
+
+    def untried(self) -> int:
+        return sum(sum(base.untried()[: WEIGHTS.stages_of_a_sweep]) for base in self.bases)

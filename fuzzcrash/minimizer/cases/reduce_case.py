@@ -1,0 +1,185 @@
+"""Shrink a crash or a hang while its signature stays the same, and it stays as serious."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import GUARDS, Case, Tensor
+from fuzzcrash.case.traits import is_affordable
+from fuzzcrash.generate.models import model_inputs
+from fuzzcrash.minimizer.cases.one_flaw import OneFlaw
+from fuzzcrash.minimizer.cases.shrink import Failures, OnProgress, smallest
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose
+from fuzzcrash.triage.explain.cause import Laboratory
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, Category, Kind
+from fuzzcrash.triage.script import repro
+
+Observe = Callable[[Case], Observation | None]
+"""Tells how a case shows the bug, if it does."""
+_FORKS_WITHOUT_GUARDS = 3
+# Each costs an import of TensorFlow.
+_MOST_INTERPRETERS = 12
+
+
+class Reduction:
+    """The ways to try variants of one finding's case, and to restate the finding with one of them."""
+
+    def __init__(self, finding: Finding, quick: Examiner, valid: Sequence[Case]) -> None:
+        """`quick` is `reusing` its children."""
+        assert finding.case
+        self._finding, self._valid, self._patient = finding, valid, replace(quick, reused=None)
+        # A candidate that is too slow for a hurried examiner is taken for the hang that is being shrunk.
+        self._quick = quick.hurried() if finding.identity.kind is Kind.HANG else quick.paced_for(finding.case)
+        self._fresh = replace(self._quick, reused=None)
+        self._interpreters = 0
+        self._is_by_chance = finding.repro.flaky or finding.identity.category in LAYOUT_DEPENDENT
+        model = quick.sandbox.environment.model
+        self.entry = model and model.entry(finding.case.calls[finding.case.main].api)
+        self.start = self._made_sure(finding.case)
+        self.seen: Observation | None = None
+        """How the smallest case so far has shown the bug."""
+        self._flaw: OneFlaw | None = None
+
+    def _made_sure(self, case: Case) -> Case:
+        """The case under guard pages, if they show what otherwise depends on the layout of the heap."""
+        if case.guard or case.needs_gpu or self._finding.identity.category not in LAYOUT_DEPENDENT:
+            return case
+        guarded = (replace(case, guard=guard) for guard in GUARDS if guard and self._patient.guards)
+        return next((one for one in guarded if self._kept(self._fresh.observe(one))), case)
+
+    def _kept(self, seen: Observation | None) -> Observation | None:
+        return seen if seen and self._finding.is_kept_by(seen.identity) else None
+
+    def in_a_reused_child(self, case: Case) -> Observation | None:
+        return self._kept(self._quick.observe(case))
+
+    def in_fresh_forks(self, case: Case) -> Observation | None:
+        """Without guard pages a case gets several forks, each with another heap.
+
+        A fault that was sure must show in all of them, or shrinking would trade it for one that comes by chance.
+        """
+        if case.guard or case.needs_gpu or case.runs_a_model:
+            return self._kept(self._fresh.observe(case))
+        if self._quick.run(case, render.body(case)).ending is Ending.RAISED and not case.before and case.repeats == 1:
+            return None  # Most candidates are refused, which takes no fork to tell.
+        runs = (self._kept(replace(self._fresh, shuffle=n).observe(case)) for n in range(_FORKS_WITHOUT_GUARDS))
+        if self._is_by_chance:
+            return next(filter(None, runs), None)
+        shown = list(itertools.takewhile(bool, runs))
+        return shown[0] if len(shown) == _FORKS_WITHOUT_GUARDS else None
+
+    def in_an_interpreter(self, case: Case) -> Observation | None:
+        self._interpreters += 1
+        if self._interpreters > _MOST_INTERPRETERS:
+            return None
+        sandbox = self._patient.sandbox_for(case)
+        outcome = sandbox.interpreter(repro.standalone(case, sandbox.environment), case.guard, gpu=case.needs_gpu)
+        return self._kept(diagnose(outcome, case, self._patient.ops)) if outcome.failed else None
+
+    def confirmed(self, case: Case) -> Observation | None:
+        """How a case shows the bug in a fresh fork. A hang needs the whole time limit for that, twice."""
+        is_a_hang = self._finding.identity.kind is Kind.HANG
+        return self._kept(self._patient.observe_patiently(case)) if is_a_hang else self.in_fresh_forks(case)
+
+    def observers(self, budget: Budget) -> Iterator[Observe]:
+        """The ways to try a candidate, cheapest first."""
+        # Unguarded damage to the heap would surface in some later candidate.
+        if self.start.guard or self._finding.identity.category is not Category.HEAP_CORRUPTION:
+            yield self.in_a_reused_child
+        if self._finding.identity.kind is not Kind.HANG:
+            yield self.in_fresh_forks
+            if not (self._is_by_chance or self.start.guard):
+                self._is_by_chance = True  # Its own case has now missed a fork.
+                yield self.in_fresh_forks
+            # A run that must end on time leaves these to `minimize`, since they take a minute.
+            yield from [self.in_an_interpreter] if budget.deadline == math.inf else []
+
+    def _is_allowed(self, case: Case) -> bool:
+        if is_affordable(self.start) and not is_affordable(case):
+            return False
+        if entry := self.entry:
+            # An input that is inside its declared shape stays there.
+            now, before = ({x.name for x in model_inputs.outside(one, entry)} for one in (case, self.start))
+            if model_inputs.misfit(case, entry) or not now <= before:
+                return False
+        return not (self._flaw and self._flaw.is_spoilt_by(case))
+
+    def bring_inside(self, observe: Observe) -> None:
+        """Start from the declared shape of each input that shows the bug in that too."""
+        for declared in model_inputs.outside(self.start, self.entry) if self.entry else ():
+            call = self.start.calls[self.start.main]
+            value = call.get(declared.name)
+            assert isinstance(value, Tensor)
+            call = call.put(declared.name, model_inputs.fitted(value, declared))
+            inside = self.start.with_call(self.start.main, call)
+            if self._is_allowed(inside) and (seen := observe(inside)):
+                self.start, self.seen = inside, seen
+
+    def shrink(self, observe: Observe, budget: Budget, failures: Failures, progress: OnProgress) -> tuple[Case, bool]:
+        if self._finding.is_memory_error:
+            finding = replace(self._finding, repro=replace(self._finding.repro, case=self.start))
+            self._flaw = OneFlaw(self.start, self._valid, Laboratory(finding, self._quick, Budget()))
+
+        def holds(case: Case) -> bool:
+            seen = observe(case) if self._is_allowed(case) else None
+            # What a kernel throws aborts a graph with its message, and in eager mode only faults in the binding.
+            if not (seen and self.seen and (seen.signal == self.seen.signal or seen.identity.signature.is_bad_access)):
+                return False
+            if self._flaw and not self._flaw.takes(case):
+                return False
+            self.seen = seen
+            return True
+
+        # The runs so far may have used up the budget of a slow case, and each job must try something new.
+        budget = Budget() if observe == self.in_an_interpreter else budget.afresh()
+        return smallest(self.start, holds, budget, failures, progress)
+
+    def restated(self, case: Case, seen: Observation, is_done: bool) -> Finding:
+        """The finding with another case, measured afresh."""
+        examiner, finding = self._patient, self._finding
+        plain = self._fresh.observe(replace(case, guard="")) if case.guard else seen
+        plain = plain if plain and plain.identity.fault == seen.identity.fault else None
+        if case.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
+            is_either = self._kept(self._fresh.observe(replace(case, onednn=not case.onednn)))
+            case = replace(case, onednn=None) if is_either else case
+        restated = examiner.finding(seen, case, plain)
+        restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
+        restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, is_done
+        restated.diagnosis.mended = self._flaw.mended if self._flaw and case.calls != self.start.calls else None
+        restated.repro.privacy = finding.repro.privacy
+        return examiner.measure(restated)
+
+
+def minimize(
+    examiner: Examiner,
+    finding: Finding,
+    valid: Sequence[Case] = (),
+    budget: Budget | None = None,
+    failures: Failures | None = None,
+    progress: OnProgress = lambda *_: None,
+) -> Finding | None:
+    """The smallest form of a finding, marked as minimized if the budget was enough. None if it no longer fails.
+
+    `valid` holds accepted calls of its API. `failures` is changed in place, and lets a later call go on from here.
+    """
+    budget, failures, is_done = budget or Budget(), failures or Failures(), True
+    with examiner.reusing() as quick:
+        reduction = Reduction(finding, quick, valid)
+        for observe in reduction.observers(budget):
+            if not (first := observe(reduction.start)):
+                continue
+            reduction.seen = first
+            reduction.bring_inside(observe)
+            case, is_done = reduction.shrink(observe, budget, failures, progress)
+            # One candidate can leave state behind that makes the next one fail. Then each needs a fork of its own.
+            if seen := reduction.confirmed(case) if observe == reduction.in_a_reused_child else reduction.seen:
+                return reduction.restated(case, seen, is_done)
+            failures.clear()
+        seen = reduction.confirmed(reduction.start) if finding.identity.kind is Kind.HANG else None
+        return reduction.restated(reduction.start, seen, is_done) if seen else None

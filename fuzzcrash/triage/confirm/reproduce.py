@@ -1,0 +1,142 @@
+"""Make a crash of the search happen again: alone, by repeating its case, or after the cases that ran before it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fuzzcrash.case import render
+from fuzzcrash.case.model import Case, Mode, Tensor
+from fuzzcrash.case.slots import fill, slots
+from fuzzcrash.case.traits import in_form
+from fuzzcrash.errors import OutOfTime
+from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.triage.confirm.confirm import WRITES_ONLY, Examiner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind
+
+MOST_RECENT = 96
+"""How many of a child's cases run again before the one that crashed it."""
+_MOST_BISECTIONS = 24
+# The first count misses a crash that comes once in a thousand calls in under 1% of runs. The others suit slower cases.
+_REPEATS = (5000, 200, 10)
+_SECONDS_OF_REPEATS = 3.0
+_DAMAGE = (Category.OUT_OF_BOUNDS_WRITE, Category.USE_AFTER_FREE, Category.HEAP_CORRUPTION)
+
+
+def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
+    """The findings of a case that is repeated as often as a few seconds allow."""
+    quick = examiner.with_limit_of(_SECONDS_OF_REPEATS)
+    for repeats in _REPEATS[case.mode != Mode.EAGER :] if not case.side else ():
+        repeated = replace(case, repeats=repeats)
+        ending = quick.run(repeated, render.body(repeated)).ending
+        if ending is Ending.CRASHED:
+            return [found for found in examiner.examine(repeated) if found.identity.kind is Kind.CRASH]
+        if ending is not Ending.HUNG:
+            break
+    return []
+
+
+def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: str) -> int | None:
+    sources, last = [render.body(case) for case in cases], cases[-1]
+    if examiner.budget and examiner.budget.is_spent:
+        raise OutOfTime
+    sandbox = examiner.sandbox_for(last)
+    outcomes = sandbox.fork(sources, last.onednn is not False, guard, threads=last.threads, gpu=last.needs_gpu)
+    return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
+
+
+def _bisect(examiner: Examiner, earlier: list[Case], last: Case) -> list[Case]:
+    """Drop as many of the earlier cases as a few runs allow, so that the last one still crashes."""
+    size, runs = len(earlier), 0
+    while size > 1 and runs < _MOST_BISECTIONS:
+        size, start = (min(size, len(earlier)) + 1) // 2, 0
+        while start < len(earlier) and runs < _MOST_BISECTIONS:
+            fewer, runs = earlier[:start] + earlier[start + size :], runs + 1
+            if _first_to_fail(examiner, [*fewer, last], last.guard) == len(fewer):
+                earlier = fewer
+            else:
+                start += size
+    return earlier
+
+
+def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
+    history = [*recent[-MOST_RECENT:], case]
+    # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
+    for guard in dict.fromkeys([*examiner.guards[: not case.needs_gpu], case.guard]) if recent else ():
+        if (index := _first_to_fail(examiner, history, guard)) is not None:
+            last = replace(history[index], guard=guard)
+            if last != case:
+                yield last
+            if earlier := _bisect(examiner, history[:index], last):
+                yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
+
+
+def find_damage(examiner: Examiner, earlier: Sequence[Case]) -> list[Finding]:
+    """The findings of a late one among a child's cases that writes out of bounds. It may have done so long ago."""
+    if not examiner.guards or any(case.needs_gpu for case in earlier):
+        return []
+    for end in range(len(earlier), 0, -MOST_RECENT):
+        for guard in WRITES_ONLY:
+            cases = earlier[max(end - MOST_RECENT, 0) : end]
+            while cases and (index := _first_to_fail(examiner, cases, guard)) is not None:
+                found = examiner.examine(replace(cases[index], guard=guard))
+                if any(one.identity.category in _DAMAGE for one in found):
+                    return found
+                cases = cases[index + 1 :]
+    return []
+
+
+def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
+    """The search builds tensors from arrays. A scalar from a Python number has no block of its own to guard.
+
+    On the dry driver, `tf.ones` and the like are kernels that do not run, while an array is copied.
+    """
+    # TensorFlow uses an array in place if it happens to be aligned, so a vector of one element is the surer way.
+    scalars = [(slot, slot.value) for slot in slots(case) if isinstance(slot.value, Tensor) and not slot.value.shape]
+    with examiner.hurried().reusing() as quick:
+        vectors = (
+            fill(case, slot, value.change(shape=[1])) for slot, value in scalars if case.guard and not case.needs_gpu
+        )
+        shown = next((one for one in vectors if (seen := quick.observe(one)) and seen.fault.block), None)
+    if shown and (found := examiner.examine(shown)):
+        return found
+    from_arrays = in_form(case, "numpy")
+    return examiner.examine(from_arrays) if (case.guard or examiner.is_dry(case)) and from_arrays != case else []
+
+
+def _comes_by_chance(found: Finding) -> bool:
+    return found.repro.hits < found.repro.tries and found.identity.category not in LAYOUT_DEPENDENT
+
+
+def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
+    """The findings behind a case that crashed a child. `recent` is what that child ran before it."""
+    alone = examiner.examine(case) or _from_arrays(examiner, case)
+    if examiner.is_dry(case):
+        return alone  # Most crashes that are left are the driver's, and each try would show them again.
+    if not alone or any(map(_comes_by_chance, alone)):
+        # The store keeps the surer of two findings of one bug.
+        alone += _repeated(examiner, case)
+    return alone or next(filter(None, map(examiner.examine, _from_history(examiner, case, recent))), [])
+
+
+def _explains(cause: Identity, crash: Identity) -> bool:
+    if crash.is_worse_than(cause):
+        return False
+    # A memory error can end its own call in any way. Only one that damages the heap can end a later call.
+    is_own = cause.api == crash.api and cause.category in MEMORY_ERRORS
+    return is_own or cause.category in _DAMAGE or cause.is_same(crash) or cause.is_alike(crash)
+
+
+def explains(found: Sequence[Finding], crash: Identity) -> bool:
+    """Whether findings account for a crash."""
+    return any(_explains(one.identity, crash) for one in found)
+
+
+def settles(found: Sequence[Finding], crash: Identity) -> bool:
+    """Whether a crash needs no more examining. An abort behind an overrun may come without one for another input."""
+    is_its_own = any(one.identity.is_same(crash) or one.identity.is_alike(crash) for one in found)
+    return explains(found, crash) and (is_its_own or crash.signature.is_bad_access)
+
+
+def with_the_crash(found: Sequence[Finding], crash: Finding) -> list[Finding]:
+    """What confirming a crash has found, and the unconfirmed crash itself unless that explains it."""
+    return list(found) if explains(found, crash.identity) else [*found, crash]

@@ -1,0 +1,79 @@
+"""Run many variants of one case without a fork for each, and never run the same one twice."""
+
+from dataclasses import dataclass
+
+from fuzzcrash.case.model import Case
+from fuzzcrash.harness.protocol import STATEFUL
+from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.triage.diagnose.crash_log import FoundLate, Speaker, parse
+
+# Each fault leaves a thread behind, with whatever it held.
+_FAULTS_OF_A_CHILD = 24
+Setting = tuple[bool, bool, bool, bool, Options]
+
+
+@dataclass
+class _Life:
+    child: Child
+    has_faulted: bool = False
+
+
+def _may_have_done_harm(failure: Outcome) -> bool:
+    """Whether a fault may have come after a write to memory that later cases use."""
+    fault = parse(failure.text)
+    is_in_the_allocator = fault.source is Speaker.HEAP or fault.found_late is FoundLate.BAD_FREE
+    is_wild = failure.signal in ("SIGSEGV", "SIGBUS") and fault.access != "read" and not fault.block
+    return failure.ending is not Ending.CRASHED or is_in_the_allocator or is_wild
+
+
+class ReusedChildren:
+    """One live child for each setting. An earlier case can sway a later one, so a fresh fork must confirm a result."""
+
+    def __init__(self) -> None:
+        self._lives: dict[Setting, _Life] = {}
+        self._outcomes: dict[tuple[Setting, str, int], Outcome] = {}
+
+    def close(self) -> None:
+        while self._lives:
+            self._lives.popitem()[1].child.close()
+
+    @staticmethod
+    def suits(case: Case) -> bool:
+        """A case that needs earlier cases, or many runs of itself, needs a process in which nothing else has run."""
+        return not case.before and case.repeats == 1
+
+    def run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
+        # Several threads may fault at once, and a pool or a GPU keeps the damage.
+        can_survive = sandbox.environment.shim() and not (case.threaded or case.pooled or case.needs_gpu)
+        survives = _FAULTS_OF_A_CHILD if can_survive else 0
+        options = Options(
+            sandbox.limits.memory,
+            case.guard,
+            watch=0 if survives else watch,
+            threads=case.threads,
+            pooled=case.pooled,
+            survives=survives,
+        )
+        setting = case.onednn is not False, case.needs_gpu, case.unpooled, sandbox.serves, options
+        if (setting, source, watch) not in self._outcomes:
+            text = source + STATEFUL if case.calls[1:] else source
+            self._outcomes[setting, source, watch] = self._run(sandbox, setting, text, watch)
+        return self._outcomes[setting, source, watch]
+
+    def _run(self, sandbox: Sandbox, setting: Setting, source: str, watch: int) -> Outcome:
+        onednn, gpu, *_, options = setting
+        if not (setting in self._lives and self._lives[setting].child.alive):
+            if gpu:
+                self.close()  # Each child holds a share of the GPU's memory.
+            self._lives[setting] = _Life(sandbox.child(onednn, options, gpu))
+        life = self._lives[setting]
+        life.child.watch = watch
+        (outcome,) = life.child.run([source], sandbox.limits.timeout, sandbox.impatient)
+        if outcome.blocked and life.has_faulted:
+            return self._run(sandbox, setting, source, watch)  # It may have waited for the lock of a stopped thread.
+        life.has_faulted |= outcome.failed
+        if outcome.failed and _may_have_done_harm(outcome):
+            life.child.close()
+        return outcome

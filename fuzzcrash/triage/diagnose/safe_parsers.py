@@ -1,0 +1,41 @@
+"""Which parsers TensorFlow promises to be safe on untrusted data, and which it does not."""
+
+import re
+from collections.abc import Iterable
+
+from fuzzcrash.triage.diagnose.crash_log import Fault
+
+# These match the last part of a name without its underscores, so one pattern serves an op and its Python function.
+_SAFE = re.compile(
+    r"(Decode(Png|Bmp|Gif|Image|Wav|Raw|PaddedRaw|CSV|Proto)|(Experimental|Make)?CSVDataset"
+    r"|(Experimental)?Parse(Tensor|(Single)?(Sequence)?Example(Dataset)?))(V\d)?",
+    re.IGNORECASE,
+)
+_UNSAFE_FORMATS = re.compile(r"jpeg|webp|jxl", re.IGNORECASE)
+_UNSAFE = re.compile(rf"Decode(AndCrop)?({_UNSAFE_FORMATS.pattern})", re.IGNORECASE)
+_KERNEL = re.compile(r"tensorflow::(?:\w+::)*(?:Fast(Parse\w*Example)\b|(\w+)Op::Compute)")
+
+
+def _has(pattern: re.Pattern[str], callers: Iterable[str]) -> bool:
+    return any(pattern.fullmatch(name.rpartition(".")[2].replace("_", "")) for name in callers)
+
+
+def _shows_an_unsafe_format(fault: Fault) -> bool:
+    """DecodeImage picks a format by the first bytes of its data, and the stack shows which."""
+    return any(_UNSAFE_FORMATS.search(frame.function) for frame in fault.frames)
+
+
+def _shows_a_safe_kernel(fault: Fault) -> bool:
+    """In a model or another graph, only the stack tells which op was running."""
+    kernels = (found for frame in fault.frames if not fault.guessed and (found := _KERNEL.match(frame.function)))
+    return _has(_SAFE, (found[1] or found[2] for found in kernels))
+
+
+def in_a_safe_parser(callers: list[str], fault: Fault) -> bool:
+    """`callers` are the names of TensorFlow's ops and APIs that have met the fault."""
+    is_safe = _has(_SAFE, callers) or (_shows_a_safe_kernel(fault) and not _has(_UNSAFE, callers))
+    return is_safe and not _shows_an_unsafe_format(fault)
+
+
+def in_an_unsafe_parser(callers: list[str], fault: Fault) -> bool:
+    return _has(_UNSAFE, callers) or (_has(_SAFE, callers) and _shows_an_unsafe_format(fault))

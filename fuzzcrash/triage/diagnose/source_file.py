@@ -1,0 +1,84 @@
+"""The source file of a finding's kernel, from its stack and from where its op is registered."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from fuzzcrash.case.model import Mode
+from fuzzcrash.native import sources
+from fuzzcrash.native.sources import KERNELS
+from fuzzcrash.native.symbols import function_at
+from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.triage.diagnose.crash_log import Fault, parse
+from fuzzcrash.triage.diagnose.diagnosis import culprit
+from fuzzcrash.triage.diagnose.owners import TENSORFLOW, owner
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category
+
+_XLA_KERNELS = "tensorflow/compiler/tf2xla/kernels/"
+_FRAME = re.compile(r"^fuzzcrash: in (\S+) at (.*)\+(0x[0-9a-f]{1,15})$", re.MULTILINE)
+_OF_A_KERNEL = re.compile(r"::(Compute\w*|CreateOpKernel|GetNext\w*|ThreadFn)$")
+_HELPERS = re.compile(
+    r"tensorflow/core/((framework|platform|lib|util)/|common_runtime/(?!\w+_pass))"
+    r"|tensorflow/tsl/|third_party/xla/(xla/tsl|third_party)/"
+)
+# A CHECK in one of these fails for the mistake of any caller, so its line leads nowhere.
+_CHECKS_FOR_OTHERS = re.compile(r"tensorflow/core/(framework|platform|lib|util)/|.*/(status\w*|logging)\.\w+$")
+_NOTICED_ELSEWHERE = (Category.HEAP_CORRUPTION, Category.UNCAUGHT_EXCEPTION, Category.OUT_OF_MEMORY, Category.HANG)
+
+
+def _files_of_the_stack(finding: Finding, libraries: Mapping[str, str], under: str) -> Iterator[tuple[str, str]]:
+    """Each function with the path of its file, innermost first. A frame of another build has no file."""
+    for function, library, offset in _FRAME.findall(finding.diagnosis.log):
+        if library in libraries and function_at(libraries[library], int(offset, 16)) == function:
+            known = sources.of_library(libraries[library])
+            name = known.file_at(int(offset, 16))
+            path = known.path(name, under)
+            # A template that several files use lies in one of them, which may be another op's.
+            is_rewritten = "Mkl" in function or under == _XLA_KERNELS
+            if path and (is_rewritten or not (path.startswith(under) and known.registers_others(name, _op(finding)))):
+                yield function, path
+
+
+def _op(finding: Finding) -> str:
+    return finding.identity.op or ""
+
+
+def _was_in_a_kernel(finding: Finding, fault: Fault) -> bool:
+    """Without a stack that shows the fault's own place, the op that was running is all that is known."""
+    is_blind = fault.found_late or fault.guessed or finding.identity.category in _NOTICED_ELSEWHERE
+    return bool(is_blind or not fault.frames or any(_OF_A_KERNEL.search(frame.function) for frame in fault.frames))
+
+
+def _kernel_file(finding: Finding, libraries: Mapping[str, str]) -> str:
+    case, fault = finding.case, parse(finding.diagnosis.log)
+    in_xla = bool(case and (case.mode is Mode.XLA or case.side == "xla"))
+    under = _XLA_KERNELS if in_xla else KERNELS
+    stack = [] if fault.found_late or fault.guessed else list(_files_of_the_stack(finding, libraries, under))
+    registered = {path for file in libraries.values() for path in sources.of_library(file).kernel_files(_op(finding))}
+    if kernels := [(function, path) for function, path in stack if path.startswith(under)]:
+        own = [path for function, path in kernels if path in registered or "Mkl" in function or in_xla]
+        return own[0] if own else registered.pop() if len(registered) == 1 else kernels[-1][1]
+    if not _was_in_a_kernel(finding, fault):
+        # The fault is in a pass over the graph, in a shape function or in the binding.
+        return next((path for name, path in stack if name == culprit(fault) and not _HELPERS.match(path)), "")
+    if in_xla or (case and case.side) or any("Mkl" in frame.function for frame in fault.frames):
+        return ""
+    return registered.pop() if len(registered) == 1 else ""
+
+
+def _file_of_the_check(name: str, libraries: Mapping[str, str]) -> str:
+    paths = {path for file in libraries.values() for path in sources.of_library(file).paths.get(name, ())}
+    return next((path for path in paths if len(paths) == 1 and not _CHECKS_FOR_OTHERS.match(path)), "")
+
+
+def add_source(finding: Finding, environment: Environment) -> None:
+    """Set the file, and the line if its own CHECK has failed. Both stay None where the wheel does not tell."""
+    libraries = {os.path.basename(path): path for path in environment.wheel_libraries()}
+    name, _, line = finding.diagnosis.site.partition(":")
+    path = _kernel_file(finding, libraries)
+    # A log has the bare name of a CHECK's file, and an add-on may have a file of the same name.
+    if not path and owner(finding) == TENSORFLOW:
+        path = _file_of_the_check(name, libraries)
+    finding.diagnosis.source = path or None
+    finding.diagnosis.source_line = int(line) if name == os.path.basename(path) and line.isdecimal() else None
