@@ -10,10 +10,10 @@ from collections import Counter
 from pathlib import Path
 
 FEATURES = {
-    "gpu": {"gpu", "gpus", "device", "devices", "pin", "cuda"},
+    "gpu": {"gpu", "gpus", "cpu", "pin"},
     "dry": {"dry"},
-    "model": {"model", "models", "entry", "served", "serves"},
-    "allocator": {"pooled", "unpooled", "unpool", "unpools", "allocator"},
+    "model": {"model", "entry", "served", "serves"},
+    "allocator": {"pooled", "unpooled", "unpool", "unpools"},
 }
 
 
@@ -36,7 +36,7 @@ def conditions(tree):
 def words(condition):
     for node in ast.walk(condition):
         text = getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "value", None)
-        if isinstance(text, str) and " " not in text:
+        if isinstance(text, str) and " " not in text and text != "cpu_clock":
             yield from re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
 
 
@@ -51,6 +51,8 @@ def main():
         source = path.read_text()
         found = [(one.lineno, set(words(one))) for one in conditions(ast.parse(source))]
         for feature, marks in FEATURES.items():
+            # An `entry` is a model's signature only where it comes from a target or a model.
+            marks = marks if re.search(r"\.entry\b", source) else marks - {"entry"}
             lines = sorted({number for number, said in found if said & marks})
             counts[feature] += bool(lines)
             for number in lines if feature == options.lines else ():

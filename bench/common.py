@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.case.config import PLAIN, Allocator
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.generate.weights import WEIGHTS
@@ -37,7 +38,7 @@ def tree_cpu(root: psutil.Process | None = None) -> float:
 
 def blind(sandbox: Sandbox, expression: str, cover: Cover | None = None):
     """Evaluate an expression over the baseline's functions, in a child that has not started the runtime."""
-    with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=cover))) as child:
+    with contextlib.closing(sandbox.child(PLAIN, Options(sandbox.limits.memory, cover=cover))) as child:
         outcome = child.run([f"{BASELINE}\nimport json\n__answer__ = json.dumps({expression})"], 3600)[0]
     return None if outcome.failed else json.loads(outcome.text)
 
@@ -58,7 +59,9 @@ def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
 
     A size that wraps in the pooling allocator is no op's fault, and does not count.
     """
-    findings = [finding for finding in findings if not (finding.case and finding.case.pooled)]
+    findings = [
+        finding for finding in findings if not (finding.case and finding.case.config.allocator is Allocator.POOLED)
+    ]
     shared = [finding for finding in findings if not _in_the_binding(finding)]
     also = [catalog.get(name) for finding in shared for name in finding.history.also]
     return {one.op for one in [*(finding.identity for finding in findings), *also] if one and one.op}

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import ON_A_GPU, Device, Guard, Mode
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
@@ -29,17 +29,21 @@ def main() -> None:
     with open_examiner(probe(arguments.python)) as (examiner, catalog), open_dry(examiner.sandbox, 2 << 30) as sandbox:
         examiner = replace(examiner, sandbox=sandbox)
         ops = [one.name for one in catalog.match(arguments.patterns) if not skip_reason(one, sandbox.layers, ["gpu"])]
-        cases = [(op, case) for op in ops for case in examiner.controls.valid_calls(op) if case.mode is Mode.EAGER]
+        cases = [
+            (op, case) for op in ops for case in examiner.controls.valid_calls(op) if case.config.mode is Mode.EAGER
+        ]
         done, counts, accepted, errors = 0, Counter[str](), set(), {}
         while batch := cases[done : done + _CASES_OF_A_CHILD]:
-            with contextlib.closing(sandbox.child(True, Options(4 << 30, "overflow", placed=True), gpu=True)) as child:
+            with contextlib.closing(
+                sandbox.child(replace(ON_A_GPU, guard=Guard.OVERFLOW), Options(4 << 30, placed=True))
+            ) as child:
                 outcomes = child.run([render.fast_body(case) for _, case in batch], 10, cpu_clock=True)
             done += len(outcomes)
             for (op, _), outcome in zip(batch, outcomes, strict=False):
                 accepted |= {op} if outcome.ending is Ending.RETURNED else set()
                 errors[op] = re.sub(r"\s+", " ", outcome.text)[:200]
             if outcomes[-1].failed and not outcomes[-1].blocked:
-                case = replace(cases[done - 1][1], device="gpu", guard="overflow")
+                case = cases[done - 1][1].configured(device=Device.GPU, guard=Guard.OVERFLOW)
                 found = examiner.examine(case)
                 counts["findings" if found else "crashes that do not count"] += 1
                 seen = diagnose(outcomes[-1], case, examiner.ops)

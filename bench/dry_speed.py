@@ -6,7 +6,7 @@ from random import Random
 from common import fresh_campaign, tree_cpu
 
 from fuzzcrash.campaign.loop import run_campaign
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.gpu.gpus import GpuOptions

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.generate.valid import seeds
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
@@ -24,7 +25,9 @@ def main() -> None:
         for onednn in True, False:
             done = accepted = alarms = 0
             while batch := cases[done : done + _CASES_OF_A_CHILD]:
-                with contextlib.closing(examiner.sandbox.child(onednn, Options(4 << 30, arguments.guard))) as child:
+                with contextlib.closing(
+                    examiner.sandbox.child(RunConfig(onednn=onednn, guard=Guard(arguments.guard)), Options(4 << 30))
+                ) as child:
                     outcomes = child.run([render.fast_body(case) for case in batch], 10)
                 done += len(outcomes)
                 accepted += sum(outcome.ending is Ending.RETURNED for outcome in outcomes)

@@ -17,7 +17,8 @@ from common import fresh_campaign
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.case.model import FORMS, Case
 from fuzzcrash.case.traits import in_form
-from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.explorer import Explorer
+from fuzzcrash.generate.search import Proposal, Source
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.triage.confirm.confirm import open_examiner

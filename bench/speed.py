@@ -13,7 +13,7 @@ import psutil
 from common import blind, command, fresh_campaign, simple_ops, tree_cpu
 
 from fuzzcrash.campaign.loop import run_campaign
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import PLAIN, Mode
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import Sandbox
@@ -43,12 +43,12 @@ def default_run(folder: Path, python: str) -> tuple[float, float]:
 
 def replacement_seconds(sandbox: Sandbox) -> float:
     """From sending a call that aborts until the next child has finished a call of its own."""
-    child, times = sandbox.child(True, Options(1 << 30)), []
+    child, times = sandbox.child(PLAIN, Options(1 << 30)), []
     child.run(["tf.constant(1) + 1"], 10)
     for _ in range(20):
         started = time.monotonic()
         assert child.run(["import os; os.abort()"], 10)[0].signal == "SIGABRT"
-        child = sandbox.child(True, Options(1 << 30))
+        child = sandbox.child(PLAIN, Options(1 << 30))
         assert not child.run(["tf.constant(1) + 1"], 10)[0].failed
         times.append(time.monotonic() - started)
     child.close()

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 from fuzzcrash.api import as_flags
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.skips import skip_reason
@@ -32,7 +33,7 @@ from fuzzcrash.generate.target_state import Packed, unpack
 from fuzzcrash.generate.valid import seeds
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.fuzz_slice import Lane
-from fuzzcrash.lanes.slice import ChildConfig, Slice
+from fuzzcrash.lanes.slice import Slice
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm.confirm import open_examiner
@@ -70,9 +71,9 @@ class _Runner:
         atexit.register(stack.close)
         opened = open_examiner(replace(named_environment(arguments), model=None), named_limits(arguments))
         self.examiner, self.catalog = stack.enter_context(opened)
-        self.examiner.sandbox.servers[True].ready()
+        self.examiner.sandbox.server().ready()
         self.corpus = seeds.load([arguments.corpus, seeds.shipped_folder()], self.catalog)
-        self._guard = "exact" if self.examiner.guards else ""
+        self._guard = Guard.EXACT if self.examiner.guards else Guard.NONE
         self._recent: deque[Case] = deque(maxlen=MOST_RECENT)
         self._child, self._calls = self._new_child(), 0
         stack.callback(lambda: self._child.close())
@@ -80,7 +81,9 @@ class _Runner:
     def _new_child(self) -> Child:
         """Its first op starts the runtime, which must not count against the deadline of an example."""
         sandbox = self.examiner.sandbox
-        child = sandbox.child(True, Options(sandbox.limits.memory, self._guard, steps=WEIGHTS.exact_reads, reuse=True))
+        child = sandbox.child(
+            RunConfig(guard=self._guard), Options(sandbox.limits.memory, steps=WEIGHTS.exact_reads, reuse=True)
+        )
         child.run(["tf.constant(1) + 1"], sandbox.limits.timeout)
         return child
 
@@ -93,8 +96,7 @@ class _Runner:
             donors=[],
             seed=target.name,
             pool="",
-            mode=target.modes[0],
-            config=ChildConfig(),
+            config=RunConfig(target.modes[0], onednn=True),
             cost=10 * _CALLS_TO_LEARN,
             calls=_CALLS_TO_LEARN,
             seconds=None,
@@ -110,7 +112,7 @@ class _Runner:
         """The child has run other cases, and one of those may be at fault. A fresh fork tells."""
         examiner, note = self.examiner, ""
         if seen := examiner.observe(case):
-            found = examiner.finding(seen, case if seen.fault.block else replace(case, guard=""), None)
+            found = examiner.finding(seen, case if seen.fault.block else case.configured(guard=Guard.NONE), None)
         elif confirmed := reproduce(examiner, case, recent):
             found, note = confirmed[0], " (it needs the calls of the script, and not this one alone)"
         else:
@@ -120,7 +122,7 @@ class _Runner:
         return _crash_type(found.identity.crash_key())(found.diagnosis.title + note, script)
 
     def run(self, case: Case) -> str | None:
-        case, sandbox = replace(case, guard=self._guard), self.examiner.sandbox
+        case, sandbox = case.configured(guard=self._guard), self.examiner.sandbox
         outcome = self._child.run([render.body(case)], min(_QUICK_TIMEOUT, sandbox.limits.timeout), cpu_clock=True)[0]
         self._calls += 1
         recent = list(self._recent)

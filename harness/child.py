@@ -104,7 +104,7 @@ def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], o
     if options["direct"] and hasattr(runtime, "TFE_ContextSetRunEagerOpAsFunction"):
         context.ensure_initialized()
         runtime.TFE_ContextSetRunEagerOpAsFunction(context._handle, False)
-    if options["placed"]:
+    if options["placed"] and options["gpu"]:
         placement = names["tf"].device("/GPU:0")
         placement.__enter__()
     run = survive.Survivor(_run, options["survives"]).run if options["survives"] else _run

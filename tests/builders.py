@@ -3,11 +3,11 @@
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes
+from fuzzcrash.case.config import MODES, RunConfig
 from fuzzcrash.case.model import (
     FORMS,
     FUNCTIONS,
     LONGEST_KEY,
-    MODES,
     STEPS,
     Call,
     Case,
@@ -31,9 +31,9 @@ def step(name, result, **arguments):
     return call(name, self=Ref(result), **arguments)
 
 
-def planted(op, index, size=4, **fields):
+def planted(op, index, size=4, **config):
     data = tensor("float32", [size], [0.5, 2.0, 3.0])
-    return Case((call(f"planted.{op}", data=data, index=tensor("int32", [], [index])),), **fields)
+    return Case((call(f"planted.{op}", data=data, index=tensor("int32", [], [index])),), RunConfig(**config))
 
 
 def finding(**fields):
@@ -110,4 +110,5 @@ def cases(draw, nested=True):
             )
         )
     before = tuple(draw(st.lists(cases(nested=False), max_size=1))) if nested else ()
-    return Case(tuple(calls), draw(st.sampled_from(MODES)), draw(st.sampled_from([None, True, False])), "", before)
+    config = RunConfig(draw(st.sampled_from(MODES)), onednn=draw(st.sampled_from([None, True, False])))
+    return Case(tuple(calls), config, before)

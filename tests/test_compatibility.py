@@ -15,7 +15,7 @@ import pytest
 from conftest import FIXTURES
 
 import fuzzcrash
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.generate.target_state import Origin, Packed, pack, unpack
 from fuzzcrash.generate.valid import seeds
 from fuzzcrash.lanes.settings import Settings

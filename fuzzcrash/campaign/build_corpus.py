@@ -12,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.campaign.schedule import Plan, Schedule
+from fuzzcrash.campaign.plan import Plan
+from fuzzcrash.campaign.schedule import Schedule
 from fuzzcrash.campaign.valid_calls import BATCH, choose, returning
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import PLAIN, Guard, Mode, RunConfig
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.catalog.skips import skip_reason, unsafe_reason
@@ -23,7 +25,7 @@ from fuzzcrash.files import write_atomically
 from fuzzcrash.generate.target_state import unpack
 from fuzzcrash.generate.valid import doc_examples, seeds
 from fuzzcrash.generate.valid.seeds import Corpus
-from fuzzcrash.lanes.slice import ChildConfig, Slice, SliceResult
+from fuzzcrash.lanes.slice import Slice, SliceResult
 from fuzzcrash.lanes.workers import LaneSlot, Workers, idle
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.resources import default_jobs
@@ -31,7 +33,9 @@ from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage.confirm.confirm import Examiner
 
 _KEPT = 3
-_CONFIGS = ((True, "exact"), (False, "underflow"), (False, "exact"), (True, "underflow"))
+_CONFIGS = [
+    RunConfig(onednn=onednn, guard=guard) for guard in (Guard.EXACT, Guard.UNDERFLOW) for onednn in (True, False)
+]
 
 
 class _Builder:
@@ -43,19 +47,19 @@ class _Builder:
     def _batches(self, cases: Sequence[Case], size: int = BATCH) -> list[Sequence[Case]]:
         return [cases[start : start + size] for start in range(0, len(cases), size)]
 
-    def _proven(self, cases: Sequence[Case], onednn: bool, guard: str, may_raise: bool = False) -> list[Case]:
+    def _proven(self, cases: Sequence[Case], config: RunConfig, may_raise: bool = False) -> list[Case]:
         def dropped(case: Case) -> None:
-            print(f"dropped: {case.apis()[-1]} fails with guard={guard!r}, oneDNN={onednn}", flush=True)
+            print(f"dropped: {case.apis()[-1]} fails with guard={config.guard!r}, oneDNN={config.onednn}", flush=True)
 
         batches = self.threads.map(
-            lambda batch: returning(self.sandbox, batch, onednn, guard, may_raise, dropped), self._batches(cases)
+            lambda batch: returning(self.sandbox, batch, config, may_raise, dropped), self._batches(cases)
         )
         return [case for batch in batches for case in batch]
 
     def add(self, found: Iterable[list[Case]]) -> None:
         grouped = seeds.group(case for cases in found for case in cases if self.catalog.allows(case))
         fresh = [case for cases in grouped.values() for case in choose(cases, _KEPT)]
-        for name, cases in seeds.group(self._proven(fresh, True, "")).items():
+        for name, cases in seeds.group(self._proven(fresh, PLAIN)).items():
             self.corpus[name] = cases + self.corpus.get(name, [])
 
     def read_documentation(self) -> None:
@@ -63,7 +67,7 @@ class _Builder:
         self.add(self.threads.map(lambda doc: doc_examples.from_documentation(self.sandbox, doc), docs))
 
     def take_gradients(self) -> None:
-        firsts = [cases[0] for cases in self.corpus.values() if cases and cases[0].mode == Mode.EAGER]
+        firsts = [cases[0] for cases in self.corpus.values() if cases and cases[0].config.mode == Mode.EAGER]
         firsts = [case for case in firsts if len(case.calls) == 1 or case.calls[-1].api == "call"]
         self.add(
             self.threads.map(lambda batch: doc_examples.from_gradients(self.sandbox, batch), self._batches(firsts, 40))
@@ -77,7 +81,9 @@ class _Builder:
             work = schedule.next()
             if time.monotonic() < deadline and not work.known.proven:
                 workers.submit(
-                    replace(work, mode=work.target.modes[0], config=ChildConfig(), doc="", learn_only=True),
+                    replace(
+                        work, config=RunConfig(work.target.modes[0], onednn=True), direct=True, doc="", learn_only=True
+                    ),
                     idle(workers)[0],
                 )
             while not idle(workers):
@@ -102,8 +108,8 @@ class _Builder:
     def prove(self) -> None:
         cases = [case for target in self.targets for case in choose(self.corpus.get(target.name, ()), _KEPT)]
         cases = list(filter(strings_are_harmless, cases))
-        for onednn, guard in _CONFIGS:
-            cases = self._proven(cases, onednn, guard, may_raise=not onednn)
+        for config in _CONFIGS:
+            cases = self._proven(cases, config, may_raise=not config.onednn)
         self.corpus = seeds.group(cases)
 
     def write(self, folder: Path) -> None:

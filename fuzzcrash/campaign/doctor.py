@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzcrash.campaign import past_mismatches
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.gpu import gpus

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.errors import SandboxLost
 from fuzzcrash.generate.models import model_inputs
@@ -61,7 +62,7 @@ def _stepped(sandbox: Sandbox, entry: Entry, cases: list[Case]) -> Generator[_Tr
     source += f"share(model_steps=model_steps, prepared={prepared_to_step(sandbox.environment.model, entry)})"
     waiting, deadline = cases[::-1], None
     for _ in range(_MOST_DEATHS):
-        with contextlib.closing(sandbox.child(False, Options(2 * sandbox.limits.memory))) as child:
+        with contextlib.closing(sandbox.child(RunConfig(onednn=False), Options(2 * sandbox.limits.memory))) as child:
             child.run([source], LONGEST_IMPORT)
             deadline = deadline or time.monotonic() + _SECONDS_OF_A_SIGNATURE
             while waiting and child.alive and time.monotonic() < deadline:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fuzzcrash.campaign.valid_calls import choose, returning
 from fuzzcrash.case import codec
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.catalog.load import Catalog
@@ -109,10 +110,10 @@ def _smallest_that_return(sandbox: Sandbox, cases: Sequence[Case], crashed: Call
     """For each case, the first of its forms that returns under guard pages."""
     left = [list({repr(one): one for one in smaller_calls.forms(case)}.values()) for case in cases]
     left, kept = [list(filter(_fits_in_a_corpus, forms)) for forms in left], list[Case]()
-    guard = "overflow" if sandbox.environment.shim() else ""
+    config = RunConfig(guard=Guard.OVERFLOW if sandbox.environment.shim() else Guard.NONE)
     while left := list(filter(None, left)):
         good = returning(
-            sandbox.with_seconds(_SECONDS_OF_A_CALL), [forms[0] for forms in left], True, guard, on_failure=crashed
+            sandbox.with_seconds(_SECONDS_OF_A_CALL), [forms[0] for forms in left], config, on_failure=crashed
         )
         kept, ids = kept + good, set(map(id, good))
         left = [forms[1:] for forms in left if id(forms[0]) not in ids]

@@ -12,7 +12,8 @@ from functools import partial
 
 from fuzzcrash.campaign.followups.followups import Followup
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.lanes.jobs import Answer, Job, Wait, needs_gpu, runs_aside
+from fuzzcrash.case.config import Device
+from fuzzcrash.lanes.jobs import Answer, Job, Wait, device_of, runs_aside
 from fuzzcrash.lanes.slice import Slice
 from fuzzcrash.lanes.workers import LaneSlot, idle
 from fuzzcrash.sandbox import resources
@@ -109,18 +110,18 @@ class _Loop:
 
         self._pump(_fitting(waiting), answered)
 
-    def _device(self, slot: LaneSlot) -> str | None:
+    def _device(self, slot: LaneSlot) -> Device | None:
         """The device of a lane's next slice, or None if there is no work that it can do."""
         campaign = self._campaign
-        order = ["gpu", "cpu"] if slot.pin else ["cpu"]
+        order = list(slot.devices)
         # With no lane on the CPU, those of the GPUs take turns there: ever longer ones, as CUDA is slow to start.
-        if slot.pin and math.isqrt(campaign.standing.slices) % 2 and all(other.pin for other in campaign.lanes.slots):
+        if math.isqrt(campaign.standing.slices) % 2 and all(other.devices[1:] for other in campaign.lanes.slots):
             order.reverse()
         return next(filter(campaign.schedule.has_work_for, order), None)
 
     def _can_run(self, slot: LaneSlot, job: Followup) -> bool:
         has_a_place = not runs_aside(job) or _beside(slot, job).name not in self._campaign.lanes.busy
-        return has_a_place and bool(slot.pin or not needs_gpu(job))
+        return has_a_place and device_of(job) in slot.devices
 
     def _followup(self, slot: LaneSlot, elapsed: float, left: float, **when: bool) -> Job | None:
         return self._campaign.followups.next(elapsed, left, partial(self._can_run, slot), **when)
@@ -138,7 +139,7 @@ class _Loop:
 
         self._pump(lambda slot: campaign.followups.confirmation(partial(self._can_run, slot)), is_needed=is_needed)
 
-    def _slice(self, device: str) -> Slice:
+    def _slice(self, device: Device) -> Slice:
         campaign = self._campaign
         return replace(campaign.schedule.next(device=device), may_confirm=campaign.followups.may_confirm)
 
@@ -159,12 +160,12 @@ class _Loop:
 
     def _run_round(self, calls: int) -> None:
         campaign = self._campaign
-        slots = list(filter(self._device, campaign.lanes.slots))
+        devices = list(filter(None, map(self._device, campaign.lanes.slots)))
         slices: list[Slice] = []
-        while slots and len(slices) < min(_ROUND, 2 * len(campaign.schedule.targets)) and calls:
-            slices.append(
-                campaign.schedule.next(calls, self._device(slots[campaign.standing.slices % len(slots)]) or "cpu")
-            )
+        while devices and len(slices) < min(_ROUND, 2 * len(campaign.schedule.targets)) and calls:
+            # A lane's choice of device may change from slice to slice.
+            slices.append(campaign.schedule.next(calls, devices[campaign.standing.slices % len(devices)]))
+            devices = list(filter(None, map(self._device, campaign.lanes.slots)))
             calls -= slices[-1].calls
         answers: dict[int, Answer] = {}
         self._pump(_fitting(list(slices)), lambda job, answer: answers.update({id(job): answer}))
@@ -236,7 +237,7 @@ def _fitting(jobs: list[Job]) -> Callable[[LaneSlot], Job | None]:
     """Hands out a list of jobs, each to the first lane that has the device for it."""
 
     def take(slot: LaneSlot) -> Job | None:
-        index = next((index for index, job in enumerate(jobs) if slot.pin or not needs_gpu(job)), None)
+        index = next((index for index, job in enumerate(jobs) if device_of(job) in slot.devices), None)
         return None if index is None else jobs.pop(index)
 
     return take

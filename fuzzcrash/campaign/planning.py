@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.campaign.schedule import Plan
-from fuzzcrash.case.model import DEVICES, MODES, Mode
+from fuzzcrash.campaign.plan import Plan
+from fuzzcrash.case.config import MODES, Device, Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
@@ -16,7 +16,7 @@ from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.local import Tell, coverage_for, open_local_lanes
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import Lanes, LaneSlot
+from fuzzcrash.lanes.workers import Lanes, LaneSlot, allocators
 from fuzzcrash.minimizer.replay import check_runnable
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.server import Layers
@@ -86,19 +86,16 @@ def make_plan(
     """The plan, but for its seed, and the targets that can run."""
     if missing := set(settings.modes) - set(catalog.modes):
         raise CannotRun(f"TensorFlow {catalog.versions['tensorflow']} has no --mode {missing.pop()}. It needs 2.5.")
-    # XLA needs CUDA's own compiler on most releases, which a machine without a GPU seldom has.
-    usual = [mode for mode in catalog.modes if not (settings.gpus.is_dry and mode is Mode.XLA)]
+    usual = [mode for mode in catalog.modes if mode in settings.gpus.usual_modes]
     modes, layers = tuple(mode for mode in MODES if mode in (settings.modes or usual)), examiner.sandbox.layers
-    on_gpus = [slot for slot in slots if slot.device != "cpu"]
-    has_gpu = bool(on_gpus)
+    hardware = settings.gpus.hardware(has_a_gpu=any(slot.device != "cpu" for slot in slots))
+    plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
+    plan = replace(plan, hardware=hardware, feedback=settings.guide, allocators=allocators(slots))
+    devices, has_gpu = plan.devices, Device.GPU in plan.devices
     if "gpu" in settings.sides and not has_gpu:
         raise CannotRun("a GPU is not available: the cluster has none. Leave the side gpu out.")
-    if settings.gpus.without_the_cpu and modes == (Mode.SESSION,):
-        raise FuzzcrashError("--mode session runs on the CPU only. Give another --mode or --device.")
-    devices = ("gpu",) if settings.gpus.without_the_cpu else DEVICES[: 1 + has_gpu]
-    plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
-    plan = replace(plan, devices=devices, feedback=settings.guide)
-    plan = replace(plan, dry=settings.gpus.is_dry, unpools=all(slot.pin and slot.pin.may_unpool for slot in on_gpus))
+    if not any(mode in one.modes for mode in modes for one in hardware):
+        raise FuzzcrashError(f"--mode {modes[0]} runs on the CPU only. Give another --mode or --device.")
     check_sides(settings.sides, examiner)
     if settings.sides:
         sides = tuple(dict.fromkeys([*settings.sides, *["elements"] * ("cpu" in devices)]))
@@ -118,8 +115,7 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
         finding.case is None
         or not finding.repro.confirmed
         or finding.identity.category is Category.ABI_MISMATCH
-        or (finding.needs_gpu and "gpu" not in plan.devices)
-        or (finding.needs_gpu and plan.dry and not finding.diagnosis.dry)
+        or not plan.can_show(finding)
     ):
         return False
     try:

@@ -12,6 +12,7 @@ from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.generate.valid import seeds
 from fuzzcrash.generate.valid.seeds import Corpus
 from fuzzcrash.lanes.jobs import Answer, Finish, Finished, Job, Recheck
+from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import Confirm, Confirmed, Slice, SliceResult
 from fuzzcrash.minimizer.replay import Rechecked
 from fuzzcrash.sandbox.environment import Environment
@@ -160,8 +161,8 @@ class Results:
         if result.accepted and not progress.accepted:
             standing.last_news = standing.elapsed
         # Only a call that a target's own simplest mode accepted belongs in the corpus. The dry driver accepts too much.
-        is_sure = work.mode == work.target.modes[0] and not self._schedule.plan.dry
-        is_sure &= not work.target.entry  # A corpus is shared, and another model's signature may have the same name.
+        is_sure = work.mode == work.target.modes[0] and self._schedule.plan.hardware_of(work.config.device).computes
+        is_sure &= kind_of(work.target).joins_the_corpus
         if result.known.proven and not work.known.proven and is_sure:
             self._learned.add(name)
         self._schedule.record(work, result, len(self.new) - before)

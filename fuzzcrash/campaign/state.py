@@ -12,9 +12,10 @@ from random import Random
 
 from fuzzcrash.campaign import coverage_summary, exercised, learn
 from fuzzcrash.campaign.followups.followups import Followups
+from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.campaign.planning import asked_for, make_plan, may_run, open_lanes, why_skipped
 from fuzzcrash.campaign.results import Results
-from fuzzcrash.campaign.schedule import Plan, Schedule
+from fuzzcrash.campaign.schedule import Schedule
 from fuzzcrash.case.private_data import PrivateData, tensors_of
 from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.load import Catalog

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case, Seq, Tensor, walk
 from fuzzcrash.case.traits import is_ordinary, scalars, traits
 from fuzzcrash.harness.protocol import STATEFUL
@@ -42,17 +43,14 @@ def choose(cases: Sequence[Case], count: int) -> list[Case]:
 def returning(
     sandbox: Sandbox,
     cases: Sequence[Case],
-    onednn: bool,
-    guard: str,
+    config: RunConfig,
     may_raise: bool = False,
     on_failure: Callable[[Case], None] = lambda _: None,
 ) -> list[Case]:
     """Those cases that return. `on_failure` hears of each that crashes or hangs."""
     kept, left = [], list(cases)
     while left:
-        outcomes = sandbox.fork(
-            [render.body(case) + STATEFUL * (len(case.calls) > 1) for case in left[:BATCH]], onednn, guard
-        )
+        outcomes = sandbox.fork([render.body(case) + STATEFUL * (len(case.calls) > 1) for case in left[:BATCH]], config)
         fine = (Ending.RETURNED, Ending.RAISED) if may_raise else (Ending.RETURNED,)
         kept += [case for case, outcome in zip(left, outcomes, strict=False) if outcome.ending in fine]
         # A queue or a reader that an earlier case left behind can block a good one, so a failure is tried alone.

@@ -15,11 +15,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from fuzzcrash.case import dtypes
+from fuzzcrash.case.config import PLAIN, SEVERAL_THREADS, Allocator, Device, Guard, Mode, RunConfig
 from fuzzcrash.case.model import (
-    DEVICES,
     FORMS,
     FUNCTIONS,
-    GUARDS,
     LONGEST_KEY,
     PARTS,
     STEPS,
@@ -30,7 +29,6 @@ from fuzzcrash.case.model import (
     Dict,
     DType,
     Function,
-    Mode,
     Ref,
     Seq,
     Tensor,
@@ -141,6 +139,24 @@ def encode_value(value: Value) -> object:
             return {"function": [value.body, None if value.traced is None else list(value.traced)]}
 
 
+def _settings(config: RunConfig, side: str) -> dict[str, Any]:
+    """The fields of a stored case that say how it runs."""
+    return {
+        "mode": config.mode.value,
+        "onednn": config.onednn,
+        "guard": config.guard.value,
+        "side": side,
+        "device": config.device.value,
+        "repeats": config.repeats,
+        "pooled": config.allocator is Allocator.POOLED,
+        "threaded": config.threads > 1,
+        "unpooled": config.allocator is Allocator.UNPOOLED,
+    }
+
+
+_DEFAULTS = _settings(PLAIN, "")
+
+
 def encode(case: Case) -> dict[str, Any]:
     """Fields that have their default are left out."""
     calls = [
@@ -148,9 +164,7 @@ def encode(case: Case) -> dict[str, Any]:
         | ({"void": True} if call.void else {})
         for call in case.calls
     ]
-    plain, fields = Case(()), "mode onednn guard side device repeats pooled threaded unpooled".split()
-    data = {name: getattr(case, name) for name in fields if getattr(case, name) != getattr(plain, name)}
-    data |= {"mode": str(case.mode)} if "mode" in data else {}
+    data = {name: value for name, value in _settings(case.config, case.side).items() if value != _DEFAULTS[name]}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
 
 
@@ -158,7 +172,7 @@ def lowest_format(cases: Iterable[Case]) -> int:
     """The number for a file that holds these cases. It keeps an earlier release out only if that could not read it."""
     for case in (part for whole in cases for part in (*whole.before, whole)):
         has_new_step = any(call.api in STEPS and call.api not in _STEPS_OF_FORMAT_1 for call in case.calls)
-        has_new_setting = case.pooled or case.threaded or case.unpooled or case.guard == "exact"
+        has_new_setting = bool({"pooled", "unpooled", "threaded"} & encode(case).keys()) or case.config.guard == "exact"
         has_new_setting |= case.side in ("gradient", "numpy", "elements")
         if has_new_setting or has_new_step or any(isinstance(value, Dict | DeepList) for value in case.values()):
             return FORMAT
@@ -274,18 +288,21 @@ class _Decoder:
         repeats = expect(fields.get("repeats", 1), int, "the number of repeats")
         if not 1 <= repeats <= MOST_REPEATS:
             raise Malformed(f"the number of repeats is not from 1 to {MOST_REPEATS:,}")
+        flags = {name: expect(fields.get(name, False), bool, name) for name in ("pooled", "unpooled", "threaded")}
+        config = RunConfig(
+            member(fields.get("mode", "eager"), Mode, "the mode"),
+            member(fields.get("device", "cpu"), Device, "the device"),
+            None if fields.get("onednn") is None else expect(fields["onednn"], bool, "onednn"),
+            member(fields.get("guard", ""), Guard, "the guard"),
+            Allocator.UNPOOLED if flags["unpooled"] else Allocator.POOLED if flags["pooled"] else Allocator.USUAL,
+            SEVERAL_THREADS if flags["threaded"] else 1,
+            repeats,
+        )
         return Case(
             tuple(self.call(call, index) for index, call in enumerate(calls)),
-            member(fields.get("mode", "eager"), Mode, "the mode"),
-            None if fields.get("onednn") is None else expect(fields["onednn"], bool, "onednn"),
-            one_of(fields.get("guard", ""), GUARDS, "the guard"),
+            config,
             tuple(self.case(earlier, outer=False) for earlier in before),
             one_of(fields.get("side", ""), ["", *SIDES], "the side"),
-            one_of(fields.get("device", "cpu"), DEVICES, "the device"),
-            repeats,
-            expect(fields.get("pooled", False), bool, "pooled"),
-            expect(fields.get("threaded", False), bool, "threaded"),
-            expect(fields.get("unpooled", False), bool, "unpooled"),
         )
 
 

@@ -3,30 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Unpack
 
+from fuzzcrash.case.config import PLAIN, Allocator, Changes, Device, RunConfig
 from fuzzcrash.case.dtypes import Scalar, coerce
 from fuzzcrash.case.wrappers import WRAPPERS
-from fuzzcrash.enums import TextEnum
 
-
-class Mode(TextEnum):
-    """How a case is run, simplest first."""
-
-    EAGER = "eager"
-    GRAPH = "graph"
-    XLA = "xla"
-    SESSION = "session"
-
-
-MODES = tuple(Mode)
-TRACED = (Mode.GRAPH, Mode.XLA)
-"""The modes that run a case inside `tf.function`."""
-DEVICES = ("cpu", "gpu")
-SEVERAL_THREADS = 4
 SERVED = "served"
 """What the names of a model's signatures begin with."""
-GUARDS = ("", "overflow", "underflow", "exact", "overflow-writes", "underflow-writes")
-"""Which end of each block meets a guard page. "exact" adds exact bounds, and "-writes" lets reads pass."""
 FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sparse", "ragged")
 """How a tensor is passed, simplest first. A "handle" is that of a variable, and a "ref" needs a session.
 
@@ -171,38 +155,35 @@ class Call:
 @dataclass(frozen=True, slots=True)
 class Case:
     calls: tuple[Call, ...]
-    mode: Mode = Mode.EAGER
-    onednn: bool | None = None
-    """None when the outcome does not depend on it."""
-    guard: str = ""
+    config: RunConfig = PLAIN
     before: tuple["Case", ...] = ()
     """Cases that run first in the same process, and may raise."""
     side: str = ""
     """Where an eager case also runs, to compare the answers."""
-    device: str = "cpu"
-    repeats: int = 1
-    """How often it runs in one process, for a crash that comes by chance or by count."""
-    pooled: bool = False
-    """Whether it needs oneDNN's pooling allocator, which plain TensorFlow has and other forks do without."""
-    threaded: bool = False
-    """Whether its kernels need several threads. Any other case runs on one, where a stack names the kernel."""
-    unpooled: bool = False
-    """Whether it needs each tensor on the GPU to be an allocation of its own."""
 
     @property
     def needs_gpu(self) -> bool:
-        return "gpu" in (self.device, self.side)
+        return Device.GPU in (self.config.device, self.side)
 
     @property
     def runs_a_model(self) -> bool:
         return any(call.api.startswith(f"{SERVED}.") for call in self.calls)
 
     @property
-    def threads(self) -> int:
-        return SEVERAL_THREADS if self.threaded else 1
+    def process(self) -> RunConfig:
+        """The configuration of a process that can run it. A case that is compared with a GPU needs one too."""
+        return replace(self.config, device=Device.GPU) if self.needs_gpu else self.config
+
+    def configured(self, **changes: Unpack[Changes]) -> "Case":
+        """The same calls, with these fields of the configuration changed."""
+        return Case(self.calls, replace(self.config, **changes), self.before, self.side)
 
     def on_the_cpu(self) -> "Case":
-        return replace(self, device="cpu", side="" if self.side == "gpu" else self.side, unpooled=False)
+        """The same calls with no part left on a GPU."""
+        if not self.needs_gpu:
+            return self
+        moved = self.configured(device=Device.CPU, allocator=Allocator.USUAL)
+        return replace(moved, side="") if self.side == Device.GPU else moved
 
     def values(self) -> Iterator[Value]:
         """Every argument of its own calls, and every value inside one."""
@@ -217,8 +198,7 @@ class Case:
         return self.with_calls((*self.calls[:index], call, *self.calls[index + 1 :]))
 
     def with_calls(self, calls: Iterable[Call]) -> "Case":
-        settings = self.mode, self.onednn, self.guard, self.before, self.side, self.device
-        return Case(tuple(calls), *settings, self.repeats, self.pooled, self.threaded, self.unpooled)
+        return Case(tuple(calls), self.config, self.before, self.side)
 
     def map(self, change: Callable[[Value], Value]) -> "Case":
         """The case with `change` applied to every value, those of its earlier cases too."""

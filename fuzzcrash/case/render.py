@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 
 from fuzzcrash.case import dtypes, expressions, wire
+from fuzzcrash.case.config import TRACED, Mode
 from fuzzcrash.case.model import (
     FUNCTIONS,
-    TRACED,
     Call,
     Case,
     Const,
@@ -16,7 +16,6 @@ from fuzzcrash.case.model import (
     Dict,
     DType,
     Function,
-    Mode,
     Ref,
     Seq,
     Tensor,
@@ -105,14 +104,14 @@ class _Writer:
 
     @property
     def hoisted(self) -> list[str]:
-        return self.inner if self.case.mode == Mode.SESSION else self.outer
+        return self.inner if self.case.config.mode == Mode.SESSION else self.outer
 
     def tensor(self, tensor: Tensor, keyword: str) -> str:
-        key = wire.key(tensor) if self.fast and self.case.mode != Mode.SESSION else None
+        key = wire.key(tensor) if self.fast and self.case.config.mode != Mode.SESSION else None
         text = f"once[{key!r}]" if key else expressions.tensor_expression(tensor)
         if tensor.form in ("variable", "handle"):
             name = self.hoist("variable", text)
-            if self.case.mode == Mode.SESSION:
+            if self.case.config.mode == Mode.SESSION:
                 self.inner.append(f"session.run({name}.initializer)")
             return name if tensor.form == "variable" else f"{name}.handle"
         if self.in_function and tensor.form != "ref" and not expressions.is_plain(tensor):
@@ -138,7 +137,9 @@ class _Writer:
             return text
         specs = ", ".join(f"tf.TensorSpec(None, tf.{dtype})" for dtype in function.traced)
         text = f"tf.function({text}, autograph=False).get_concrete_function({specs})"
-        return self.hoist("function", f"once[{text!r}]" if self.fast and self.case.mode != Mode.SESSION else text)
+        return self.hoist(
+            "function", f"once[{text!r}]" if self.fast and self.case.config.mode != Mode.SESSION else text
+        )
 
     def value(self, value: Value, keyword: str = "") -> str:
         match value:
@@ -202,7 +203,9 @@ class _Writer:
         if call.api in WRAPPERS:
             return self.enclose(WRAPPERS[call.api], call)
         if isinstance(owner, Ref) and call.api == "evaluate":
-            return ("session.run({})" if self.case.mode == Mode.SESSION else "{}.numpy()").format(self.value(owner))
+            return ("session.run({})" if self.case.config.mode == Mode.SESSION else "{}.numpy()").format(
+                self.value(owner)
+            )
         if isinstance(owner, Ref) and call.api == "iterate":
             return self.iterate(owner)
         if isinstance(owner, Ref) and call.api == "predict":
@@ -247,7 +250,7 @@ class _Writer:
             lines.append(prefix + text + suffix)
 
     def write(self) -> list[str]:
-        calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.mode
+        calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.config.mode
         if len(calls) == 1 and mode == Mode.EAGER:
             line = self.expression(calls[0], _WIDTH)
             return [*self.outer, line]
@@ -312,8 +315,10 @@ def body(case: Case) -> str:
     if case.side and not SIDES[case.side].apart:
         return "\n".join([*lines, *as_function(case), SIDES[case.side].code])
     own = _Writer(case, False).write()
-    source = "\n".join(lines + (own if case.repeats == 1 else [f"for _ in range({case.repeats}):", *_indent(own)]))
-    return on_the_gpu(source) if case.device == "gpu" else source
+    source = "\n".join(
+        lines + (own if case.config.repeats == 1 else [f"for _ in range({case.config.repeats}):", *_indent(own)])
+    )
+    return on_the_gpu(source) if case.config.device == "gpu" else source
 
 
 def as_function(case: Case) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
+from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import (
     Call,
     Case,
@@ -15,7 +16,6 @@ from fuzzcrash.case.model import (
     DeepList,
     DType,
     Function,
-    Mode,
     Tensor,
     Value,
     select_calls,
@@ -154,7 +154,7 @@ def in_mode(case: Case, mode: Mode) -> Case:
         case = select_calls(case, range(len(case.calls) - 1))
     elif mode != Mode.EAGER and case.calls[-1].api == "predict":
         case = case.with_call(len(case.calls) - 1, Call("call", case.calls[-1].args))
-    return case if case.mode == mode else replace(case, mode=mode)
+    return case if case.config.mode == mode else case.configured(mode=mode)
 
 
 _RETURNS_DATASET = re.compile(
@@ -204,7 +204,7 @@ def traces_eagerly(case: Case) -> bool:
 
 def could_be_a_hang(case: Case) -> bool:
     """Whether a slow case had no reason to be: it asks for little, and waits for nobody."""
-    return not (waits_by_design(case) or asks_for_much(case) or traces_eagerly(case) or case.repeats > 1)
+    return not (waits_by_design(case) or asks_for_much(case) or traces_eagerly(case) or case.config.repeats > 1)
 
 
 def _family_of(dtype: str) -> str:

@@ -6,7 +6,8 @@
 import json
 
 from fuzzcrash.case import dtypes, expressions
-from fuzzcrash.case.model import Case, Const, DType, Mode, Seq, Tensor, Value
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case, Const, DType, Seq, Tensor, Value
 from fuzzcrash.harness.protocol import LARGEST_REMEMBERED, RECIPE
 
 Argument = str | list["Argument"]
@@ -51,7 +52,7 @@ def _argument(value: Value) -> Argument | None:
 
 def plain_call(case: Case) -> PlainCall | None:
     """The case as a function and its keyword arguments, if it is no more than that."""
-    if len(case.calls) > 1 or case.mode != Mode.EAGER:
+    if len(case.calls) > 1 or case.config.mode != Mode.EAGER:
         return None
     arguments = {}
     for name, value in case.calls[0].args:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from fuzzcrash import harness
-from fuzzcrash.case.model import MODES, SERVED, Call, Case, Mode
+from fuzzcrash.case.config import MODES, Mode, RunConfig
+from fuzzcrash.case.model import SERVED, Call, Case
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.families import with_relatives
@@ -81,7 +82,7 @@ class Catalog:
                 raise FuzzcrashError(f"the case calls {api}, which {reason}. It is not one that fuzzcrash made.")
         if not self._calls_only_methods(case):
             raise FuzzcrashError("the case calls a function as a method. It is not one that fuzzcrash made.")
-        if any(part.mode not in self.modes for part in (case, *case.before)):
+        if any(part.config.mode not in self.modes for part in (case, *case.before)):
             raise CannotRun(f"{where} has no jit_compile, which this case needs. Give a newer --python.")
 
     def _calls_only_methods(self, case: Case) -> bool:
@@ -95,7 +96,10 @@ class Catalog:
 
     def admits(self, case: Case) -> bool:
         """Whether a case from a file may be a start for fuzzing."""
-        plain = not (case.before or case.side or case.needs_gpu or case.repeats > 1 or case.pooled or case.threaded)
+        config = case.config
+        plain = not (case.before or case.side) and config == RunConfig(
+            config.mode, onednn=config.onednn, guard=config.guard
+        )
         return plain and self.allows(case) and strings_are_harmless(case)
 
     def completed(self, environment: Environment) -> Environment:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fuzzcrash.case import codec
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.catalog import data_flow
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.errors import FuzzcrashError

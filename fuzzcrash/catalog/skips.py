@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.sandbox.server import Layers
 

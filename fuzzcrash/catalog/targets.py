@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Const, DType, Mode, Seq, Value
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Const, DType, Seq, Value
 from fuzzcrash.case.safe_strings import is_harmless
 from fuzzcrash.sandbox.models.model import Entry
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fuzzcrash import units
-from fuzzcrash.case.model import MODES, Mode
+from fuzzcrash.case.config import MODES, Mode
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.cli import commands, config, display
 from fuzzcrash.errors import FuzzcrashError, SandboxLost

@@ -42,7 +42,7 @@ def finding_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Finding:
     where = "" if mismatch.expected else _WHERE.get(mismatch.side, f" under {mismatch.side}")
     evidence = f"{mismatch.words}{where}{f', but {mismatch.excuse}' * bool(mismatch.excuse)}"
     title = f"{identity.category.replace('-', ' ').capitalize()} in {identity.op or identity.api}: {evidence}"
-    case = replace(case, side=mismatch.side, onednn=True)
+    case = replace(case, side=mismatch.side).configured(onednn=True)
     return Finding(
         identity,
         Diagnosis(None, title, evidence, "", comparison=comparison),
@@ -83,7 +83,7 @@ def confirm_mismatch(case: Case, examiner: Examiner, as_it_is: bool = True) -> F
     if SIDES[verdict.side].apart:
         return finding  # Its script starts a second interpreter, which `minimize` and `replay` have the time for.
     outcome = examiner.run(
-        replace(case, side=verdict.side, onednn=True), repro.script(finding, examiner.sandbox.environment)
+        replace(case, side=verdict.side).configured(onednn=True), repro.script(finding, examiner.sandbox.environment)
     )
     finding.repro.hits = finding.repro.tries = 2
     finding.diagnosis.log = outcome.text + "\n"

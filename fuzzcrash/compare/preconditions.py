@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Mode, Ref, Tensor, Value, walk
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Call, Case, Const, DType, Ref, Tensor, Value, walk
 from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare import differences, references
@@ -96,7 +97,8 @@ class SideRunner:
                 largest=_LARGEST_TENSOR,
                 direct=self._direct and not case.needs_gpu,
             )
-            self._children[key] = examiner.sandbox.child(bool(case.onednn), options, case.needs_gpu)
+            config = RunConfig(device=case.process.device, onednn=bool(case.config.onednn))
+            self._children[key] = examiner.sandbox.child(config, options)
         timeout = min(examiner.sandbox.limits.timeout, SIDES[side].timeout if side else _EAGER_TIMEOUT)
         outcome = self._children[key].run([source], timeout, cpu_clock=True)[0]
         if outcome.ending is Ending.HUNG and place != "python":
@@ -107,7 +109,7 @@ class SideRunner:
 
     def ask(self, case: Case, side: str = "") -> list[Array] | str | None:
         """A side's answer, or eager mode's: arrays, an exception, or None for what cannot be compared."""
-        case = replace(case, side="" if side and SIDES[side].apart else side, onednn=side != "onednn")
+        case = replace(case, side="" if side and SIDES[side].apart else side).configured(onednn=side != "onednn")
         outcome = self._run(case, render.answer(case), side)
         return (
             differences.unpack(outcome.text)
@@ -119,7 +121,7 @@ class SideRunner:
 
     def evaluate(self, case: Case, code: str) -> str | None:
         """The answer of some code that uses the case's `run` and `inputs`, or None if it gives none."""
-        case = replace(case, onednn=True)
+        case = case.configured(onednn=True)
         outcome = self._run(case, "\n".join([*render.as_function(case), code]), case.side)
         return outcome.text if outcome.ending is Ending.RETURNED else None
 
@@ -127,6 +129,6 @@ class SideRunner:
         """A raw op is made of itself alone."""
         if all(api.startswith("tf.raw_ops.") for api in case.apis()):
             return Inside()
-        case = replace(case, side="graph", onednn=True)
+        case = replace(case, side="graph").configured(onednn=True)
         outcome = self._run(case, render.trace(case), "graph")
         return Inside(**json.loads(outcome.text)) if outcome.ending is Ending.RETURNED else Inside()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from random import Random
 
 from fuzzcrash.case import dtypes
+from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import (
     STEPS,
     Call,
@@ -12,7 +13,6 @@ from fuzzcrash.case.model import (
     Const,
     DType,
     Function,
-    Mode,
     Ref,
     Seq,
     Tensor,
@@ -132,7 +132,12 @@ def can_be_compared(case: Case) -> bool:
     tensors = [value for value in values if isinstance(value, Tensor)]
     plain = all(t.size <= _MOST_ELEMENTS and t.form not in ("variable", "handle", "ref") for t in tensors)
     steps = any(call.api in STEPS and call.api != "call" for call in case.calls)
-    return plain and not steps and case.mode == Mode.EAGER and not any(isinstance(value, Function) for value in values)
+    return (
+        plain
+        and not steps
+        and case.config.mode == Mode.EAGER
+        and not any(isinstance(value, Function) for value in values)
+    )
 
 
 def vary(case: Case, ctx: MutationContext, side: str = "") -> Case:

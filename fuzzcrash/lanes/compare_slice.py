@@ -4,7 +4,8 @@ import time
 import zlib
 from random import Random
 
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.traits import Aspect, traits
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of

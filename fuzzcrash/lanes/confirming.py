@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fuzzcrash.compare.side_runner import confirm_under
 from fuzzcrash.errors import OutOfTime
+from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult
 from fuzzcrash.minimizer.cases.scrub_finding import without_examples
 from fuzzcrash.sandbox.clock import Budget
@@ -12,9 +13,6 @@ from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import explains, find_damage, reproduce, settles, with_the_crash
 from fuzzcrash.triage.confirm.steer import steer
 from fuzzcrash.triage.finding.identity import Kind
-
-_SECONDS_IN_A_SLICE = 2.0
-_SECONDS_OF_A_MODEL = 10.0
 
 
 def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confirmed:
@@ -51,7 +49,7 @@ def confirm_in_a_slice(
 ) -> None:
     """Add a failure's findings to a slice's result, or else the job, if it would hold the search up."""
     report([*result.found(), *job.unconfirmed()])
-    started, seconds = time.monotonic(), _SECONDS_OF_A_MODEL if job.case.runs_a_model else _SECONDS_IN_A_SLICE
+    started, seconds = time.monotonic(), kind_of(work.target).seconds_to_confirm
     try:
         if not work.may_confirm:
             raise OutOfTime

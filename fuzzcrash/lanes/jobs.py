@@ -1,10 +1,11 @@
 """What a lane can be asked to do. A job and its answer are plain data, so the lane may be on another machine."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Device, Guard
 from fuzzcrash.case.model import Case
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import OutOfTime
@@ -75,19 +76,18 @@ Answer = SliceResult | Confirmed | Finished | SlowCase | list[Finding] | Recheck
 """A job that is lost with its lane, its server or its machine gives the findings that it had reported, or None."""
 
 
-def needs_gpu(job: Job) -> bool:
+def device_of(job: Job) -> Device:
+    """The device that a lane must have to run a job."""
     if isinstance(job, Slice):
-        return job.config.gpu
-    return job.case.needs_gpu if isinstance(job, Wait | Confirm) else job.finding.needs_gpu
+        return job.config.device
+    return (job.case.process if isinstance(job, Wait | Confirm) else job.finding.config()).device
 
 
 def runs_aside(job: Job) -> bool:
-    """Whether a job may wait out the whole time limit, and so gets a process beside its lane, which searches on.
-
-    A job on a GPU stays in its lane, because a second process would take another share of that GPU's memory.
-    """
+    """Whether a job may wait out the whole time limit, and so gets a process beside its lane, which searches on."""
     is_a_hang = isinstance(job, Finish) and job.finding.identity.kind is Kind.HANG
-    return (is_a_hang or isinstance(job, Confirm) or (isinstance(job, Wait) and job.blocked)) and not needs_gpu(job)
+    may_wait = is_a_hang or isinstance(job, Confirm) or (isinstance(job, Wait) and job.blocked)
+    return may_wait and not device_of(job).is_scarce
 
 
 def describe(job: Job) -> tuple[str, str]:
@@ -104,13 +104,13 @@ def describe(job: Job) -> tuple[str, str]:
 
 def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding]:
     # Guard pages make a call slower, which must not pass for a hang.
-    case = replace(job.case, guard="")
+    case = job.case.configured(guard=Guard.NONE)
     patient = examiner if job.may_hang else examiner.with_limit_of(SECONDS_OF_A_BUSY_CASE)
     outcome = patient.run(case, render.body(case))
     if outcome.ending is Ending.HUNG and job.may_hang:
         outcome = examiner.with_longer_limit().run(case, render.body(case))
         if outcome.ending is Ending.HUNG:
-            if examiner.is_dry(case):
+            if not examiner.sandbox.hardware(case.process).computes:
                 return examiner.examine(case)  # A loop may wait for what a kernel should have written.
             seen = diagnose(outcome, case, examiner.ops)
             return [examiner.measure(examiner.finding(seen, case, seen))]
@@ -126,7 +126,7 @@ def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding
 def _wait_while_it_works(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding] | SlowCase:
     """A case that falls asleep is handed back, to wait beside the lane."""
     try:
-        found = _wait(job, examiner if job.blocked or needs_gpu(job) else examiner.within(Budget()), report)
+        found = _wait(job, examiner if job.blocked or device_of(job).is_scarce else examiner.within(Budget()), report)
     except OutOfTime:
         return SlowCase(job.case, blocked=True)
     return [without_examples(examiner, one) for one in found]
@@ -143,8 +143,8 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: Repo
     if isinstance(job, Slice) and not job.side:
         judge.runner.rest()
         return lane.fuzz(job, report)
-    if needs_gpu(job):
-        lane.close()  # Each child holds a share of the GPU's memory.
+    if device_of(job).is_scarce:
+        lane.close()
     if isinstance(job, Slice):
         return compare_slice(job, judge, examiner, report)
     judge.runner.rest()

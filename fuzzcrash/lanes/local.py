@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.workers import Workers, arrange

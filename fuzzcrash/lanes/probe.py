@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from random import Random
 
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate.formats import havoc
-from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.search import Proposal, Search, Source
 from fuzzcrash.generate.sweep import operands
 from fuzzcrash.generate.sweep.operands import Log
 from fuzzcrash.generate.weights import WEIGHTS, chance
@@ -36,9 +37,9 @@ class Prober:
         self._tries: Counter[Site] = Counter()
         """Many comparisons can never turn, so those that have had the fewest cases go first."""
 
-    def probe(self, work: Slice, explorer: Explorer, result: SliceResult) -> Outcome | None:
-        """Give the explorer cases that may turn a comparison. Returns the failure, if a case ended the child."""
-        rng, known = Random(f"{work.seed} probe"), explorer.known
+    def probe(self, work: Slice, search: Search, result: SliceResult) -> Outcome | None:
+        """Give the search cases that may turn a comparison. Returns the failure, if a case ended the child."""
+        rng, known = Random(f"{work.seed} probe"), search.known
         seeds = known.coverage_seeds or known.valid
         suited = work.feedback == "coverage" and work.mode is Mode.EAGER and work.calls >= _FEWEST_CALLS
         if not (suited and known.proven and seeds) or work.isolate or work.sweeps:
@@ -54,7 +55,7 @@ class Prober:
                 return {}
             (outcome,) = self._child.run(work, [case], result)
             result.accepted += outcome.ending is Ending.RETURNED
-            explorer.learn(Proposal(case, Source.OPERANDS), outcome)
+            search.learn(Proposal(case, Source.OPERANDS), outcome)
             if outcome.failed or (outcome := self._child.ask(work, _NOTHING.source)).failed:
                 raise _Died(outcome)
             return watch.read(outcome.text)
@@ -68,7 +69,7 @@ class Prober:
         if havoc.is_parser(work.target) and chance(rng, WEIGHTS.operands_in_bytes):
             for (site, _), compared in log.items():
                 leads.setdefault(site, []).extend(operands.replacements(seed, compared))
-        explorer.suggested += self._choose(leads, rng)
+        search.suggest(self._choose(leads, rng))
         return None
 
     def _choose(self, leads: Leads, rng: Random) -> list[Case]:

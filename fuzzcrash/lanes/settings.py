@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.gpu.gpus import GpuOptions
 from fuzzcrash.sandbox.runner import Limits

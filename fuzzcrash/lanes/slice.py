@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fuzzcrash.case.model import Call, Case, Mode
+from fuzzcrash.case.config import Mode, RunConfig
+from fuzzcrash.case.model import Call, Case
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
 from fuzzcrash.triage.finding.finding import Finding
@@ -53,24 +54,12 @@ class Confirmed(NamedTuple):
     """Whether the crash key needs no more examining."""
 
 
-class ChildConfig(NamedTuple):
-    """What is fixed for the life of a searching child."""
+class Setting(NamedTuple):
+    """How the child of a slice is set up."""
 
-    onednn: bool = True
-    guard: str = ""
+    config: RunConfig
     direct: bool = True
-    gpu: bool = False
-    threaded: bool = False
-    unpooled: bool = False
-
-
-CONFIGS_OF_A_MODEL = (
-    ChildConfig(direct=False),
-    ChildConfig(onednn=False, guard="exact", direct=False),
-    ChildConfig(guard="overflow", direct=False),
-    ChildConfig(onednn=False, guard="underflow", direct=False),
-)
-"""Loading a model is slow, so a lane keeps a child for each of these."""
+    """Whether an eager op runs without the function that TensorFlow wraps around it, which is quicker."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +69,14 @@ class Slice:
     donors: list[Call]
     seed: str
     pool: str
-    mode: Mode
-    config: ChildConfig
+    config: RunConfig
     cost: int
     calls: int
     seconds: float | None
     """None when calls are counted: then no clock has a say, and the slice starts in a fresh child."""
     isolate: bool
+    direct: bool = True
+    """As in `Setting`."""
     settled: frozenset[str] = frozenset()
     """The texts of this target's crash keys that need no more examining."""
     unsettled: Mapping[str, int] = field(default_factory=dict)
@@ -108,6 +98,14 @@ class Slice:
     """The target's number in the record of coverage."""
     may_confirm: bool = True
     """If not, confirming has had its share of the time, and each new failure is put off."""
+
+    @property
+    def mode(self) -> Mode:
+        return self.config.mode
+
+    def as_it_ran(self, case: Case) -> Case:
+        """A case of this slice, with the configuration of the child that ran it."""
+        return replace(case, config=replace(self.config, mode=case.config.mode, repeats=case.config.repeats))
 
 
 @dataclass

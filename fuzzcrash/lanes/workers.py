@@ -14,12 +14,13 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple, Protocol
 
+from fuzzcrash.case.config import Allocator, Device
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost, SandboxLost
 from fuzzcrash.generate.mutate.pool import keep_files_in_cache
 from fuzzcrash.harness import contain
 from fuzzcrash.lanes.fuzz_slice import Lane
-from fuzzcrash.lanes.jobs import Answer, Job, Wait, needs_gpu, perform
+from fuzzcrash.lanes.jobs import Answer, Job, Wait, device_of, perform
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox import resources
 from fuzzcrash.sandbox.child import Pin
@@ -47,6 +48,11 @@ class LaneSlot(NamedTuple):
     device: str = "cpu"
     """Such as "gpu1", as `nvidia-smi` counts."""
     pin: Pin | None = None
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """Those that it can run a job on, with its own first."""
+        return (Device.GPU, Device.CPU) if self.pin else (Device.CPU,)
 
     def aside(self, purpose: str) -> "LaneSlot":
         """The place of a process beside this lane, which lives for one job. It is not among the slots."""
@@ -88,6 +94,12 @@ class Lanes(Protocol):
 
 def idle(lanes: Lanes) -> list[LaneSlot]:
     return [slot for slot in lanes.slots if slot.name not in lanes.busy]
+
+
+def allocators(slots: Sequence[LaneSlot]) -> tuple[Allocator, ...]:
+    """The allocators that the search may choose from. A cluster's GPUs have no pin here, and so keep their pool."""
+    may_unpool = all(slot.pin and slot.pin.may_unpool for slot in slots if slot.device != "cpu")
+    return (Allocator.USUAL, Allocator.UNPOOLED) if may_unpool else (Allocator.USUAL,)
 
 
 def arrange(
@@ -238,7 +250,7 @@ class Workers:
         if isinstance(answer, Interim):
             return answer
         self._faults = 0
-        if job and needs_gpu(job):
+        if job and device_of(job) is Device.GPU:
             self._losses -= Counter({slot.device: 1 for slot in self._slots if slot.name == name})
         return answer
 

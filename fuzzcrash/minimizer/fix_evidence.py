@@ -16,9 +16,9 @@ _LONGEST_DETAIL = 500
 def _run(script: Marked, finding: Finding, examiner: Examiner) -> Outcome:
     kept, case = kept_script(finding, script.runnable()), finding.case
     if case is None:
-        return for_a_script(examiner).interpreter(kept, gpu=finding.needs_gpu)
+        return for_a_script(examiner).interpreter(kept, finding.config())
     sandbox = examiner.sandbox_for(case).with_pin(for_scripts=case.needs_gpu).for_a_script_that_loads()
-    return sandbox.with_seconds(HANG_FACTOR * sandbox.limits.timeout).script_in_fork(kept, case.onednn is not False)[0]
+    return sandbox.with_seconds(HANG_FACTOR * sandbox.limits.timeout).script_in_fork(kept, finding.config())[0]
 
 
 def _catches_nothing(finding: Finding) -> bool:

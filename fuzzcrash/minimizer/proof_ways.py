@@ -1,11 +1,11 @@
 """The proofs that a memory error may have, plainest first. A way is a function that yields them. Nothing runs here."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import dtypes, expressions, render
-from fuzzcrash.case.model import Case, Mode, Tensor
+from fuzzcrash.case.config import Guard, Mode
+from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate.sweep import ties
@@ -37,14 +37,14 @@ class Lead(NamedTuple):
     @property
     def pinned(self) -> Case:
         """The case with oneDNN decided. Off is what every processor has."""
-        return replace(self.case, onednn=bool(self.case.onednn))
+        return self.case.configured(onednn=bool(self.case.config.onednn))
 
     @property
-    def layouts(self) -> list[str]:
+    def layouts(self) -> list[Guard]:
         """The ends of a block, the likelier first."""
         if self.block and not self.block.freed:
-            return ["underflow" if self.block.offset < 0 else "overflow"]
-        return ["overflow", "underflow"]
+            return [Guard.UNDERFLOW if self.block.offset < 0 else Guard.OVERFLOW]
+        return [Guard.OVERFLOW, Guard.UNDERFLOW]
 
 
 def as_it_is(lead: Lead) -> Iterator[Proof]:
@@ -69,8 +69,8 @@ def larger(lead: Lead) -> Iterator[Proof]:
 
 
 def in_a_loop(lead: Lead) -> Iterator[Proof]:
-    if lead.case.repeats == 1 and not lead.case.side:
-        yield Proof(Way.LOOP, replace(lead.pinned, repeats=_REPEATS.get(lead.case.mode, _FEW_REPEATS)))
+    if lead.case.config.repeats == 1 and not lead.case.side:
+        yield Proof(Way.LOOP, lead.pinned.configured(repeats=_REPEATS.get(lead.case.config.mode, _FEW_REPEATS)))
 
 
 def perturbed(lead: Lead) -> Iterator[Proof]:
@@ -88,7 +88,14 @@ def with_input(case: Case, argument: str, dtype: str) -> Case:
 def _placements(lead: Lead) -> list[tuple[Case, str]]:
     """The inputs that are as large as the block, each in a case that has it as an input."""
     case, block, found = lead.pinned, lead.block, dict[str, Case]()
-    if not block or block.freed or case.mode is not Mode.EAGER or case.side or case.before or case.repeats > 1:
+    if (
+        not block
+        or block.freed
+        or case.config.mode is not Mode.EAGER
+        or case.side
+        or case.before
+        or case.config.repeats > 1
+    ):
         return []
     suspects = sorted(slots(case), key=lambda slot: not (lead.cause and f"`{slot.name}" in lead.cause.text))
     for slot in suspects:
@@ -118,7 +125,7 @@ def among_known_values(lead: Lead) -> Iterator[Proof]:
 
 def with_a_guard_allocator(lead: Lead) -> Iterator[Proof]:
     """Guarding the whole heap is slow, and exact bounds need x86, so each is added only where less will not do."""
-    for guard, heap in [*((end, heap) for heap in (False, True) for end in lead.layouts), ("exact", False)]:
+    for guard, heap in [*((end, heap) for heap in (False, True) for end in lead.layouts), (Guard.EXACT, False)]:
         yield Proof(Way.GUARD_ALLOCATOR, lead.pinned, guard=guard, heap=heap)
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import SEVERAL_THREADS, Allocator, Guard, Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import in_mode
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.files import cache_folder, scratch_folder, write_atomically
@@ -63,10 +64,11 @@ def _compiled(proof: Proof) -> Path | None:
 def _in_a_fork(proof: Proof, examiner: Examiner, number: int) -> Outcome:
     """Run a proof's script. Each fork has another heap, and varies the settings that the script leaves open."""
     assert proof.case
-    setup = replace(proof.case, guard="")
+    setup = proof.case.configured(guard=Guard.NONE)
     if not (proof.pinned or setup.needs_gpu):
-        onednn = number % 2 == 0 if setup.onednn is None else setup.onednn
-        setup = replace(setup, onednn=onednn, pooled=True, threaded=setup.threaded or number % 4 < 2)
+        onednn = number % 2 == 0 if setup.config.onednn is None else setup.config.onednn
+        threads = SEVERAL_THREADS if number % 4 < 2 else setup.config.threads
+        setup = setup.configured(onednn=onednn, allocator=Allocator.POOLED, threads=threads)
     source = repro.of_a_proof(proof, examiner.sandbox.environment)
     if proof.way is Way.GUARD_ALLOCATOR:
         preload = f"native_calls.as_if_preloaded({str(_compiled(proof))!r})"
@@ -98,7 +100,7 @@ def _screen(proof: Proof, examiner: Examiner) -> list[Outcome]:
 def _treated_alike(control: Case, proof: Proof) -> Case:
     """A valid call with the settings, the loop and the input of a proof's case."""
     assert proof.case
-    case = replace(proof.case, calls=control.calls, mode=control.mode, side=control.side, before=())
+    case = replace(proof.case, calls=control.calls, side=control.side, before=()).configured(mode=control.config.mode)
     return with_input(case, proof.argument, render.inputs(proof.case)[proof.argument].dtype) if proof.argument else case
 
 
@@ -112,13 +114,13 @@ def _valid_call_beside(case: Case, valid: Sequence[Case], laboratory: Laboratory
     """A call of the same API that returns under guard pages, for a finding whose cause gives none."""
 
     def options() -> Iterator[Case]:
-        yield from (case.with_calls(in_mode(one, case.mode).calls) for one in valid)
+        yield from (case.with_calls(in_mode(one, case.config.mode).calls) for one in valid)
         yield tamed(case)
         # Some ops work only in a session, although they crash in any mode.
-        yield from (replace(case, calls=one.calls, mode=Mode.SESSION, side="") for one in valid)
+        yield from (replace(case, calls=one.calls, side="").configured(mode=Mode.SESSION) for one in valid)
         yield from (one for one in islice(passes.candidates(case), _MOST_NEIGHBOURS) if one.apis() == case.apis())
 
-    alone = (replace(one, before=(), repeats=1) for one in options())
+    alone = (replace(one, before=()).configured(repeats=1) for one in options())
     return next((one for one in alone if laboratory.result(one) is Result.RETURNS), None)
 
 
@@ -191,4 +193,4 @@ def in_an_interpreter(finding: Finding, examiner: Examiner) -> Outcome:
         # Once the script has started itself again, nothing stops the clock while it imports.
         sandbox = sandbox.with_seconds(sandbox.limits.timeout + _SECONDS_TO_START_AGAIN)
     script = kept_script(finding, repro.script(finding, sandbox.environment))
-    return sandbox.as_a_user_has_it().interpreter(script, gpu=finding.needs_gpu)
+    return sandbox.as_a_user_has_it().interpreter(script, finding.config())

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Guard
 from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.harness.fix_rule import LACKING
 from fuzzcrash.minimizer import prove
@@ -51,28 +52,28 @@ def _in_interpreters(finding: Finding, examiner: Examiner, tries: int) -> Iterat
     patient = replace(examiner, sandbox=sandbox).with_longer_limit().sandbox
     script = kept_script(finding, repro.without_its_proof(finding, sandbox.environment))
 
-    def run(guard: str) -> Attempt:
-        outcome = (patient if is_a_hang else sandbox).interpreter(script, guard, gpu=finding.needs_gpu)
+    def run(guard: Guard) -> Attempt:
+        outcome = (patient if is_a_hang else sandbox).interpreter(script, finding.config(guard))
         is_slow = outcome.ending is Ending.HUNG and not is_a_hang
-        return Attempt(patient.interpreter(script, guard, gpu=finding.needs_gpu) if is_slow else outcome)
+        return Attempt(patient.interpreter(script, finding.config(guard)) if is_slow else outcome)
 
     def run_its_proof() -> Attempt:
         assert known.proof
         outcome = prove.in_an_interpreter(finding, examiner)
         return Attempt(outcome, prove.shows(known.proof, outcome, examiner))
 
-    guard = known.guard if examiner.guards else ""
+    guard = known.guard if examiner.guards else Guard.NONE
     yield from [lambda: run(guard)] * (min(tries, _MOST_INTERPRETERS) if finding.case else tries)
     if known.proof and known.proof.case:
         yield from [run_its_proof] * (_MOST_INTERPRETERS if known.flaky else 1)
     elif guard and not known.silent:
-        yield lambda: run("")
+        yield lambda: run(Guard.NONE)
 
 
 def _in_forks(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]:
     """Forks are cheap enough for a rare fault. Each has another heap."""
     if finding.case and finding.identity.kind in (Kind.CRASH, Kind.OOM):
-        case = replace(finding.case, guard=finding.case.guard if examiner.guards else "")
+        case = finding.case.configured(guard=finding.case.config.guard if examiner.guards else Guard.NONE)
         script = repro.without_its_proof(finding, examiner.sandbox.environment)
         for number in range(tries):
             yield lambda n=number: Attempt(replace(examiner, shuffle=n).run(case, script, is_script=True))  # type: ignore[misc]
@@ -83,7 +84,7 @@ def _as_it_was_found(finding: Finding, examiner: Examiner) -> Attempt | None:
     case = finding.repro.original
     if not case or finding.identity.kind is not Kind.CRASH or case.calls == (finding.case or case).calls:
         return None
-    case = replace(case, guard=case.guard if examiner.guards else "")
+    case = case.configured(guard=case.config.guard if examiner.guards else Guard.NONE)
     outcome = examiner.run(case, render.body(case))
     is_it = outcome.failed and diagnose(outcome, case, examiner.ops).identity.is_same(finding.identity)
     return Attempt(outcome) if is_it else None

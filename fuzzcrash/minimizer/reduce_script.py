@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.minimizer.reading.syntax import editable, tidy
 from fuzzcrash.minimizer.recurrence import tries_to_show_a_fix
 from fuzzcrash.minimizer.scripts.carry_files import UNPACKER
@@ -92,7 +93,7 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding | None:
         return any(shows(in_fork(sandbox, kept_script(finding, candidate), guard)) for _ in range(tries))
 
     def holds_in_an_interpreter(candidate: str) -> bool:
-        return shows(sandbox.interpreter(kept_script(finding, candidate), guard))
+        return shows(sandbox.interpreter(kept_script(finding, candidate), RunConfig(guard=guard)))
 
     if holds_in_a_fork(source):
         source = _reduced(source, holds_in_a_fork)

@@ -46,7 +46,7 @@ def _in_an_interpreter(finding: Finding, examiner: Examiner) -> Outcome:
     is_one_call = finding.case or finding.identity.kind is Kind.HANG
     sandbox = examiner.sandbox_for(finding.case) if is_one_call else for_a_script(examiner)
     script = kept_script(finding, repro.script(finding, sandbox.environment))
-    return sandbox.interpreter(script, gpu=finding.needs_gpu)
+    return sandbox.interpreter(script, finding.config())
 
 
 def _counted(finding: Finding, examiner: Examiner) -> Finding:

@@ -13,6 +13,7 @@ import numpy as np
 from elftools.common.exceptions import ELFError
 from numpy.typing import NDArray
 
+from fuzzcrash.case.config import PLAIN
 from fuzzcrash.native import blocks
 from fuzzcrash.native.blocks import Blocks, Unindexable
 from fuzzcrash.native.comparisons import Site
@@ -141,7 +142,7 @@ def _index_all(environment: Environment, tell: Callable[[str], None], gpu: bool)
 def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
     """Whether a child lives through its breakpoints, and what does not work."""
     source = "tf.raw_ops.Neg(x=tf.constant(1.0))\n__answer__ = '\\0'.join(breakpoints.unarmed)"
-    with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
+    with contextlib.closing(sandbox.child(PLAIN, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
         child.owner = NO_TARGET
         outcome = child.run([source], 60)[0]
     if outcome.ending is not Ending.RETURNED:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzzcrash.case.model import Mode, Tensor
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Tensor
 from fuzzcrash.case.slots import slots
 from fuzzcrash.triage.diagnose import owners
 from fuzzcrash.triage.diagnose.crash_log import Fault, parse
@@ -149,7 +150,7 @@ def _data_may_be_the_cause(finding: Finding, reach: Reach) -> bool:
 
 
 def _may_have_been_compiling(finding: Finding, fault: Fault) -> bool:
-    under_xla = finding.case and (finding.case.mode is Mode.XLA or finding.case.side == "xla")
+    under_xla = finding.case and (finding.case.config.mode is Mode.XLA or finding.case.side == "xla")
     is_blind = fault.found_late or not fault.frames or finding.identity.category is Category.HEAP_CORRUPTION
     return bool(under_xla and is_blind)
 

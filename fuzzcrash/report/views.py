@@ -66,7 +66,7 @@ class View(NamedTuple):
             "file": str(self.path),
             "repro": str(beside(self.path, ".py")),
             "log": str(beside(self.path, ".log")),
-            "mode": finding.case.mode if finding.case else None,
+            "mode": finding.case.config.mode if finding.case else None,
             "side": (finding.case and finding.case.side) or None,
             "promise": comparison and comparison.promise,
             "reproduces": {"hits": finding.repro.hits, "tries": finding.repro.tries},
@@ -155,8 +155,8 @@ class View(NamedTuple):
     def facts(self) -> dict[str, str]:
         finding = self.finding
         case, replays = finding.case, sorted(finding.history.replays, key=version_key)
-        mode = "script" if not case else f"eager and {case.side}" if case.side else case.mode
-        onednn = "" if not case or case.onednn is None else f", oneDNN {'on' if case.onednn else 'off'}"
+        mode = "script" if not case else f"eager and {case.side}" if case.side else case.config.mode
+        onednn = "" if not case or case.config.onednn is None else f", oneDNN {'on' if case.config.onednn else 'off'}"
         count, model = finding.history.count, finding.environment.model
         old = finding.history.baseline
         facts = {

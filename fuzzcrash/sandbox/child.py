@@ -15,10 +15,12 @@ from typing import Any
 
 import psutil
 
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.wire import PlainCall
 from fuzzcrash.errors import CannotRun, GpuLost, SandboxLost
 from fuzzcrash.harness import protocol
 from fuzzcrash.sandbox import clock
+from fuzzcrash.sandbox.hardware import DRY, GPU, Hardware
 from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
 
 _TICK = 0.03
@@ -41,9 +43,7 @@ class Pin:
     start: float = 120.0
     """Seconds for a child to start CUDA and run its first op."""
     may_unpool: bool = False
-    """Whether the search may set `unpooled`."""
-    unpooled: bool = False
-    """Each tensor is an allocation of its own, which the cap on memory does not count."""
+    """Whether the search may use `Allocator.UNPOOLED` on it."""
     for_scripts: bool = False
     """Every script is shown this GPU, and starts TensorFlow itself."""
     sanitized: bool = False
@@ -54,6 +54,10 @@ class Pin:
     """On the dry driver, the 64-bit word that device memory holds where a kernel should have written."""
     fault: str = ""
     """On the dry driver, a fault to inject, in the form that docs/development.md gives."""
+
+    @property
+    def hardware(self) -> Hardware:
+        return DRY if self.dry else GPU
 
 
 @dataclass(frozen=True)
@@ -68,39 +72,33 @@ class Cover:
 
 @dataclass(frozen=True)
 class Options:
-    """What is fixed for the life of a child."""
+    """A child's limits and instruments. Unlike its RunConfig, none of them is a part of a case or of a script."""
 
     memory: int
-    guard: str = ""
-    """One of `case.model.GUARDS`."""
     watch: int = 0
     """The size of the blocks whose canary is checked after every write."""
-    threads: int = 1
-    """One keeps a kernel's work on the stack of the kernel, where it can be named."""
     largest: int = 0
     """The largest tensor in bytes, if it is to be less than `memory`."""
     direct: bool = False
     """Run an eager op without the function around it, which takes 1 ms to build for each new set of attributes."""
     gpu: Pin | None = None
     placed: bool = False
-    """Every source runs on the GPU, without saying so."""
+    """Whether each source runs on the device of the child, although its text does not say so."""
     cover: Cover | None = None
     steps: int = 400
     """How many reads of each kernel exact bounds check. One costs as much as a whole small call."""
     reuse: bool = False
     """Use the guarded pages of small heap blocks again. That is quick, and sees fewer uses after free."""
-    pooled: bool = False
-    """Keep oneDNN's pooling allocator."""
     survives: int = 0
     """How many faults stop only their own thread. It needs the shim."""
     readable: tuple[str, ...] = ()
     """If there are any, the only paths that it may read beside the installation."""
 
-    def message(self) -> dict[str, Any]:
+    def message(self, config: RunConfig) -> dict[str, Any]:
+        """What the harness needs to set a process up."""
         # A fault in a graph stops a thread of the pool that runs its nodes.
-        environment = {"TF_NUM_INTRAOP_THREADS": str(self.threads), "TF_NUM_INTEROP_THREADS": str(2 + self.survives)}
-        environment |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "0"} if self.pooled else {}
-        return asdict(self) | {"environment": environment}
+        threads = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": str(2 + self.survives)}
+        return asdict(self) | {"guard": config.guard, "environment": threads | config.variables()}
 
 
 def read_log(file: int) -> str:
@@ -170,8 +168,8 @@ def watch(
 class Child:
     """A forked copy of a server. It ends when a case kills it, or when it is closed."""
 
-    def __init__(self, address: str, options: Options) -> None:
-        self.options, self.alive = options, True
+    def __init__(self, address: str, config: RunConfig, options: Options) -> None:
+        self.config, self.options, self.alive = config, options, True
         self.notes: list[bytes] = []
         """What the last sources wrote with `note`, which survives a crash."""
         self.owner = 1
@@ -201,7 +199,9 @@ class Child:
             with theirs:
                 self._server.connect(address)
                 shared = [self.options.cover.file] if self.options.cover else []
-                protocol.send(self._server, self.options.message(), [theirs.fileno(), board, self._log, *shared])
+                protocol.send(
+                    self._server, self.options.message(self.config), [theirs.fileno(), board, self._log, *shared]
+                )
             self.pid: int = protocol.receive(self._server)
             self._await_start()
         except (EOFError, ConnectionError, FileNotFoundError):
@@ -255,7 +255,7 @@ class Child:
 
     def collect(self, timeout: float, cpu_clock: bool = False) -> list[Outcome]:
         # A process that waits for a GPU sleeps, and uses no processor time.
-        cpu_clock = cpu_clock and (not self.options.gpu or self.options.gpu.dry)
+        cpu_clock = cpu_clock and (not self.options.gpu or self.options.gpu.hardware.all_on_the_host)
         failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, cpu_clock)
         outcomes = self._read_board()
         self._charge(clock.processor_time_of(self.pid))

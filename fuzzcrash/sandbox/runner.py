@@ -6,18 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fuzzcrash.case.config import ON_A_GPU, PLAIN, Device, RunConfig
 from fuzzcrash.errors import CannotRun, SandboxLost
 from fuzzcrash.sandbox import scripts
 from fuzzcrash.sandbox.child import Child, Options, Pin
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.hardware import CPU, DRY, GPU, Hardware
 from fuzzcrash.sandbox.models import model_errors, model_source
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.sandbox.server import LONGEST_IMPORT, Layers, Server, find_layers, open_server
 
-_MEMORY_OF_CUDA = 6 << 30
-# TensorFlow waits 10 s before it refuses an allocation on a GPU, which must not pass for a hang.
-_GPU_ALLOWANCE = 15.0
 _MODEL_ALLOWANCE = 60.0
 
 
@@ -33,9 +32,9 @@ class Limits:
 class Sandbox:
     environment: Environment
     limits: Limits
-    servers: Mapping[bool | str, Server]
-    """The fork servers that this process owns, by their oneDNN setting, which is fixed at import, or "gpu"."""
-    addresses: Mapping[bool | str, str]
+    servers: Mapping[RunConfig, Server]
+    """The fork servers that this process owns, by `RunConfig.of_its_server`."""
+    addresses: Mapping[RunConfig, str]
     gpu: Pin | None = None
     no_gpu: str = "no GPU was asked for"
     """Why there is none."""
@@ -75,10 +74,14 @@ class Sandbox:
         if self.gpu is None:
             raise CannotRun(f"a GPU is not available: {self.no_gpu}. See `fuzzcrash doctor`.")
 
+    def hardware(self, config: RunConfig = ON_A_GPU) -> Hardware:
+        """What a configuration runs on in this sandbox."""
+        return CPU if config.device == Device.CPU else self.gpu.hardware if self.gpu else GPU
+
     @property
     def is_dry(self) -> bool:
         """Whether its GPU is the dry driver."""
-        return bool(self.gpu and self.gpu.dry)
+        return bool(self.gpu and self.gpu.hardware is DRY)
 
     @property
     def scripts_use_the_gpu(self) -> bool:
@@ -87,6 +90,10 @@ class Sandbox:
     def with_pin(self, **changes: Any) -> "Sandbox":
         """The same sandbox with other settings of its GPU, if it has one."""
         return replace(self, gpu=self.gpu and replace(self.gpu, **changes))
+
+    def serving(self, serves: bool = True) -> "Sandbox":
+        """The same sandbox, whose children each load the model before their first case."""
+        return replace(self, serves=serves)
 
     def for_a_script_that_loads(self) -> "Sandbox":
         """The same sandbox for the script of a case, which loads any model itself and needs time for that."""
@@ -105,18 +112,24 @@ class Sandbox:
         ]
         return replace(options, readable=(environment.model.path, *environment.model.readable, *code))
 
-    def _on_the_gpu(self, options: Options) -> Options:
-        self.require_gpu()
-        return replace(options, gpu=self.gpu, memory=options.memory + (0 if self.is_dry else _MEMORY_OF_CUDA))
+    def _completed(self, options: Options, config: RunConfig) -> Options:
+        """The options with the GPU that a configuration needs, and with the paths that a model may read."""
+        if config.device == Device.GPU:
+            self.require_gpu()
+            options = replace(options, gpu=self.gpu, memory=options.memory + self.hardware(config).memory)
+        return self._around_the_model(options)
 
-    def _allowance(self, gpu: bool) -> float:
-        return _GPU_ALLOWANCE if gpu and not self.is_dry else 0
+    def _for_a_script(self, config: RunConfig) -> RunConfig:
+        return replace(config, device=Device.GPU) if self.scripts_use_the_gpu else config
 
-    def child(self, onednn: bool, options: Options, gpu: bool = False) -> Child:
-        key, options = ("gpu", self._on_the_gpu(options)) if gpu else (onednn, options)
+    def server(self, config: RunConfig = PLAIN) -> Server:
+        return self.servers[config.of_its_server()]
+
+    def child(self, config: RunConfig, options: Options) -> Child:
+        key, options = config.of_its_server(), self._completed(options, config)
         if key in self.servers:
             self.servers[key].ready()
-        child, model = Child(self.addresses[key], self._around_the_model(options)), self.environment.model
+        child, model = Child(self.addresses[key], config.of_its_child(), options), self.environment.model
         if self.serves and model:
             (loaded,) = child.run([model_source.of_a_child(model)], LONGEST_IMPORT)
             if loaded.ending is not Ending.RETURNED:
@@ -124,52 +137,49 @@ class Sandbox:
                 raise SandboxLost if loaded.signal == "SIGKILL" else model_errors.of_loading(model, loaded)
         return child
 
-    def fork(
-        self,
-        sources: Sequence[str],
-        onednn: bool = True,
-        guard: str = "",
-        watch: int = 0,
-        threads: int = 1,
-        gpu: bool = False,
-        pooled: bool = False,
-    ) -> list[Outcome]:
+    def fork(self, sources: Sequence[str], config: RunConfig = PLAIN, watch: int = 0) -> list[Outcome]:
         """Run sources in one fresh fork, up to the first that fails."""
-        options = Options(self.limits.memory, guard, watch, threads, pooled=pooled)
-        with contextlib.closing(self.child(onednn, options, gpu)) as child:
-            return child.run(sources, self.limits.timeout + self._allowance(gpu), self.impatient)
+        with contextlib.closing(self.child(config, Options(self.limits.memory, watch))) as child:
+            return child.run(sources, self.limits.timeout + self.hardware(config).allowance, self.impatient)
 
-    def interpreter(self, script: str | Script, guard: str = "", watch: int = 0, gpu: bool = False) -> Outcome:
-        """Run a script in a new interpreter. Its imports are not timed, and an exit before its end is a crash."""
+    def interpreter(self, script: str | Script, config: RunConfig = PLAIN, watch: int = 0) -> Outcome:
+        """Run a script in a new interpreter. Its imports are not timed, and an exit before its end is a crash.
+
+        The interpreter gets the device, the guard pages and the allocator of `config`. The script sets the rest.
+        """
         if self.serves:
-            return self.for_a_script_that_loads().interpreter(script, guard, watch, gpu)
-        options, gpu = Options(self.limits.memory, guard, watch), gpu or self.scripts_use_the_gpu
-        options = self._around_the_model(self._on_the_gpu(options) if gpu else options)
-        script = Script(script) if isinstance(script, str) else script
-        return scripts.in_interpreter(self.environment, script, options, self.limits.timeout + 3 * self._allowance(gpu))
+            return self.for_a_script_that_loads().interpreter(script, config, watch)
+        config, script = self._for_a_script(config), Script(script) if isinstance(script, str) else script
+        options = self._completed(Options(self.limits.memory, watch), config)
+        timeout = self.limits.timeout + 3 * self.hardware(config).allowance
+        return scripts.in_interpreter(self.environment, script, config, options, timeout)
 
     def as_a_user_has_it(self) -> "Sandbox":
         """The same sandbox, with interpreters that lack the shim. They are still shut in."""
         return replace(self, environment=replace(self.environment, without=(*self.environment.without, "shim")))
 
     def script_in_fork(
-        self, script: Script, onednn: bool = True, guard: str = "", record: bool = False
+        self, script: Script, config: RunConfig = PLAIN, record: bool = False
     ) -> tuple[Outcome, list[bytes]]:
         """Run a script as `interpreter` does, without waiting for an import. Returns the recorder's notes too."""
-        gpu = self.scripts_use_the_gpu
-        with contextlib.closing(self.child(onednn, Options(self.limits.memory, guard), gpu)) as child:
-            return scripts.in_fork(child, self.environment, script, self.limits.timeout + self._allowance(gpu), record)
+        config = self._for_a_script(config)
+        timeout = self.limits.timeout + self.hardware(config).allowance
+        with contextlib.closing(self.child(config, Options(self.limits.memory))) as child:
+            return scripts.in_fork(child, self.environment, script, timeout, record)
 
     @contextlib.contextmanager
     def with_gpu(self, pin: Pin) -> Iterator["Sandbox"]:
         """The same sandbox with one more server, the only one whose children can reach the driver."""
-        with open_server(self.environment, True, pin) as server:
-            addresses = {**self.addresses, "gpu": server.address}
-            yield replace(self, servers={**self.servers, "gpu": server}, addresses=addresses, gpu=pin)
+        key = ON_A_GPU.of_its_server()
+        with open_server(self.environment, key, pin) as server:
+            addresses = {**self.addresses, key: server.address}
+            yield replace(self, servers={**self.servers, key: server}, addresses=addresses, gpu=pin)
 
 
 @contextlib.contextmanager
 def open_sandbox(environment: Environment, limits: Limits | None = None) -> Iterator[Sandbox]:
     """A sandbox whose servers start when they are first needed, and end with the block."""
-    with open_server(environment, True) as on, open_server(environment, False) as off:
-        yield Sandbox(environment, limits or Limits(), {True: on, False: off}, {True: on.address, False: off.address})
+    with contextlib.ExitStack() as stack:
+        keys = RunConfig(onednn=True), RunConfig(onednn=False)
+        servers = {key: stack.enter_context(open_server(environment, key)) for key in keys}
+        yield Sandbox(environment, limits or Limits(), servers, {key: servers[key].address for key in keys})

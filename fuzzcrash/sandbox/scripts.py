@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.files import scratch_folder
 from fuzzcrash.harness import protocol
@@ -94,7 +95,9 @@ def _stop(supervisor: subprocess.Popen[bytes]) -> None:
     end_process(supervisor)
 
 
-def in_interpreter(environment: Environment, script: Script, options: Options, timeout: float) -> Outcome:
+def in_interpreter(
+    environment: Environment, script: Script, config: RunConfig, options: Options, timeout: float
+) -> Outcome:
     """Run a script in a new interpreter, inside the sandbox but with TensorFlow's default settings."""
     options = replace(options, memory=options.memory + _MEMORY_OF_AN_IMPORT)
     with contextlib.ExitStack() as stack:
@@ -104,11 +107,12 @@ def in_interpreter(environment: Environment, script: Script, options: Options, t
         os.ftruncate(file, protocol.BOARD_SIZE)
         board = stack.enter_context(contextlib.closing(protocol.Board(file)))
         (folder / "source").write_text(script.source, encoding="utf-8")
-        config: dict[str, Any] = {"options": options.message(), "board": file, "source": str(folder / "source")}
-        config |= {"gpu": config["options"]["gpu"], "path": script.path, "folders": script.folders}
-        variables = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"} if options.guard else {}
+        job: dict[str, Any] = {"options": options.message(config), "board": file, "source": str(folder / "source")}
+        job |= {"gpu": job["options"]["gpu"], "path": script.path, "folders": script.folders}
+        variables = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"} if config.guard else {}
+        variables |= config.allocator.variables
         variables |= {} if environment.shim() else {"PYTHONHASHSEED": "random"}
-        process = spawn(environment, Path(tempfile.mkdtemp(dir=folder)), "run_script", config, variables, log, (file,))
+        process = spawn(environment, Path(tempfile.mkdtemp(dir=folder)), "run_script", job, variables, log, (file,))
 
         def ended(seconds: float) -> bool:
             with contextlib.suppress(subprocess.TimeoutExpired):

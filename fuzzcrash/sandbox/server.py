@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fuzzcrash import harness
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.errors import CannotLoad, CannotRun
 from fuzzcrash.files import scratch_folder
 from fuzzcrash.harness import protocol
@@ -101,9 +102,9 @@ def end_process(process: subprocess.Popen[bytes]) -> None:
 class Server:
     """One fork server. Its socket listens from the start, so a lane may connect while TensorFlow still loads."""
 
-    def __init__(self, environment: Environment, folder: Path, onednn: bool, gpu: Pin | None = None) -> None:
+    def __init__(self, environment: Environment, folder: Path, config: RunConfig, gpu: Pin | None = None) -> None:
         """A server with a `gpu` lets its children reach the driver. Each of them names its own GPU."""
-        self._environment, self._folder, self._onednn, self._gpu = environment, folder, onednn, gpu
+        self._environment, self._folder, self._config, self._gpu = environment, folder, config, gpu
         self._scratch = Path(tempfile.mkdtemp(dir=folder))
         # A socket's path may have 107 bytes, and the folder's may be longer.
         self._place = os.open(folder, os.O_RDONLY)
@@ -132,7 +133,7 @@ class Server:
             "gpu": self._gpu and asdict(self._gpu),
         }
         # oneDNN's own allocator pools blocks, which hides overruns, and waits 10 s before it gives up on one.
-        variables = {"TF_ENABLE_ONEDNN_OPTS": str(int(self._onednn)), "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
+        variables = self._config.variables() | {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
         with theirs:
             files = (self._listener.fileno(), theirs.fileno())
             self._process = spawn(self._environment, self._scratch, "serve", config, variables, self._log, files)
@@ -193,9 +194,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def open_server(environment: Environment, onednn: bool, gpu: Pin | None = None) -> Iterator[Server]:
+def open_server(environment: Environment, config: RunConfig, gpu: Pin | None = None) -> Iterator[Server]:
     """A fork server that is not started yet."""
-    with scratch_folder() as folder, contextlib.closing(Server(environment, folder, onednn, gpu)) as server:
+    with scratch_folder() as folder, contextlib.closing(Server(environment, folder, config, gpu)) as server:
         yield server
 
 

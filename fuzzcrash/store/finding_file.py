@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from fuzzcrash.case import codec
 from fuzzcrash.case.codec import Malformed
-from fuzzcrash.case.model import GUARDS, Case
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.enums import TextEnum
 from fuzzcrash.triage.finding.finding import (
@@ -170,9 +170,7 @@ def _proof(fields: dict[str, Any]) -> Proof:
     hints = typing.get_type_hints(Proof)
     if missing := hints.keys() - fields.keys():
         raise Malformed(f"its proof has no field {min(missing)!r}")
-    proof = Proof(**{name: _checked(fields[name], hint, name) for name, hint in hints.items()})
-    codec.one_of(proof.guard, GUARDS, "the guard")
-    return proof
+    return Proof(**{name: _checked(fields[name], hint, name) for name, hint in hints.items()})
 
 
 def _checked(value: Any, kind: Any, name: str) -> Any:
@@ -212,7 +210,6 @@ def unflatten(record: dict[str, Any]) -> Finding:
         parts[part] = kind(**{name: _checked(record[name], hint, name) for name, hint in hints.items()})
     finding = Finding(**parts, id=_checked(record.get("id", ""), str, "id"))
     finding.diagnosis.comparison = _comparison(record)
-    codec.one_of(finding.repro.statements_guard, GUARDS, "the guard")
     return finding
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from fuzzcrash.case.config import Allocator
 from fuzzcrash.triage.finding.finding import Finding, FindingStatus
 from fuzzcrash.triage.finding.identity import Category, Kind
 
@@ -18,12 +19,25 @@ def _inputs(finding: Finding) -> set[str]:
         return set()
     where = finding.tensorflow, setup.model_hash, finding.diagnosis.dry, finding.history.run if is_an_add_on else ""
     cases = filter(None, [finding.case, finding.repro.original])
-    return {ascii((where, case.calls, case.mode, case.side, case.device, case.before, case.pooled)) for case in cases}
+    return {
+        ascii(
+            (
+                where,
+                case.calls,
+                case.config.mode,
+                case.side,
+                case.config.device,
+                case.before,
+                case.config.allocator is Allocator.POOLED,
+            )
+        )
+        for case in cases
+    }
 
 
 def _may_run_one_kernel(one: Finding, other: Finding) -> bool:
     """With oneDNN on and off, one call may reach two kernels that each have a bug of their own."""
-    return {case.onednn for case in (one.case, other.case) if case} != {True, False}
+    return {case.config.onednn for case in (one.case, other.case) if case} != {True, False}
 
 
 def have_one_input(one: Finding, other: Finding) -> bool:

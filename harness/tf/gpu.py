@@ -71,8 +71,6 @@ def _variables(gpu: dict[str, Any], guarded: bool) -> dict[str, str]:
         # Tuning a convolution would check megabytes around each buffer, for overruns of kernels that have not run.
         variables["TF_DISABLE_RZ_CHECK"] = "1"
         variables["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 {os.environ.get('XLA_FLAGS', '')}"
-    elif gpu["unpooled"]:
-        variables["TF_GPU_ALLOCATOR"] = "cuda_malloc"
     if gpu["for_scripts"]:
         variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     if not gpu["dry"]:

@@ -18,6 +18,7 @@ from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.campaign.gate import failing
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import DoesNotFail
@@ -77,8 +78,8 @@ def run(builds, tmp_path, quick_start):
     return campaign
 
 
-def case(op, index, **fields):
-    return Case((call(f"lab.{op}", index=tensor("int32", [], [index])),), **fields)
+def case(op, index, **config):
+    return Case((call(f"lab.{op}", index=tensor("int32", [], [index])),), RunConfig(**config))
 
 
 @pytest.mark.parametrize(("op", "calls"), [("Rare", 1500), ("Fortieth", 600), ("Nap", 300), ("Chatty", 300)])
@@ -173,7 +174,7 @@ def test_waiting_for_a_core_is_no_hang(lab):
 def test_a_side_that_gives_no_answer_is_not_compared(lab):
     with contextlib.closing(Judge(limited(lab, 0.5))) as judge:
         expected = judge.runner.ask(case("Busy", 0))
-        assert judge.verdict(case("SlowThenLoop", -1, side="graph"), expected) is None
+        assert judge.verdict(replace(case("SlowThenLoop", -1), side="graph"), expected) is None
         assert (judge.unanswered, len(judge.runner.slow)) == (1, 1)
 
 
@@ -257,8 +258,8 @@ ONE = tensor("float32", [1])
     [
         Case((call("tf.raw_ops.Neg", x=ONE, from_the_future=1),)),
         Case((call("tf.raw_ops.Neg", x=tensor("string", [1])),)),
-        Case((call("tf.raw_ops.AsString", input=ONE),), mode="xla"),
-        Case((call("tf.raw_ops.Fill", dims=[2**36], value=1.0),), onednn=False),
+        Case((call("tf.raw_ops.AsString", input=ONE),), RunConfig(mode=Mode.XLA)),
+        Case((call("tf.raw_ops.Fill", dims=[2**36], value=1.0),), RunConfig(onednn=False)),
     ],
     ids=["attribute", "kernel", "xla", "memory"],
 )

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes, expressions, render, wire
+from fuzzcrash.case.config import Guard, Mode, RunConfig
 from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.generate.mutate import edges, pool
 from fuzzcrash.minimizer.cases import passes
@@ -38,7 +39,7 @@ def test_each_shrink_step_is_smaller_and_still_a_case(case):
 @settings(max_examples=15)
 @given(tensors())
 def test_shrinking_with_nothing_to_keep_ends_at_a_bare_call(value):
-    case = Case((call("tf.raw_ops.Neg", x=value),), "xla")
+    case = Case((call("tf.raw_ops.Neg", x=value),), RunConfig(mode=Mode.XLA))
     while smaller := list(passes.candidates(case)):
         case = smaller[-1]
     assert case == Case((call("tf.raw_ops.Neg"),))
@@ -92,7 +93,7 @@ def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
 def test_a_plain_call_runs_on_tensors_that_have_guard_pages(sandbox):
     for size in range(16, 16 * 9, 16):
         calls = [wire.plain_call(planted("ReadPast", index, size)) for index in (size - 1, size)]
-        assert [one.signal for one in sandbox.fork(calls, guard="overflow")] == [None, "SIGSEGV"]
+        assert [one.signal for one in sandbox.fork(calls, RunConfig(guard=Guard.OVERFLOW))] == [None, "SIGSEGV"]
 
 
 def test_a_script_reads_as_a_person_would_write_it():
@@ -112,7 +113,7 @@ def test_a_script_reads_as_a_person_would_write_it():
 def test_every_mode_runs_the_kernel(sandbox, mode):
     def gather(index):
         arguments = {"a": tensor("float32", [2, 3], form="variable"), "b": tensor("float32", [index, 2])}
-        return render.body(Case((call("tf.raw_ops.MatMul", **arguments),), mode))
+        return render.body(Case((call("tf.raw_ops.MatMul", **arguments),), RunConfig(mode=mode)))
 
     assert [outcome.ending for outcome in sandbox.fork([gather(3), gather(4)])] == [Ending.RETURNED, Ending.RAISED]
 
@@ -144,13 +145,13 @@ def test_nothing_in_a_stored_call_can_become_code(data):
 
 def test_calls_that_all_need_each_other_render_at_once():
     calls = [call("tf.Variable", x=[Ref(earlier) for earlier in range(index)]) for index in range(60)]
-    assert render.body(Case(tuple(calls), "graph")).count("tf.Variable") == 60
+    assert render.body(Case(tuple(calls), RunConfig(mode=Mode.GRAPH))).count("tf.Variable") == 60
 
 
 def test_a_wrapped_layer_is_built_outside_the_function(sandbox):
     layers = call("tf.keras.layers.SimpleRNNCell", units=2), call("tf.keras.layers.RNN", cell=Ref(0))
     use = Call("call", (("self", Ref(1)), ("", tensor("float32", [1, 2, 2]))))
-    assert sandbox.fork([render.body(Case((*layers, use), "graph"))])[0].ending is Ending.RETURNED
+    assert sandbox.fork([render.body(Case((*layers, use), RunConfig(mode=Mode.GRAPH)))])[0].ending is Ending.RETURNED
 
 
 def test_deep_and_widely_shared_lists_are_refused():

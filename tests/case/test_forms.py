@@ -7,7 +7,8 @@ import pytest
 from builders import call, step
 
 from fuzzcrash.case import codec, render
-from fuzzcrash.case.model import MODES, Call, Case, DeepList, Ref, tensor
+from fuzzcrash.case.config import MODES, Mode
+from fuzzcrash.case.model import Call, Case, DeepList, Ref, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.case.wrappers import WRAPPERS
 from fuzzcrash.generate.valid import seeds
@@ -46,7 +47,7 @@ def test_each_wrapper_computes_what_it_says_in_every_mode(sandbox, steps, answer
     case = Case((SQUARE, *calls))
     *start, last = render.body(case).split("\n")
     sources = ["\n".join([*start, f"assert np.array({last}).tolist() == {answer}"]), render.fast_body(case)]
-    sources += [render.body(replace(case, mode=mode)) for mode in MODES[1:]]
+    sources += [render.body(case.configured(mode=mode)) for mode in MODES[1:]]
     assert [one.text for one in sandbox.fork(sources) if one.ending is not Ending.RETURNED] == []
 
 
@@ -54,7 +55,7 @@ def test_a_summary_is_written_under_its_writer(sandbox):
     writer = call("tf.summary.create_file_writer", logdir="logs")
     write = call("tf.summary.write", tag="a", tensor=tensor("float32", []), step=1)
     case = Case((writer, write, replace(step("as_default", 1, writer=Ref(0)), void=True)))
-    sources = [f"{render.body(case)}\nassert write", render.body(replace(case, mode="graph"))]
+    sources = [f"{render.body(case)}\nassert write", render.body(case.configured(mode=Mode.GRAPH))]
     assert [one.text for one in sandbox.fork(sources) if one.ending is not Ending.RETURNED] == []
 
 

@@ -9,15 +9,16 @@ from builders import call
 
 from fuzzcrash.campaign.valid_calls import returning
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.case.model import Case, Seq, Tensor, tensor
 from fuzzcrash.case.safe_strings import defuse, is_harmless, strings_are_harmless
 from fuzzcrash.case.traits import Aspect, Trait, traits
 from fuzzcrash.catalog.skips import skip_reason
+from fuzzcrash.generate.explorer import Explorer
 from fuzzcrash.generate.formats import file_formats
 from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.mutate.mutate_case import Seed, break_many, mutate
 from fuzzcrash.generate.mutate.repair import repair, template
-from fuzzcrash.generate.search import Explorer
 from fuzzcrash.generate.valid import doc_examples, seeds
 from fuzzcrash.generate.valid.guess import guess
 from fuzzcrash.sandbox.child import Child
@@ -173,7 +174,7 @@ def test_examples_and_gradients_give_valid_calls(sandbox, catalog):
     gradients = [
         case for case in doc_examples.from_gradients(sandbox, found) if case.apis() == ["tf.raw_ops.MaxPoolGrad"]
     ]
-    assert returning(sandbox, gradients, True, "overflow")
+    assert returning(sandbox, gradients, RunConfig(guard=Guard.OVERFLOW))
 
 
 @pytest.mark.parametrize("op", ["DecodePng", "DecodeBmp", "DecodeGif", "DecodeJpeg", "DecodeWebP", "DecodeWav"])
@@ -203,7 +204,7 @@ def test_the_shipped_corpus_is_wide_and_raises_no_alarm_under_guard_pages(sandbo
     assert not any(skip_reason(catalog.get(name), sandbox.layers) for name in shipped)
     # Building the corpus checks every call, so a sample must do here.
     cases = [case for cases in shipped.values() for case in cases][::5]
-    assert len(returning(sandbox, cases, True, "exact", may_raise=True)) == len(cases)
+    assert len(returning(sandbox, cases, RunConfig(guard=Guard.EXACT), may_raise=True)) == len(cases)
 
 
 def test_a_transformation_is_applied_and_iterated(catalog):

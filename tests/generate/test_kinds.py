@@ -9,7 +9,8 @@ from builders import call
 
 from fuzzcrash.campaign.valid_calls import returning
 from fuzzcrash.case import codec, render
-from fuzzcrash.case.model import Case, Mode, tensor
+from fuzzcrash.case.config import PLAIN, Allocator, Mode, RunConfig
+from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.catalog.skips import opens_files, skip_reason, unsafe_reason
@@ -52,15 +53,15 @@ def mutated(catalog, mutation, api, **arguments):
 def test_a_guess_is_accepted(quick, catalog, name, shows):
     rng = Random(0)
     cases = [case for case in (guess(catalog.get(name), rng) for _ in range(60)) if re.search(shows, render.body(case))]
-    assert returning(quick, cases[:6], True, "")
+    assert returning(quick, cases[:6], PLAIN)
 
 
 @pytest.mark.parametrize("name", ["tf.raw_ops.TensorListStack", "tf.raw_ops.ReadVariableOp", "tf.TensorArray.size"])
 def test_other_operations_on_the_handle_run_before_and_after(quick, catalog, name):
     ctx = context(catalog, name)
-    valid = returning(quick, [guess(ctx.target, ctx.rng) for _ in range(10)], True, "")[0]
+    valid = returning(quick, [guess(ctx.target, ctx.rng) for _ in range(10)], PLAIN)[0]
     for put in splice.before, splice.after:
-        accepted = returning(quick, [put(valid, ctx) for _ in range(30)], True, "")
+        accepted = returning(quick, [put(valid, ctx) for _ in range(30)], PLAIN)
         assert len({api for case in accepted for api in case.apis()} - set(valid.apis())) >= 3
 
 
@@ -131,7 +132,7 @@ def test_a_size_that_only_the_pool_wraps_is_found(fuzz):
     """https://github.com/tensorflow/tensorflow/issues/108904"""
 
     def pooled(campaign):
-        return [one for one in campaign.findings() if one.case.pooled]
+        return [one for one in campaign.findings() if one.case.config.allocator is Allocator.POOLED]
 
     (found,) = pooled(fuzz("tf.ones", calls=3000, until=pooled))
     assert found.diagnosis.signal == "SIGSEGV" and found.repro.hits
@@ -151,5 +152,7 @@ def test_a_crash_in_the_jacobian_of_an_accepted_call_is_found(fuzz, monkeypatch)
 
 def test_sizes_that_wrap_in_the_pool_are_one_bug_in_any_op(examiner):
     cases = call("tf.ones", shape=[2**62 - 1]), call("tf.random.truncated_normal", shape=[2**62 - 1])
-    one, other = (examiner.observe(Case((made,), onednn=True, pooled=True)).identity for made in cases)
+    one, other = (
+        examiner.observe(Case((made,), RunConfig(onednn=True, allocator=Allocator.POOLED))).identity for made in cases
+    )
     assert one.op != other.op and one.is_same(other)

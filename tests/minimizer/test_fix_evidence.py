@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash.campaign.followups import baseline
+from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case, DType, Ref, tensor
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion, finding_of
@@ -188,12 +189,12 @@ AFTER = call("tf.raw_ops.AddV2", x=Ref(0), y=PAIR)
 DATASET = call("tf.data.TextLineDataset", filenames="none"), step("iterate", 0)
 CASES = {
     "refused": (Case((REFUSED,)), "gone"),
-    "refused in a graph": (Case((REFUSED,), mode="graph"), "gone"),
-    "refused in a session": (Case((REFUSED,), mode="session"), "gone"),
+    "refused in a graph": (Case((REFUSED,), RunConfig(mode=Mode.GRAPH)), "gone"),
+    "refused in a session": (Case((REFUSED,), RunConfig(mode=Mode.SESSION)), "gone"),
     "refused once it is iterated": (Case(DATASET), "gone"),
     "refused under a tape": (Case((REFUSED, step("gradient", 0))), "gone"),
     "an earlier call": (Case((BAD, AFTER)), "cannot run"),
-    "an earlier call in a graph": (Case((BAD, AFTER), mode="graph"), "cannot run"),
+    "an earlier call in a graph": (Case((BAD, AFTER), RunConfig(mode=Mode.GRAPH)), "cannot run"),
     "an earlier call on a side that catches": (Case((BAD, AFTER), side="gradient"), "cannot run"),
     "an argument": (Case((call("tf.raw_ops.AddV2", x=tensor("float32", [1] * 300), y=PAIR),)), "cannot run"),
 }

@@ -66,7 +66,7 @@ def test_a_call_inside_a_compiled_function_keeps_its_mode(imported):
         "f = lambda s: tf.raw_ops.EmptyTensorList(element_shape=s, max_num_elements=1000, element_dtype=tf.int32)\n"
         "tf.function(f, jit_compile=True)(tf.constant([10**9] * 3, tf.int64))"
     )
-    assert (found.case.mode, found.identity.op) == ("xla", "EmptyTensorList")
+    assert (found.case.config.mode, found.identity.op) == ("xla", "EmptyTensorList")
 
 
 def test_where_no_call_is_at_fault_the_script_is_reduced_by_statements(imported, examiner):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case import codec
 from fuzzcrash.case.codec import Malformed
-from fuzzcrash.case.model import GUARDS, Case, DType, tensor
+from fuzzcrash.case.config import SEVERAL_THREADS, Guard, RunConfig
+from fuzzcrash.case.model import Case, DType, tensor
 from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.proof_ways import Lead, larger, proofs
@@ -36,7 +37,7 @@ ERRORS = {
     "CopyOneMore": planted("CopyOneMore", -1),
     "VectorPast": planted("VectorPast", 5),
     "UseAfterFree": planted("UseAfterFree", -1),
-    "Sharded": replace(planted("Sharded", 0, 16_000), threaded=True),
+    "Sharded": planted("Sharded", 0, 16_000).configured(threads=SEVERAL_THREADS),
 }
 
 
@@ -88,7 +89,7 @@ def test_an_input_is_fenced_where_a_larger_index_will_not_do(examiner, index, en
 @pytest.mark.parametrize("offset", [12, -4])
 def test_no_way_makes_code_without_a_bad_access_fail(examiner, op, offset):
     """`Unwritten` answers with whatever the heap held, which is no bad access."""
-    case = planted(op, 3, size=3, guard="exact")
+    case = planted(op, 3, size=3, guard=Guard.EXACT)
     log = f"fuzzcrash: block size 12 offset {offset} live"
     claimed = finding(
         case=case, api=f"planted.{op}", op=op, log=log, category="out-of-bounds-read", signature="memory x"
@@ -100,7 +101,7 @@ def test_no_way_makes_code_without_a_bad_access_fail(examiner, op, offset):
 
 def test_a_treatment_that_a_valid_call_does_not_pass_is_no_proof(examiner):
     (found,) = examiner.examine(planted("OffByOne", 4))
-    proof = Proof(Way.KNOWN_VALUES, replace(found.case, onednn=False), argument="data")
+    proof = Proof(Way.KNOWN_VALUES, found.case.configured(onednn=False), argument="data")
     with examiner.reusing() as quick:
         passes = [prove._lets_it_pass(proof, planted("OffByOne", index), quick.hurried()) for index in (3, 4)]
     assert passes == [True, False]
@@ -108,7 +109,7 @@ def test_a_treatment_that_a_valid_call_does_not_pass_is_no_proof(examiner):
 
 def test_an_answer_that_varies_anyway_does_not_depend_on_known_values(examiner):
     random = call("tf.raw_ops.RandomUniform", shape=tensor("int32", [1], [4]), dtype=DType("float32"))
-    proof = Proof(Way.KNOWN_VALUES, Case((random,), onednn=False), argument="shape")
+    proof = Proof(Way.KNOWN_VALUES, Case((random,), RunConfig(onednn=False)), argument="shape")
     assert prove._in_a_fork(proof, examiner.hurried(), 0).ending is Ending.RETURNED
 
 
@@ -157,7 +158,7 @@ def test_a_proof_that_needs_a_compiler_is_not_gone_on_a_machine_with_none(examin
     assert verdict == "cannot run" and "C compiler" in detail
 
 
-@given(cases(nested=False), st.sampled_from(Way), st.text(max_size=8), st.sampled_from(GUARDS), st.booleans())
+@given(cases(nested=False), st.sampled_from(Way), st.text(max_size=8), st.sampled_from(Guard), st.booleans())
 def test_the_script_of_any_stored_proof_is_python_and_holds_no_text_of_the_file_as_code(
     sandbox, case, way, text, guard, heap
 ):

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash.campaign.followups import baseline
+from fuzzcrash.case.config import Guard
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.minimizer import bisection
 from fuzzcrash.report import regression_test
@@ -95,7 +96,7 @@ def test_an_exported_test_holds_any_script_as_text_and_skips_where_it_could_not_
     for script in "x = '\\\\'\n", "x = '''a'''  # \\\n":
         tree = ast.parse(exported(script))
         assert f"\n{script}" in [getattr(node, "value", None) for node in ast.walk(tree)]
-    silent = exported("pass", case=planted("ReadPast", 9, guard="exact"), hits=0)
+    silent = exported("pass", case=planted("ReadPast", 9, guard=Guard.EXACT), hits=0)
     assert "    self.skipWithoutAddressSanitizer()" in silent and "    self.skipWithoutAddress" not in exported("pass")
     with pytest.raises(FuzzcrashError, match="without its script"):
         exported("# nothing")

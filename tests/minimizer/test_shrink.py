@@ -1,7 +1,6 @@
 """The minimizer takes big steps, spends few forks and tries, and goes on where it stopped."""
 
 import math
-from dataclasses import replace
 
 import pytest
 from builders import call, cases, planted
@@ -9,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.minimizer.cases.reduce_case import minimize
@@ -139,7 +139,7 @@ def test_a_memory_error_gains_no_second_flaw(examiner):
             (call("planted.Cell", **{name: tensor("float32", shape) for name, shape in (shapes | changed).items()}),)
         )
 
-    (found,) = examiner.examine(replace(cell(), mode="graph"))
+    (found,) = examiner.examine(cell().configured(mode=Mode.GRAPH))
     small = minimize(examiner, found, [cell(state=[1, 6])]).case
     assert small.mode == "eager" and all(value.values == (1.0,) for _, value in small.calls[0].args)
 

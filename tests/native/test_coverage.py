@@ -15,12 +15,15 @@ from builders import call, planted
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuzzcrash.campaign.schedule import Plan, Schedule
+from fuzzcrash.campaign.plan import Plan
+from fuzzcrash.campaign.schedule import Schedule
 from fuzzcrash.case import render
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.generate.call_search import CallSearch
 from fuzzcrash.generate.mutate.context import MutationContext
-from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.search import Brief, Proposal, Source
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.lanes.slice import SliceResult
 from fuzzcrash.native import blocks
@@ -42,7 +45,7 @@ def coverage(sandbox):
 
 
 def covered(sandbox, coverage, *sources, owner=1, threads=1):
-    with contextlib.closing(sandbox.child(True, Options(1 << 30, threads=threads, cover=coverage.cover))) as child:
+    with contextlib.closing(sandbox.child(RunConfig(threads=threads), Options(1 << 30, cover=coverage.cover))) as child:
         child.owner = owner
         return child.run(sources, 60)
 
@@ -173,7 +176,7 @@ def test_it_is_read_whole_while_children_write():
 
 def test_a_coverage_seed_is_repeated_in_the_other_dtypes_and_earns_time(catalog):
     target, case = catalog.get("tf.raw_ops.Neg"), Case((call("tf.raw_ops.Neg", x=tensor("float32", [7, 5])),))
-    explorer = Explorer(MutationContext.on_pool(target, Random(0), "test"), TargetState([case]), covering=True)
+    explorer = CallSearch(MutationContext.on_pool(target, Random(0), "test"), TargetState([case]), Brief(covering=True))
     explorer.learn(Proposal(case, Source.GUESS), Outcome(Ending.RETURNED, fresh=400))
     tried = {one.case.calls[0].get("x") for one in explorer.batch(200)}
     assert tried >= {tensor(name, [7, 5]) for name in target.params[0].dtypes[1:]}

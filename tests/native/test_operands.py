@@ -9,14 +9,15 @@ from dataclasses import replace
 import pytest
 from builders import call, planted
 
-from fuzzcrash.campaign.schedule import Plan, Schedule
-from fuzzcrash.case.model import Case, Mode, tensor
+from fuzzcrash.campaign.plan import Plan
+from fuzzcrash.campaign.schedule import Schedule
+from fuzzcrash.case.config import PLAIN, Mode, RunConfig
+from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.generate.sweep import operands
 from fuzzcrash.generate.sweep.operands import Compared
 from fuzzcrash.generate.target_state import unpack
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.fuzz_slice import Lane
-from fuzzcrash.lanes.slice import ChildConfig
 from fuzzcrash.native import blocks
 from fuzzcrash.native.comparisons import Site, Watch
 from fuzzcrash.native.coverage import Coverage
@@ -54,7 +55,7 @@ breakpoints.arm({layout}, file)"""
     wild = f"import ctypes\n{library}.InferenceContext(ctypes.c_void_p(8))"
     with (
         contextlib.closing(Coverage({path: index})) as coverage,
-        contextlib.closing(sandbox.child(True, Options(1 << 30, cover=coverage.cover))) as child,
+        contextlib.closing(sandbox.child(PLAIN, Options(1 << 30, cover=coverage.cover))) as child,
     ):
         assert child.run([arm], 60)[0].ending is Ending.RETURNED
         for (a, b), source in zip(pairs, calls, strict=True):
@@ -79,7 +80,7 @@ def test_only_a_probe_turns_a_comparison_with_a_value_of_the_run(
         contextlib.closing(Lane(examiner, coverage)) as lane,
     ):
         for _ in range(4):
-            work = replace(schedule.next(), calls=200, seconds=None, config=ChildConfig())
+            work = replace(schedule.next(), calls=200, seconds=None, config=RunConfig(onednn=True), direct=True)
             schedule.record(work, lane.fuzz(work), 0)
     seeds = unpack(schedule.progress[name].known, catalog.admits).coverage_seeds
     given = [(seed.calls[-1].get("index").values[0], seed.calls[-1].get("data").size) for seed in seeds]

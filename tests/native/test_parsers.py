@@ -9,11 +9,13 @@ import pytest
 from builders import call
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import PLAIN
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
+from fuzzcrash.generate.call_search import CallSearch
 from fuzzcrash.generate.formats import file_formats, havoc, png_chunks
 from fuzzcrash.generate.mutate.context import MutationContext
-from fuzzcrash.generate.search import Explorer, Proposal, Source
+from fuzzcrash.generate.search import Brief, Proposal, Source
 from fuzzcrash.generate.target_state import TargetState
 from fuzzcrash.native.coverage import open_coverage
 from fuzzcrash.native.symbols import function_at
@@ -35,7 +37,7 @@ def test_changed_files_reach_the_decoders_own_code(sandbox, catalog):
     cases = [case for op, build in formats.items() for case in changed(catalog, op, build(int), 150)]
     with (
         open_coverage(sandbox) as (coverage, _),
-        contextlib.closing(sandbox.child(True, Options(1 << 30, largest=1 << 20, cover=coverage.cover))) as child,
+        contextlib.closing(sandbox.child(PLAIN, Options(1 << 30, largest=1 << 20, cover=coverage.cover))) as child,
     ):
         proto = f"tf.io.parse_tensor({file_formats.tensor_proto(int)!r}, tf.float32)"
         child.run([proto, *map(render.body, cases)], 60)
@@ -62,6 +64,6 @@ def test_changed_bytes_name_no_path_or_host(catalog, data):
 
 def test_a_refused_file_that_reached_a_new_block_is_changed_further(catalog):
     target, refused = catalog.get("tf.raw_ops.DecodeWav"), decoding("DecodeWav", b"#" * 40)
-    explorer = Explorer(MutationContext.on_pool(target, Random(0), "test"), TargetState(), covering=True)
+    explorer = CallSearch(MutationContext.on_pool(target, Random(0), "test"), TargetState(), Brief(covering=True))
     explorer.learn(Proposal(refused, Source.GUESS), Outcome(Ending.RAISED, "ValueError: no", fresh=1))
     assert any(b"####" in havoc.strings(one.case)[0].data for one in explorer.batch(20) if one.source is Source.HAVOC)

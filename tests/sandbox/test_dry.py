@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from builders import call
 
+from fuzzcrash.case.config import ON_A_GPU, Device, Guard, RunConfig
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun
@@ -36,7 +37,7 @@ pytestmark = pytest.mark.xdist_group("dry")
 
 def bias_add(dtype, shape=(3, 4, 2, 2)):
     value, bias = tensor(dtype, shape), tensor(dtype, [4])
-    return Case((call("tf.raw_ops.BiasAdd", value=value, bias=bias, data_format="NCHW"),), device="gpu")
+    return Case((call("tf.raw_ops.BiasAdd", value=value, bias=bias, data_format="NCHW"),), RunConfig(device=Device.GPU))
 
 
 # The first is a public bug of the GPU's kernel.
@@ -88,7 +89,7 @@ for limit in 48 << 10, 64 << 10:
     runtime.cudaFuncSetAttribute(host, 8, limit)
     runtime.cudaFuncGetAttributes(attributes := (ctypes.c_int * 36)(), host)
     __answer__ += [attributes[11] >> 10, cuda.cuLaunchKernel(kernel, *[1] * 6, 64 << 10, None, None, None)]"""
-    assert on_dry.sandbox.fork([A_BLOCK + source], gpu=True)[0].text == "[48, 1, 64, 0]"
+    assert on_dry.sandbox.fork([A_BLOCK + source], ON_A_GPU)[0].text == "[48, 1, 64, 0]"
 
 
 @pytest.mark.gpu
@@ -109,10 +110,10 @@ def test_a_call_into_each_library_returns_on_the_gpu_and_a_hidden_gpu_is_not_the
         "tf.linalg.cholesky(tf.eye(2))",
         "tf.linalg.tridiagonal_solve(tf.ones([3, 4]), tf.ones([4, 1]))",
     ]
-    outcomes = on_dry.sandbox.fork([on_the_gpu(f"__answer__ = {one}.device[-5:]") for one in calls], gpu=True)
+    outcomes = on_dry.sandbox.fork([on_the_gpu(f"__answer__ = {one}.device[-5:]") for one in calls], ON_A_GPU)
     assert [outcome.text for outcome in outcomes] == ["GPU:0"] * len(calls)
     with pytest.raises(CannotRun, match="finds no GPU"):
-        on_dry.sandbox.with_pin(uuid="-1").fork(["pass"], gpu=True)
+        on_dry.sandbox.with_pin(uuid="-1").fork(["pass"], ON_A_GPU)
 
 
 def test_what_was_copied_comes_back_and_what_a_kernel_should_write_is_the_fill(on_dry):
@@ -120,7 +121,7 @@ def test_what_was_copied_comes_back_and_what_a_kernel_should_write_is_the_fill(o
 __answer__ = [tf.identity(x).numpy().tolist(), (x + x).numpy().tolist()]
 in_place = tf.Variable(tf.constant([7, 8], tf.int64))
 __answer__.append(in_place.assign_add(x).numpy().tolist())"""
-    answers = [on_dry.sandbox.with_pin(fill=fill).fork([on_the_gpu(source)], gpu=True)[0].text for fill in (0, 1, -1)]
+    answers = [on_dry.sandbox.with_pin(fill=fill).fork([on_the_gpu(source)], ON_A_GPU)[0].text for fill in (0, 1, -1)]
     assert answers == [str([[5, 6], [fill, fill], [fill, fill]]) for fill in (0, 1, -1)]
 
 
@@ -130,7 +131,7 @@ host, __answer__ = ctypes.create_string_buffer(8), []
 for size in 4, 8:
     cuda.cuMemcpyDtoH_v2(host, block, ctypes.c_size_t(size))
     __answer__.append(host.raw[size - 1])"""
-    assert on_dry.sandbox.with_pin(fill=-1).fork([A_BLOCK + source], gpu=True)[0].text == "[7, 255]"
+    assert on_dry.sandbox.with_pin(fill=-1).fork([A_BLOCK + source], ON_A_GPU)[0].text == "[7, 255]"
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ for size in 4, 8:
     ],
 )
 def test_a_copy_beyond_its_block_and_the_host_touching_the_device_are_memory_errors(on_dry, source, category, evidence):
-    seen = diagnose(on_dry.sandbox.fork([A_BLOCK + source], guard="overflow", gpu=True)[0], None, {})
+    seen = diagnose(on_dry.sandbox.fork([A_BLOCK + source], replace(ON_A_GPU, guard=Guard.OVERFLOW))[0], None, {})
     assert (seen.identity.category, evidence in seen.evidence) == (category, True)
 
 
@@ -160,7 +161,7 @@ def test_a_copy_beyond_its_block_and_the_host_touching_the_device_are_memory_err
 )
 def test_a_crash_that_leans_on_the_driver_does_not_count(on_dry, condition, objection):
     def run(sandbox):
-        return sandbox.fork([A_BLOCK + on_the_gpu(f"if {condition}: __import__('os').abort()")], gpu=True)[0]
+        return sandbox.fork([A_BLOCK + on_the_gpu(f"if {condition}: __import__('os').abort()")], ON_A_GPU)[0]
 
     said = dry_rules.objection(outcome := run(on_dry.sandbox), None, {}, on_dry.sandbox, run)
     assert outcome.signal == "SIGABRT" and objection in said and bool(said) == bool(objection)
@@ -182,7 +183,9 @@ def test_a_finding_is_gpu_only_and_is_marked_dry_everywhere(on_dry, tmp_path):
 
 
 def test_a_bug_that_the_cpu_has_too_is_a_finding_of_the_cpu(on_dry):
-    case = Case((call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0),), device="gpu")
+    case = Case(
+        (call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0),), RunConfig(device=Device.GPU)
+    )
     assert [(one.environment.device, one.diagnosis.dry) for one in on_dry.examine(case)] == [("cpu", False)]
 
 
@@ -196,7 +199,7 @@ def test_a_fault_on_the_device_is_blamed_on_the_case_that_caused_it(on_dry, kind
     sources = [
         f"d = {dtype!r}\n{source}" for dtype, source in zip(["float32", "float64", "float32"], sources, strict=True)
     ]
-    outcomes = faulty.sandbox.child(True, Options(1 << 30, placed=True), gpu=True).run(sources, 30)
+    outcomes = faulty.sandbox.child(ON_A_GPU, Options(1 << 30, placed=True)).run(sources, 30)
     assert [outcome.ending for outcome in outcomes] == [Ending.RETURNED, Ending.CRASHED]
     assert diagnose(outcomes[1], in_doubles, on_dry.ops).identity.category == "gpu-fault"
 
@@ -238,7 +241,7 @@ def test_an_imported_script_gives_its_call_and_one_that_reads_the_fill_gives_not
     importer, start = replace(on_dry, scripts_on_gpu=True), "import os\nimport tensorflow as tf\n"
     source = "tf.raw_ops.BiasAdd(value=tf.constant([[2.0]]), bias=tf.constant([1.0]), data_format='NCHW')"
     found = import_script(Script(start + source), "a.py", importer, catalog)
-    assert (found.case.device, found.identity.op, found.diagnosis.dry) == ("gpu", "BiasAdd", True)
+    assert (found.case.config.device, found.identity.op, found.diagnosis.dry) == ("gpu", "BiasAdd", True)
     with pytest.raises(CannotRun, match="no op was running"):
         import_script(Script(start + "(tf.ones([1]) + 1).numpy()[0] or os.abort()"), "b.py", importer, catalog)
 
@@ -265,7 +268,7 @@ def test_a_depthwise_convolution_aborts_when_its_launch_is_refused_shared_memory
     source = "tf.nn.depthwise_conv2d(tf.ones([1, 16, 16, 2]), tf.ones([3, 3, 2, 1]), [1] * 4, 'SAME')"
     with dry.open_dry(sandboxes[old_python("tf29"),], 1 << 30) as sandbox:
         ample, scarce = (
-            sandbox.with_pin(fault=one).fork([on_the_gpu(source)], gpu=True)[0] for one in ("", "shared:99")
+            sandbox.with_pin(fault=one).fork([on_the_gpu(source)], ON_A_GPU)[0] for one in ("", "shared:99")
         )
     assert (ample.ending, scarce.signal) == (Ending.RETURNED, "SIGABRT")
     assert "depthwise_conv_op_gpu.h" in scarce.text and not dry.doubt(scarce.text)

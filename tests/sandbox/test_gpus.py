@@ -14,6 +14,7 @@ from builders import call
 from conftest import ROOT
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import ON_A_GPU, Allocator, Device, RunConfig
 from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
@@ -114,16 +115,23 @@ def test_pinning_placement_and_a_wrong_answer(on_the_stand_in):
     assert "TensorFlow cannot use GPU 0" in survey.broken[0] and "fuzzcrash[gpu]" in survey.broken[0]
     ask = "import os\n__answer__ = os.environ['CUDA_VISIBLE_DEVICES'], tf.stand_in_megabytes, "
     ask += "tf.config.get_soft_device_placement(), (tf.ones([]) + 1).device[-5:]"
-    assert pinned.sandbox.fork([on_the_gpu(ask)], gpu=True)[0].text == "('GPU-11111111', 1024, False, 'CPU:1')"
+    assert pinned.sandbox.fork([on_the_gpu(ask)], ON_A_GPU)[0].text == "('GPU-11111111', 1024, False, 'CPU:1')"
 
     assert ("nvidia-modprobe -u" in survey.broken[0]) != os.path.exists("/dev/nvidia-uvm")
     ask = "import os\n__answer__ = os.environ.get('TF_GPU_ALLOCATOR'), os.environ['CUDA_MPS_PIPE_DIRECTORY']"
-    answers = [pinned.run(Case((), device="gpu", unpooled=unpooled), ask).text for unpooled in (False, True)]
+    answers = [
+        pinned.run(
+            Case((), RunConfig(device=Device.GPU, allocator=Allocator.UNPOOLED if unpooled else Allocator.USUAL)), ask
+        ).text
+        for unpooled in (False, True)
+    ]
     assert answers == [str((allocator, os.environ["CUDA_MPS_PIPE_DIRECTORY"])) for allocator in (None, "cuda_malloc")]
     assert pinned.sandbox.gpu.may_unpool
 
     everywhere = call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0)
-    assert [one.environment.device for one in pinned.examine(Case((everywhere,), device="gpu"))] == ["cpu"]
+    assert [one.environment.device for one in pinned.examine(Case((everywhere,), RunConfig(device=Device.GPU)))] == [
+        "cpu"
+    ]
 
     wrong = confirm_mismatch(Case((call("tf.raw_ops.Abs", x=tensor("float32", [1], [2.0])),), side="gpu"), pinned)
     assert wrong.diagnosis.title == "Wrong values in Abs: 2 in eager mode, and -2 under gpu"
@@ -172,7 +180,9 @@ def test_a_gpu_that_tensorflow_cannot_use_is_a_set_up_error(sandbox, request, pr
 @pytest.mark.slow
 def test_a_replay_on_a_real_gpu_clears_the_dry_mark(driver, cli, tmp_path):
     driver(row(0))
-    aborts = Case((call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0),), device="gpu")
+    aborts = Case(
+        (call("tf.raw_ops.Max", input=tensor("float32", [0, 4, 2**31, 2**31]), axis=0),), RunConfig(device=Device.GPU)
+    )
     (tmp_path / "max.py").write_text(render.body(aborts.on_the_cpu()))
     path = tmp_path / cli("import", "max.py", "--json").json["file"]
     with findings.editing(path) as stored:
@@ -199,14 +209,17 @@ IN_THE_WAIT = '\n  File "/tensorflow/python/ops/gen_math_ops.py", line 9 in add_
 def test_a_fault_is_signed_by_the_op_of_its_case_in_the_words_of_any_release(log, category):
     ops = {"neg": "Neg", "_abs": "Abs", "add_v2": "AddV2"}
     death = Outcome(Ending.CRASHED, log + IN_THE_WAIT * (category == "gpu-fault"), "SIGABRT")
-    seen = [diagnose(death, Case((call(f"tf.raw_ops.{op}"),), device="gpu"), ops).identity for op in ("Neg", "Abs")]
+    seen = [
+        diagnose(death, Case((call(f"tf.raw_ops.{op}"),), RunConfig(device=Device.GPU)), ops).identity
+        for op in ("Neg", "Abs")
+    ]
     assert [(one.category, one.op) for one in seen] == [(category, "Neg"), (category, "Abs")]
     assert not seen[0].is_same(seen[1])
 
 
 def test_a_fault_is_one_bug_whichever_thread_sees_it():
     logs = "F0000 00:00:1.0 7 device_event_mgr.cc:226] Unexpected Event status: 1", "CUDA_ERROR_ILLEGAL_ADDRESS"
-    case = Case((call("tf.raw_ops.Neg"),), device="gpu")
+    case = Case((call("tf.raw_ops.Neg"),), RunConfig(device=Device.GPU))
     one, other = (diagnose(Outcome(Ending.CRASHED, log, "SIGABRT"), case, {"neg": "Neg"}) for log in logs)
     assert one.identity.is_same(other.identity) and "does not name" in one.title
 
@@ -245,7 +258,7 @@ def test_mounts_hold_where_proc_has_mounts_inside_and_else_nothing_runs(tmp_path
 def test_a_real_gpu_works_inside_the_sandbox(examiner):
     with on_a_gpu(examiner) as (pinned, survey):
         where = on_the_gpu("__answer__ = tf.matmul([[1.0]], [[1.0]]).device")
-        assert survey.broken == [] and pinned.sandbox.fork([where], gpu=True)[0].text.endswith("GPU:0")
+        assert survey.broken == [] and pinned.sandbox.fork([where], ON_A_GPU)[0].text.endswith("GPU:0")
         same = Case((call("tf.raw_ops.Abs", x=tensor("float32", [9], [-2.0])),), side="gpu")
         assert confirm_mismatch(same, pinned) is None
 
@@ -255,10 +268,10 @@ def test_a_zero_dimension_in_a_layer_is_a_gpu_only_finding_wherever_it_crashes(e
     layer = call("tf.keras.layers.Conv3DTranspose", filters=3, kernel_size=3, padding="same", dtype="float64")
     predict = Call("predict", (("self", Ref(0)), ("", tensor("float64", [10, 0, 2, 3, 3], form="numpy"))))
     with on_a_gpu(examiner) as (pinned, _):
-        crashes = pinned.sandbox.interpreter(ZERO_DIMENSION, gpu=True).failed
-        assert [one.diagnosis.gpu_only for one in pinned.examine(Case((layer, predict), device="gpu"))] == [
-            True
-        ] * crashes
+        crashes = pinned.sandbox.interpreter(ZERO_DIMENSION, ON_A_GPU).failed
+        assert [
+            one.diagnosis.gpu_only for one in pinned.examine(Case((layer, predict), RunConfig(device=Device.GPU)))
+        ] == [True] * crashes
 
 
 @pytest.mark.gpu

@@ -11,6 +11,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from fuzzcrash.case.config import PLAIN, RunConfig
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.errors import SandboxLost
@@ -58,14 +59,14 @@ def test_a_null_dereference_after_our_own_refusal_is_out_of_memory(sandbox):
 def test_memory_in_a_grandchild_counts_and_the_whole_tree_ends(sandbox):
     hog = "import mmap, os, time\nif not os.fork():\n note(str(os.getpid()))\n m = mmap.mmap(-1, 2 << 30)\n"
     hog += " for at in range(0, len(m), 4096): m[at] = 1\ntime.sleep(99)"
-    with contextlib.closing(sandbox.child(True, Options(256 << 20))) as child:
+    with contextlib.closing(sandbox.child(PLAIN, Options(256 << 20))) as child:
         assert child.run([hog], 60)[0].ending is Ending.OUT_OF_MEMORY
     assert has_ended(int(child.notes[0]))
 
 
 def test_a_function_runs_in_every_fork(sandbox):
     source = "tf.function(lambda x: x @ x, autograph=False)(tf.ones([300, 300]))"
-    assert [kinds(sandbox.fork([source], threads=4)) for _ in range(3)] == [[Ending.RETURNED]] * 3
+    assert [kinds(sandbox.fork([source], RunConfig(threads=4))) for _ in range(3)] == [[Ending.RETURNED]] * 3
 
 
 @pytest.fixture
@@ -140,7 +141,7 @@ from fuzzcrash.sandbox.runner import open_sandbox
 with open_sandbox(probe()) as sandbox:
     sandbox.fork(["pass"])
     from fuzzcrash.sandbox.child import Options
-    child = sandbox.child(True, Options(1 << 30))
+    child = sandbox.child(PLAIN, Options(1 << 30))
     print(flush=True)
     child.run(["while True: pass"], 600)
 """
@@ -153,10 +154,10 @@ with open_sandbox(probe()) as sandbox:
 
 
 def test_a_killed_server_is_no_finding_and_starts_again(sandbox):
-    with contextlib.closing(sandbox.child(False, Options(1 << 30))) as child:
+    with contextlib.closing(sandbox.child(RunConfig(onednn=False), Options(1 << 30))) as child:
         server = psutil.Process(child.pid).ppid()
         os.kill(server, signal.SIGKILL)
         assert has_ended(server) and has_ended(child.pid)
         with pytest.raises(SandboxLost):
             child.run(["pass"], 10)
-    assert kinds(sandbox.fork(["pass"], onednn=False)) == [Ending.RETURNED]
+    assert kinds(sandbox.fork(["pass"], RunConfig(onednn=False))) == [Ending.RETURNED]

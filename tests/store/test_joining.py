@@ -5,6 +5,7 @@ import pickle
 import pytest
 from builders import finding, planted
 
+from fuzzcrash.case.config import Guard
 from fuzzcrash.store import finding_file, findings
 from fuzzcrash.store.findings import Store
 
@@ -96,7 +97,7 @@ def test_a_join_leads_only_to_another_finding_of_its_folder(store, name):
 
 def test_a_new_hit_that_is_only_surer_does_not_undo_the_work_on_a_stored_finding(store):
     done = finding(
-        **READ | {"case": planted("ReadPast", 1, guard="exact")},
+        **READ | {"case": planted("ReadPast", 1, guard=Guard.EXACT)},
         original=planted("ReadPast", 9),
         hits=0,
         minimized=True,

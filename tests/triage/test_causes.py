@@ -8,6 +8,7 @@ from builders import call, cases, finding, planted
 from hypothesis import given
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.clock import Budget
@@ -97,7 +98,7 @@ def test_a_memory_errors_cause_names_both_ends_of_its_tie_and_its_mend_returns(e
 def test_a_tensor_that_is_too_small_is_blamed_on_the_axis_of_the_other_end(examiner, shape):
     window = {"ksize": (1, 1, 1, 1), "strides": (1, 1, 1, 1), "padding": "VALID"}
     pooling = call("tf.raw_ops.AvgPoolGrad", orig_input_shape=shape, grad=tensor("float32", [1, 1, 1, 1]), **window)
-    (found,) = examiner.examine(Case((pooling,), onednn=True))
+    (found,) = examiner.examine(Case((pooling,), RunConfig(onednn=True)))
     text = find_cause(found, examiner, [], Budget()).cause.text
     assert text.startswith("`orig_input_shape[2]` is 2, and `grad` has the size 1 on axis 2:")
 

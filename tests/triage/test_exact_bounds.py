@@ -1,11 +1,10 @@
 """Exact bounds see the first bad access, and raise no alarm on correct code. A vague fault gets its true class."""
 
-from dataclasses import replace
-
 import pytest
 from builders import planted
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import SEVERAL_THREADS, Guard, RunConfig
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm.steer import steer
 from fuzzcrash.triage.diagnose.crash_log import parse
@@ -13,7 +12,7 @@ from fuzzcrash.triage.script import repro
 
 
 def under_exact_bounds(examiner, source, threads=1):
-    return examiner.sandbox.fork([source], guard="exact", threads=threads)[0]
+    return examiner.sandbox.fork([source], RunConfig(guard=Guard.EXACT, threads=threads))[0]
 
 
 def test_a_whole_aligned_packet_is_no_overrun(examiner):
@@ -22,14 +21,14 @@ def test_a_whole_aligned_packet_is_no_overrun(examiner):
 
 
 def test_plain_guard_pages_miss_what_exact_bounds_see(examiner):
-    assert examiner.observe(planted("OffByOne", 4, guard="overflow")) is None
-    assert examiner.observe(planted("OffByOne", 4, guard="exact")).fault.block == (16, 16, False)
+    assert examiner.observe(planted("OffByOne", 4, guard=Guard.OVERFLOW)) is None
+    assert examiner.observe(planted("OffByOne", 4, guard=Guard.EXACT)).fault.block == (16, 16, False)
 
 
 @pytest.mark.parametrize("onednn", [True, False])
 @pytest.mark.parametrize(("op", "index"), [("OffByOne", 4), ("WritePast", 20)])
 def test_inputs_and_outputs_are_guarded_under_either_allocator(examiner, op, index, onednn):
-    assert examiner.observe(replace(planted(op, index, guard="exact"), onednn=onednn)).fault.block == (
+    assert examiner.observe(planted(op, index, guard=Guard.EXACT).configured(onednn=onednn)).fault.block == (
         16,
         4 * index,
         False,
@@ -56,17 +55,17 @@ def test_a_vague_fault_is_steered_to_an_overrun_if_it_is_one(examiner, op, categ
 
 
 def test_a_case_keeps_its_threads_only_if_its_crash_needs_them(examiner):
-    (found,) = examiner.examine(replace(planted("Sharded", 0, 16_000), threaded=True))
-    assert found.identity.category == "out-of-bounds-write" and found.case.threaded
+    (found,) = examiner.examine(planted("Sharded", 0, 16_000).configured(threads=SEVERAL_THREADS))
+    assert found.identity.category == "out-of-bounds-write" and found.case.config.threads == SEVERAL_THREADS
     assert 'os.environ["TF_NUM_INTRAOP_THREADS"] = "4"' in repro.script(found, examiner.sandbox.environment)
     assert examiner.examine(planted("Sharded", 0, 16_000)) == []
-    assert not examiner.examine(replace(planted("FailedCheck", -1), threaded=True))[0].case.threaded
+    assert examiner.examine(planted("FailedCheck", -1).configured(threads=SEVERAL_THREADS))[0].case.config.threads == 1
 
 
 @pytest.mark.parametrize("times", [2, 3])
 def test_an_overrun_of_a_few_times_a_large_block_belongs_to_that_block(examiner, times):
     """Any shard may be the first to fault, so the farthest must give the class that the nearest gives."""
-    seen = examiner.observe(planted("WritePast", times * 100_000, 100_000, guard="exact"))
+    seen = examiner.observe(planted("WritePast", times * 100_000, 100_000, guard=Guard.EXACT))
     assert (seen.identity.category, seen.fault.block) == ("out-of-bounds-write", (400_000, times * 400_000, False))
 
 
@@ -77,7 +76,7 @@ def test_a_freed_block_is_evidence_only_of_an_access_inside_it(offset, block):
 
 def test_an_overrun_that_needs_shards_is_found_unaided(fuzz):
     (found,) = fuzz("planted.Sharded", calls=4000, until=lambda campaign: campaign.findings()).findings()
-    assert (found.identity.category, found.case.threaded) == ("out-of-bounds-write", True)
+    assert (found.identity.category, found.case.config.threads) == ("out-of-bounds-write", SEVERAL_THREADS)
 
 
 def test_a_step_on_another_thread_does_not_pass_for_the_cause_of_an_abort(examiner):

@@ -7,7 +7,8 @@ import pytest
 from builders import call, finding
 from conftest import ENVIRONMENTS, FIXTURES
 
-from fuzzcrash.case.model import Case, DType, Mode, tensor
+from fuzzcrash.case.config import Mode, RunConfig
+from fuzzcrash.case.model import Case, DType, tensor
 from fuzzcrash.native import symbols
 from fuzzcrash.report import markdown
 from fuzzcrash.report.security_policy import policy
@@ -188,7 +189,7 @@ def test_a_hang_in_a_safe_parser_is_not_excused():
 def test_a_memory_error_as_xla_compiles_breaks_a_promise_and_an_abort_does_not(examiner):
     shape = tensor("int64", [3], [10**9])
     empty = call("tf.raw_ops.EmptyTensorList", element_shape=shape, max_num_elements=9, element_dtype=DType("int32"))
-    case = Case((empty,), mode=Mode.XLA)
+    case = Case((empty,), RunConfig(mode=Mode.XLA))
     aborted = examiner.observe(case)
     crafted = {"case": case, "reach": {"trigger": "attribute", "graph": "xla"}}
     assert policy(finding(**crafted, log=aborted.log)).startswith("an ordinary bug")

@@ -10,6 +10,7 @@ from conftest import FIXTURES
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuzzcrash.case.config import Guard, Mode, RunConfig
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.lanes.confirming import confirm
@@ -60,7 +61,7 @@ def test_each_planted_bug_is_one_finding_of_the_right_class(fuzz, sandbox):
 
 def test_one_access_to_a_freed_block_is_not_yet_a_use_after_free(examiner):
     """A far index can land there by chance, in a child that has freed many blocks."""
-    case = planted("UseAfterFree", -1, guard="exact")
+    case = planted("UseAfterFree", -1, guard=Guard.EXACT)
     seen = examiner.observe(case)
     once = examiner.unconfirmed(seen, case)
     assert (seen.identity.category, once.identity.severity) == ("use-after-free", "medium")
@@ -157,7 +158,7 @@ def test_a_damaged_heap_is_traced_to_a_write_of_long_before(examiner, index, sto
 
 
 def test_a_crash_in_a_preparing_call_is_not_blamed_on_the_last(examiner):
-    case = planted("FailedCheck", -1, mode="session")
+    case = planted("FailedCheck", -1, mode=Mode.SESSION)
     (found,) = examiner.examine(case.with_calls([*case.calls, *planted("Correct", 1).calls]))
     assert found.identity.api == "planted.FailedCheck"
 
@@ -178,11 +179,11 @@ def test_what_does_not_happen_again_is_not_confirmed(examiner):
 
 
 def test_minimizing_keeps_the_bug_and_reaches_the_simplest_mode(examiner):
-    noisy = planted("FailedCheck", -(2**20) - 77, size=30, mode="graph", onednn=True)
+    noisy = planted("FailedCheck", -(2**20) - 77, size=30, mode=Mode.GRAPH, onednn=True)
     (found,) = examiner.examine(noisy.with_calls([*planted("Correct", 3).calls, *noisy.calls]))
     smaller = minimize(examiner, found)
     assert repro.script(smaller, examiner.sandbox.environment).endswith("\nplanted.FailedCheck(data=[0.0], index=-1)\n")
-    assert (smaller.repro.minimized, smaller.repro.original, smaller.case.onednn) == (True, found.case, None)
+    assert (smaller.repro.minimized, smaller.repro.original, smaller.case.config.onednn) == (True, found.case, None)
     assert minimize(examiner, smaller).case == smaller.case
 
 
@@ -194,13 +195,13 @@ def test_minimizing_does_not_trade_a_write_for_less(examiner):
 def test_shape_inference_does_not_hide_that_a_graph_reaches_a_bug(examiner):
     zeros = {name: tensor("float32", [0] * 4) for name in ("input_grads", "input_image")}
     (found,) = examiner.examine(Case((call("tf.raw_ops.LRNGrad", **zeros, output_image=tensor("float32", [0])),)))
-    assert examiner.observe(replace(found.case, mode="graph")) is None
+    assert examiner.observe(found.case.configured(mode=Mode.GRAPH)) is None
     assert reachability.assess(found, examiner, []).graph is FailsIn.BOTH
 
 
 def test_a_refused_allocation_does_not_hide_a_later_overrun(examiner):
     source = "try: tf.ones([2**31])\nexcept Exception: planted.ReadPast(data=[1.0], index=16)"
-    assert examiner.sandbox.fork([source], guard="overflow")[0].ending is Ending.CRASHED
+    assert examiner.sandbox.fork([source], RunConfig(guard=Guard.OVERFLOW))[0].ending is Ending.CRASHED
 
 
 def test_nightlies_and_candidates_come_before_their_release():

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.signatures import read_graphs
 from fuzzcrash.cli import display

@@ -6,7 +6,8 @@ An extended case runs once and never becomes a seed, so the weights alone decide
 from collections.abc import Callable
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Mode, Ref, Tensor, tensor
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case, Ref, Tensor, tensor
 from fuzzcrash.case.traits import Aspect, in_mode, traits
 from fuzzcrash.generate.mutate import consumers, edges, splice
 from fuzzcrash.generate.mutate.context import MutationContext

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from random import Random
 
 from fuzzcrash.case import dtypes
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import (
     Argument,
     Call,
@@ -200,4 +201,4 @@ def guess(target: Target, rng: Random, donors: Sequence[Call] = ()) -> Case:
         b.calls.append(Call("iterate", (("self", made),)))
     elif writer:
         b.calls.append(Call("as_default", (("self", made), ("writer", writer)), void=True))
-    return Case(tuple(b.calls), target.modes[0])
+    return Case(tuple(b.calls), RunConfig(mode=target.modes[0]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzcrash.case import codec
+from fuzzcrash.case.config import PLAIN
 from fuzzcrash.case.model import Call, Case, Ref
 from fuzzcrash.case.traits import returns_dataset
 from fuzzcrash.sandbox.child import Options
@@ -83,7 +84,7 @@ recorder = Recorder(note, {list(environment.modules)!r}, {{{libraries}}})
 recorder.gradients = {gradients}
 recorder.run({list(sources)!r}, globals(), {examples})"""
     options = Options(sandbox.limits.memory, direct=examples)
-    with contextlib.closing(sandbox.child(True, options)) as child:
+    with contextlib.closing(sandbox.child(PLAIN, options)) as child:
         outcome = child.run([program], sandbox.limits.timeout, cpu_clock=examples)[0]
     return read_notes(outcome, child.notes)
 

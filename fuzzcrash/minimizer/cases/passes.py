@@ -7,20 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from fuzzcrash.case import dtypes, expressions
-from fuzzcrash.case.model import (
-    FORMS,
-    MODES,
-    Case,
-    Const,
-    DeepList,
-    Dict,
-    DType,
-    Seq,
-    Tensor,
-    Value,
-    renumber,
-    select_calls,
-)
+from fuzzcrash.case.config import MODES
+from fuzzcrash.case.model import FORMS, Case, Const, DeepList, Dict, DType, Seq, Tensor, Value, renumber, select_calls
 from fuzzcrash.case.slots import fill, slots
 
 Size = tuple[int, ...]
@@ -51,7 +39,7 @@ def size(case: Case) -> Size:
     types = [t.dtype for t in tensors] + [value.name for value in values if isinstance(value, DType)]
     return (
         sum(len(one.calls) + sum(call.api == "predict" for call in one.calls) for one in cases),
-        sum(MODES.index(one.mode) + len(MODES) * bool(one.side) for one in cases),
+        sum(MODES.index(one.config.mode) + len(MODES) * bool(one.side) for one in cases),
         len(values) + sum(isinstance(value, DeepList) for value in values),
         sum(len(t.shape) for t in tensors),
         sum(_weight(extent) if extent else 6 for t in tensors for extent in t.shape),
@@ -167,7 +155,7 @@ def drop_calls(case: Case) -> Iterator[Case]:
 
 def simplify_mode(case: Case) -> Iterator[Case]:
     for mode in MODES:
-        yield replace(case, mode=mode, side="", device="gpu" if case.needs_gpu else "cpu")
+        yield replace(case, config=replace(case.process, mode=mode), side="")
 
 
 def drop_arguments(case: Case) -> Iterator[Case]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import GUARDS, Case, Tensor
+from fuzzcrash.case.config import Guard
+from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate.models import model_inputs
 from fuzzcrash.minimizer.cases.one_flaw import OneFlaw
@@ -48,9 +49,9 @@ class Reduction:
 
     def _made_sure(self, case: Case) -> Case:
         """The case under guard pages, if they show what otherwise depends on the layout of the heap."""
-        if case.guard or case.needs_gpu or self._finding.identity.category not in LAYOUT_DEPENDENT:
+        if case.config.guard or case.needs_gpu or self._finding.identity.category not in LAYOUT_DEPENDENT:
             return case
-        guarded = (replace(case, guard=guard) for guard in GUARDS if guard and self._patient.guards)
+        guarded = (case.configured(guard=guard) for guard in Guard if guard and self._patient.guards)
         return next((one for one in guarded if self._kept(self._fresh.observe(one))), case)
 
     def _kept(self, seen: Observation | None) -> Observation | None:
@@ -64,9 +65,13 @@ class Reduction:
 
         A fault that was sure must show in all of them, or shrinking would trade it for one that comes by chance.
         """
-        if case.guard or case.needs_gpu or case.runs_a_model:
+        if case.config.guard or case.needs_gpu or case.runs_a_model:
             return self._kept(self._fresh.observe(case))
-        if self._quick.run(case, render.body(case)).ending is Ending.RAISED and not case.before and case.repeats == 1:
+        if (
+            self._quick.run(case, render.body(case)).ending is Ending.RAISED
+            and not case.before
+            and case.config.repeats == 1
+        ):
             return None  # Most candidates are refused, which takes no fork to tell.
         runs = (self._kept(replace(self._fresh, shuffle=n).observe(case)) for n in range(_FORKS_WITHOUT_GUARDS))
         if self._is_by_chance:
@@ -79,7 +84,7 @@ class Reduction:
         if self._interpreters > _MOST_INTERPRETERS:
             return None
         sandbox = self._patient.sandbox_for(case)
-        outcome = sandbox.interpreter(repro.standalone(case, sandbox.environment), case.guard, gpu=case.needs_gpu)
+        outcome = sandbox.interpreter(repro.standalone(case, sandbox.environment), case.process)
         return self._kept(diagnose(outcome, case, self._patient.ops)) if outcome.failed else None
 
     def confirmed(self, case: Case) -> Observation | None:
@@ -90,11 +95,11 @@ class Reduction:
     def observers(self, budget: Budget) -> Iterator[Observe]:
         """The ways to try a candidate, cheapest first."""
         # Unguarded damage to the heap would surface in some later candidate.
-        if self.start.guard or self._finding.identity.category is not Category.HEAP_CORRUPTION:
+        if self.start.config.guard or self._finding.identity.category is not Category.HEAP_CORRUPTION:
             yield self.in_a_reused_child
         if self._finding.identity.kind is not Kind.HANG:
             yield self.in_fresh_forks
-            if not (self._is_by_chance or self.start.guard):
+            if not (self._is_by_chance or self.start.config.guard):
                 self._is_by_chance = True  # Its own case has now missed a fork.
                 yield self.in_fresh_forks
             # A run that must end on time leaves these to `minimize`, since they take a minute.
@@ -143,11 +148,11 @@ class Reduction:
     def restated(self, case: Case, seen: Observation, is_done: bool) -> Finding:
         """The finding with another case, measured afresh."""
         examiner, finding = self._patient, self._finding
-        plain = self._fresh.observe(replace(case, guard="")) if case.guard else seen
+        plain = self._fresh.observe(case.configured(guard=Guard.NONE)) if case.config.guard else seen
         plain = plain if plain and plain.identity.fault == seen.identity.fault else None
-        if case.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
-            is_either = self._kept(self._fresh.observe(replace(case, onednn=not case.onednn)))
-            case = replace(case, onednn=None) if is_either else case
+        if case.config.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
+            is_either = self._kept(self._fresh.observe(case.configured(onednn=not case.config.onednn)))
+            case = case.configured(onednn=None) if is_either else case
         restated = examiner.finding(seen, case, plain)
         restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach
         restated.repro.original, restated.repro.minimized = finding.repro.original or finding.case, is_done

@@ -28,7 +28,7 @@ def _outline(case: Case) -> int:
             else:
                 yield value if isinstance(value, Const) else type(value)
 
-    return _digest(case.mode, len(case.before), case.apis(), *parts())
+    return _digest(case.config.mode, len(case.before), case.apis(), *parts())
 
 
 def _change(old: Value | None, new: Value | None) -> object:
@@ -52,7 +52,7 @@ def _step(case: Case, smaller: Case) -> int:
         changes += [
             (at, name, _change(value, after.get(name))) for name, value in before.items() if value != after.get(name)
         ]
-    return _digest(changes, smaller.mode, smaller.side, smaller.before if smaller.before != case.before else ())
+    return _digest(changes, smaller.config.mode, smaller.side, smaller.before if smaller.before != case.before else ())
 
 
 @dataclass

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import Device, Guard, Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import could_be_a_hang, in_mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.generate.valid.recording import Recording
@@ -42,7 +43,7 @@ def _suspects(recording: Recording, modes: list[Mode]) -> Iterator[Case]:
 
 
 def capture_call(
-    script: Script, first: Recording, seen: Observation, guard: str, examiner: Examiner, catalog: Catalog
+    script: Script, first: Recording, seen: Observation, guard: Guard, examiner: Examiner, catalog: Catalog
 ) -> Finding | None:
     """The finding for one call of the script, if one shows the failure `seen`."""
     is_hang = seen.identity.kind is Kind.HANG
@@ -56,10 +57,10 @@ def capture_call(
 
     tried = set()
     # A script's op that has no kernel on the GPU runs on the CPU.
-    devices = ["gpu", "cpu"] if examiner.scripts_on_gpu else ["cpu"]
+    devices = [Device.GPU, Device.CPU] if examiner.scripts_on_gpu else [Device.CPU]
     suspects = (case for recording in recordings() for case in _suspects(recording, modes))
     for case, device in ((case, device) for case in suspects for device in devices):
-        case = replace(case, onednn=wants_onednn(script.source), guard=guard, device=device)
+        case = case.configured(onednn=wants_onednn(script.source), guard=guard, device=device)
         if repr(case) in tried or not catalog.allows(case) or (is_hang and not could_be_a_hang(case)):
             continue
         tried.add(repr(case))

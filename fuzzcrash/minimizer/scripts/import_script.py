@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
+from fuzzcrash.case.config import Guard
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.judge import Judge
@@ -36,7 +37,7 @@ def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Cata
         outcome = in_fork(for_a_script(examiner), lifted)
         if outcome.ending in _DEATHS and not is_in_a_child(outcome) and outcome.signal == real.signal:
             return _of_a_crash(lifted, outcome, examiner, catalog)
-    for guard in ["", *examiner.guards]:
+    for guard in [Guard.NONE, *examiner.guards]:
         recording = recorded(for_a_script(examiner), script, guard)
         # A fork has one thread, as the fork that tries a call will have, so their stacks are alike.
         again = diagnose(recording.outcome, None, examiner.ops) if recording.outcome.ending in _DEATHS else seen
@@ -45,25 +46,25 @@ def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Cata
             return found
         if recording.outcome.failed or not seen.identity.signature.is_bad_access:
             break
-    return keep_script(script, seen, "", examiner)
+    return keep_script(script, seen, Guard.NONE, examiner)
 
 
 def _of_a_hang(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding | None:
     """A script may take as long as it likes. Only a small call that never ends by itself is a finding."""
     recording = recorded(examiner.sandbox, script)
-    return capture_call(script, recording, diagnose(real, None, examiner.ops), "", examiner, catalog)
+    return capture_call(script, recording, diagnose(real, None, examiner.ops), Guard.NONE, examiner, catalog)
 
 
-def _other_forms(script: Script, real: Outcome, examiner: Examiner) -> Iterator[tuple[Script, str]]:
+def _other_forms(script: Script, real: Outcome, examiner: Examiner) -> Iterator[tuple[Script, Guard]]:
     """What else may make a script crash, each with its guard pages."""
     if real.ending is Ending.RAISED and not script.path:
         # A console or a notebook goes on after an error, and a page may show first what raises and then what crashes.
         with contextlib.suppress(SyntaxError):
             script = script.with_source(going_on_after_errors(script.source))
     if real.ending is Ending.RAISED:
-        yield script, ""  # A fork also knows the names of the command line's modules and libraries.
+        yield script, Guard.NONE  # A fork also knows the names of the command line's modules and libraries.
     if "rand" in script.source:
-        yield from [(script, "")] * _MORE_RUNS_IF_RANDOM
+        yield from [(script, Guard.NONE)] * _MORE_RUNS_IF_RANDOM
     yield from ((script, guard) for guard in examiner.guards)
 
 

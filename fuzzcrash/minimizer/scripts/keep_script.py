@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Guard, Mode, RunConfig
 from fuzzcrash.minimizer.reading.syntax import tidy
 from fuzzcrash.minimizer.scripts.carry_files import carrying_its_files, with_relative_paths
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
@@ -30,16 +30,18 @@ def _standalone_forms(script: Script) -> Iterator[Script]:
 def dry_objection(finding: Finding, examiner: Examiner) -> str:
     """Why a script's crash on the dry driver does not count, or ""."""
     sandbox, script, guard = for_a_script(examiner), kept_script(finding, finding.repro.statements), finding.repro.guard
-    if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, guard)).failed:
+    if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, RunConfig(guard=guard))).failed:
         return "it did not happen again"
     if not finding.identity.op:
         return "no op was running, so no valid call can show that the dry driver is not the cause"
     if not examiner.controls.survive(finding.identity, Mode.EAGER, examiner.sandbox):
         return dry_rules.NO_VALID_CALL
-    return dry_rules.objection(outcome, None, examiner.ops, sandbox, lambda other: other.interpreter(script, guard))
+    return dry_rules.objection(
+        outcome, None, examiner.ops, sandbox, lambda other: other.interpreter(script, RunConfig(guard=guard))
+    )
 
 
-def keep_script(script: Script, seen: Observation, guard: str, examiner: Examiner) -> Finding:
+def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Examiner) -> Finding:
     """The finding for a script that has failed once. It is unconfirmed unless a form that can be stored fails too."""
     sandbox, forms = for_a_script(examiner), list(_standalone_forms(script))
 
@@ -49,7 +51,7 @@ def keep_script(script: Script, seen: Observation, guard: str, examiner: Examine
     # Some scripts need what a fork cannot give: a setting before the import, or the end of the interpreter.
     runs: list[Callable[[Script], Outcome]] = [
         lambda form: in_fork(sandbox, form, guard),
-        lambda form: sandbox.interpreter(form, guard),
+        lambda form: sandbox.interpreter(form, RunConfig(guard=guard)),
     ]
     shown = next((form for run in runs for form in forms if shows(run(form))), None)
     finding = examiner.finding(seen, None, None if guard else seen)
@@ -62,7 +64,7 @@ def keep_script(script: Script, seen: Observation, guard: str, examiner: Examine
     known.flaky = known.hits < known.tries
     if shown and examiner.scripts_on_gpu:
         on_the_cpu = replace(examiner, scripts_on_gpu=False)
-        outcome = for_a_script(on_the_cpu).interpreter(shown, guard)
+        outcome = for_a_script(on_the_cpu).interpreter(shown, RunConfig(guard=guard))
         if shows(outcome):
             return keep_script(script, diagnose(outcome, None, examiner.ops), guard, on_the_cpu)
         if outcome.ending is Ending.RETURNED:

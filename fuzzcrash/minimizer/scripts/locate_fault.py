@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.harness.fix_rule import last_note
 from fuzzcrash.harness.protocol import OWN_FILE
 from fuzzcrash.minimizer.reading.syntax import error_in, parse, tidy
@@ -105,6 +106,6 @@ def with_its_fault_located(finding: Finding, examiner: Examiner) -> Finding:
     sandbox, guard = for_a_script(examiner), finding.repro.guard
     return (
         _located(finding, lambda source: in_fork(sandbox, kept_script(finding, source), guard))
-        or _located(finding, lambda source: sandbox.interpreter(kept_script(finding, source), guard))
+        or _located(finding, lambda source: sandbox.interpreter(kept_script(finding, source), RunConfig(guard=guard)))
         or finding
     )

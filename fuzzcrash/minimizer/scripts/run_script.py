@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.generate.valid.recording import Recording, read_notes
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.sandbox.runner import Sandbox
@@ -33,9 +34,11 @@ def kept_script(finding: Finding, source: str) -> Script:
     return Script(source, folders=() if finding.case else tuple(finding.environment.folders))
 
 
-def in_fork(sandbox: Sandbox, script: Script, guard: str = "") -> Outcome:
-    return sandbox.script_in_fork(script, wants_onednn(script.source), guard)[0]
+def in_fork(sandbox: Sandbox, script: Script, guard: Guard = Guard.NONE) -> Outcome:
+    return sandbox.script_in_fork(script, RunConfig(onednn=wants_onednn(script.source), guard=guard))[0]
 
 
-def recorded(sandbox: Sandbox, script: Script, guard: str = "") -> Recording:
-    return read_notes(*sandbox.script_in_fork(script, wants_onednn(script.source), guard, record=True))
+def recorded(sandbox: Sandbox, script: Script, guard: Guard = Guard.NONE) -> Recording:
+    return read_notes(
+        *sandbox.script_in_fork(script, RunConfig(onednn=wants_onednn(script.source), guard=guard), record=True)
+    )

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from fuzzcrash.case.config import ON_A_GPU
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun, GpuLost
 from fuzzcrash.sandbox.child import Pin
@@ -27,7 +28,7 @@ def open_dry(sandbox: Sandbox, memory: int) -> Iterator[Sandbox]:
         raise CannotRun("--device dry needs the dry driver. Install fuzzcrash again with a C compiler at hand.")
     with sandbox.with_gpu(pin(memory)) as able:
         try:
-            (outcome,) = able.with_pin(fill=1).with_timeout(_LONGEST_PROOF).fork([_READS_THE_FILL], gpu=True)
+            (outcome,) = able.with_pin(fill=1).with_timeout(_LONGEST_PROOF).fork([_READS_THE_FILL], ON_A_GPU)
             failure = "" if outcome.text == "1" else "it does not take its device memory from the dry driver"
         except GpuLost as error:
             failure = str(error).removeprefix("RuntimeError: ")

@@ -8,12 +8,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fuzzcrash.case.config import MODES, ON_A_GPU, Allocator, Mode
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost
 from fuzzcrash.files import cache_folder
 from fuzzcrash.harness.tf.gpu import mps_folder
 from fuzzcrash.sandbox.child import Pin
 from fuzzcrash.sandbox.gpu.dry import open_dry
+from fuzzcrash.sandbox.hardware import CPU, DRY, GPU, Hardware
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.server import find_layers
@@ -47,6 +49,17 @@ class GpuOptions:
     @property
     def without_the_cpu(self) -> bool:
         return self.device in ("gpu", "dry")
+
+    @property
+    def usual_modes(self) -> tuple[Mode, ...]:
+        """The modes of a run that names none. XLA needs CUDA's compiler, which a machine without a GPU seldom has."""
+        return tuple(mode for mode in MODES if not (self.is_dry and mode is Mode.XLA))
+
+    def hardware(self, has_a_gpu: bool) -> tuple[Hardware, ...]:
+        """What a run with these options fuzzes on."""
+        if self.without_the_cpu:
+            return (DRY if self.is_dry else GPU,)
+        return (CPU, GPU) if has_a_gpu else (CPU,)
 
     def check_sides(self, sides: Collection[str]) -> None:
         if self.is_dry and sides:
@@ -176,14 +189,16 @@ def _weaker_sandbox(sandbox: Sandbox, wanted: Pin) -> str:
     return "" if holds else "the file sandbox does not hold with the paths that CUDA needs"
 
 
-def failed_proof(sandbox: Sandbox, has_xla: bool) -> str:
+def failed_proof(sandbox: Sandbox, has_xla: bool, allocator: Allocator = Allocator.USUAL) -> str:
     """What goes wrong first. It is a fault of the set-up, and never a finding."""
     proofs = {
         what: on_the_gpu(call if sandbox.is_dry else f"assert {call}.numpy() == {answer}")
         for what, (call, answer) in (_PROOFS | _PROOF_OF_XLA if has_xla else _PROOFS).items()
     }
     try:
-        outcomes = sandbox.with_timeout(_LONGEST_PROOF).fork(list(proofs.values()), gpu=True)
+        outcomes = sandbox.with_timeout(_LONGEST_PROOF).fork(
+            list(proofs.values()), replace(ON_A_GPU, allocator=allocator)
+        )
     except GpuLost as error:
         return str(error)
     for what, outcome in zip(proofs, outcomes, strict=False):
@@ -229,7 +244,7 @@ def open_gpus(
                     found.broken.append(f"TensorFlow cannot use GPU {gpu.index}, {gpu.name} ({failure}; {_advice()})")
                 else:
                     # Without a pool there is no cap, which other people's jobs need. Some releases cannot start so.
-                    may_unpool = not gpu_options.share and not failed_proof(pinned.with_pin(unpooled=True), False)
+                    may_unpool = not gpu_options.share and not failed_proof(pinned, False, Allocator.UNPOOLED)
                     found.usable.append(replace(gpu, may_unpool=may_unpool))
             found.problems += found.broken
             if found.usable:

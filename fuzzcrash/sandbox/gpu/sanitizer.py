@@ -2,6 +2,7 @@
 
 import shutil
 
+from fuzzcrash.case.config import Allocator, RunConfig
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
@@ -26,9 +27,10 @@ def first_bad_access(sandbox: Sandbox, script: str) -> str:
     if not tool or not sandbox.gpu or sandbox.is_dry:
         return ""
     # A pool would be one allocation to the tool, so it goes even on a GPU that is shared.
-    watched = sandbox.with_timeout(_SECONDS).with_pin(for_scripts=True, unpooled=True, sanitized=True)
+    watched = sandbox.with_timeout(_SECONDS).with_pin(for_scripts=True, sanitized=True)
     try:
-        outcome = watched.interpreter(_WRAPPER.format(script=script, tool=tool, report=_REPORT))
+        wrapper = _WRAPPER.format(script=script, tool=tool, report=_REPORT)
+        outcome = watched.interpreter(wrapper, RunConfig(allocator=Allocator.UNPOOLED))
     except CannotRun:
         return ""
     _, report, access = outcome.text.partition(_REPORT)

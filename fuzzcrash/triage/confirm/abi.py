@@ -15,6 +15,7 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 
 from fuzzcrash.case import expressions, render
+from fuzzcrash.case.config import PLAIN
 from fuzzcrash.catalog.targets import Target, from_inventory
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.generate.valid.guess import guess
@@ -77,7 +78,7 @@ def _crashes(target: Target, load: str, sandbox: Sandbox) -> list[tuple[str, Out
     rng, crashes = Random(0), list[tuple[str, Outcome]]()
     sources = [load + render.body(guess(target, rng)) for _ in range(_GUESSES_FOR_AN_OP)]
     while sources and len(crashes) < _ENOUGH_CRASHES:
-        with contextlib.closing(sandbox.child(True, Options(sandbox.limits.memory))) as child:
+        with contextlib.closing(sandbox.child(PLAIN, Options(sandbox.limits.memory))) as child:
             while sources and child.alive:
                 source = sources.pop()
                 outcome = child.run([source], sandbox.limits.timeout, cpu_clock=True)[0]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode, select_calls
+from fuzzcrash.case.config import ON_A_GPU, PLAIN, SEVERAL_THREADS, WRITES_ONLY, Allocator, Device, Guard, Mode
+from fuzzcrash.case.model import Case, select_calls
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.load import Catalog, load_catalog
 from fuzzcrash.errors import OutOfTime
@@ -14,6 +15,7 @@ from fuzzcrash.generate.valid import seeds
 from fuzzcrash.sandbox import clock
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.environment import Environment, probe
+from fuzzcrash.sandbox.hardware import Hardware
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.triage.confirm import dry_rules
@@ -27,7 +29,6 @@ from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, Category, Kind, 
 from fuzzcrash.triage.script import repro, requests
 
 HANG_FACTOR = 2
-WRITES_ONLY = ("overflow-writes", "underflow-writes")
 _SECONDS_OF_A_TRY = 0.6
 _SLOWER_THAN_EAGER, _SLOWER_THAN_ITS_CASE = 5, 3
 
@@ -78,7 +79,7 @@ class Examiner:
         roots = None if model else roots
         setup = Setup(
             self.versions,
-            "gpu" if (case.needs_gpu if case else self.scripts_on_gpu) else "cpu",
+            Device.GPU if (case.needs_gpu if case else self.scripts_on_gpu) else Device.CPU,
             [name for name in environment.modules if roots is None or name.partition(".")[0] in roots],
             [path for name, path in environment.libraries.items() if roots is None or name in roots],
             model.path if model else "",
@@ -88,8 +89,12 @@ class Examiner:
         return requests.with_the_signature(setup, model, entry) if model and entry else setup
 
     @property
-    def guards(self) -> tuple[str, ...]:
-        return ("exact", "underflow") if self.sandbox.environment.shim() else ()
+    def guards(self) -> tuple[Guard, ...]:
+        return (Guard.EXACT, Guard.UNDERFLOW) if self.sandbox.environment.shim() else ()
+
+    def hardware(self, case: Case | None) -> Hardware:
+        """What a case, or else a script, runs on here."""
+        return self.sandbox.hardware(case.process if case else ON_A_GPU if self.scripts_on_gpu else PLAIN)
 
     def is_dry(self, case: Case | None) -> bool:
         """Whether a case, or else a script, runs on the dry driver."""
@@ -99,7 +104,7 @@ class Examiner:
         """The sandbox with its GPU and its model set up for a case, or else for a script."""
         if case is None:
             return self.sandbox.with_pin(for_scripts=self.scripts_on_gpu)
-        return replace(self.sandbox.with_pin(unpooled=case.unpooled), serves=case.runs_a_model)
+        return replace(self.sandbox, serves=case.runs_a_model)
 
     def _run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
         if self.reused and self.reused.suits(case):
@@ -110,9 +115,7 @@ class Examiner:
             shuffle = f"native_calls.shuffle_heap({self.shuffle})"
             source = f"from fuzzcrash_harness import native_calls\n{start}{shuffle}\n{source}"
         for _ in range(2):
-            (outcome,) = sandbox.fork(
-                [source], case.onednn is not False, case.guard, watch, case.threads, case.needs_gpu, case.pooled
-            )
+            (outcome,) = sandbox.fork([source], case.process, watch)
             if outcome.signal != "SIGKILL":  # That may be the doing of another job, or of an administrator.
                 break
         return outcome
@@ -121,7 +124,7 @@ class Examiner:
         """Run a source in a fork that is set up for a case. The fork is a fresh one, unless children are `reused`."""
         sandbox = self.sandbox_for(case)
         if self.haste and not case.runs_a_model:
-            is_quick = case.mode is Mode.EAGER and not (case.side or case.needs_gpu)
+            is_quick = case.config.mode is Mode.EAGER and not (case.side or case.needs_gpu)
             seconds = self.haste * (1 if is_quick else _SLOWER_THAN_EAGER)
             sandbox = sandbox.with_seconds(min(sandbox.limits.timeout, seconds))
         sandbox = sandbox.for_a_script_that_loads() if is_script else sandbox
@@ -174,7 +177,8 @@ class Examiner:
             return diagnose(watched, case, self.ops) if watched.failed else seen
         if block and seen.identity.category is Category.USE_AFTER_FREE:
             # A wild index can land in a freed block by chance, but not in the same place under both layouts.
-            other = replace(case, guard="exact" if case.guard.startswith("underflow") else "underflow")
+            is_at_the_start = case.config.guard in (Guard.UNDERFLOW, Guard.UNDERFLOW_WRITES)
+            other = case.configured(guard=Guard.EXACT if is_at_the_start else Guard.UNDERFLOW)
             again = diagnose(self.run(other, render.body(other)), case, self.ops).fault.block
             return seen if again == block else diagnose(outcome, case, self.ops, trust_block=False)
         return seen
@@ -199,7 +203,7 @@ class Examiner:
 
     def unconfirmed(self, seen: Observation, case: Case) -> Finding:
         """The finding for a crash that has happened only once."""
-        case = case if seen.fault.block else replace(case, guard="")
+        case = case if seen.fault.block else case.configured(guard=Guard.NONE)
         if seen.identity.category is Category.USE_AFTER_FREE:  # That takes a second run, under the other layout.
             seen = diagnose(Outcome(Ending.CRASHED, signal=seen.signal, text=seen.log), case, self.ops, False)
         found = self.finding(seen, case, None)
@@ -228,9 +232,9 @@ class Examiner:
         """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
         if finding.repro.hits and finding.identity.kind is Kind.CRASH:
             script = repro.script(finding, self.sandbox.environment)
-            plain = replace(finding.case or Case(()), guard="")
+            plain = (finding.case or Case(())).configured(guard=Guard.NONE)
             # A user's TensorFlow has many threads. A finding of low severity gets one more try only if in doubt.
-            outcomes = [self.run(replace(plain, threaded=True), script, is_script=True)]
+            outcomes = [self.run(plain.configured(threads=SEVERAL_THREADS), script, is_script=True)]
             if finding.identity.severity is not Severity.LOW or outcomes[0].signal != finding.diagnosis.signal:
                 outcomes.append(self.run(plain, script, is_script=True))
             deaths = [one for one in outcomes if one.ending is Ending.CRASHED or wild_size.evidence(one, finding.case)]
@@ -244,11 +248,12 @@ class Examiner:
 
     def examine(self, case: Case) -> list[Finding]:
         """The bug that a case shows alone, with or without guard pages. A GPU's case may show another on the CPU."""
-        if case.threaded and (on_one_thread := self.examine(replace(case, threaded=False))):
+        if case.config.threads > 1 and (on_one_thread := self.examine(case.configured(threads=1))):
             return on_one_thread
-        if case.unpooled and (in_a_pool := self.examine(replace(case, unpooled=False))):
+        is_unpooled = case.config.allocator is Allocator.UNPOOLED
+        if is_unpooled and (in_a_pool := self.examine(case.configured(allocator=Allocator.USUAL))):
             return in_a_pool
-        if case.main and case.mode != Mode.EAGER and not case.before:
+        if case.main and case.config.mode != Mode.EAGER and not case.before:
             # In a graph nothing shows which call was running. It may be one that only makes a handle.
             prefix = select_calls(case, range(case.main))
             if (alone := self.observe(prefix)) and alone.identity.kind is not Kind.HANG:
@@ -258,7 +263,7 @@ class Examiner:
         on_the_cpu = self.examine(case.on_the_cpu()) if found and case.needs_gpu else []
         found = [one for one in found if not any(other.identity.is_same(one.identity) for other in on_the_cpu)]
         if self.is_dry(case):
-            found = [one for one in found if self.controls.survive(one.identity, case.mode, self.sandbox)]
+            found = [one for one in found if self.controls.survive(one.identity, case.config.mode, self.sandbox)]
         return [*map(self.measure, found), *on_the_cpu]
 
     def _without_guards(self, case: Case) -> Observation | None:
@@ -266,13 +271,13 @@ class Examiner:
 
     def _failures(self, case: Case) -> list[Finding]:
         """One finding for the worst of the ways in which a case fails, or none."""
-        bare, has_guards = replace(case, guard=""), not case.needs_gpu or self.is_dry(case)
-        guarded = self._bad_accesses(case) if case.guard and has_guards else []
+        bare, has_guards = case.configured(guard=Guard.NONE), not case.needs_gpu or self.is_dry(case)
+        guarded = self._bad_accesses(case) if case.config.guard and has_guards else []
         # A loop that has left its block may run for ever where no guard page stops it.
         plain = self.hurried().observe(bare) if guarded else self._without_guards(bare)
         if plain and plain.identity.kind is Kind.HANG and (guarded or not could_be_a_hang(case)):
             plain = None
-        elif has_guards and not case.guard and (not plain or plain.identity.kind is Kind.CRASH):
+        elif has_guards and not case.config.guard and (not plain or plain.identity.kind is Kind.CRASH):
             guarded = self._bad_accesses(case)
         shown = [*guarded, *([(plain, bare)] if plain else [])]
         if not shown:
@@ -291,10 +296,12 @@ class Examiner:
 
     def _bad_accesses(self, case: Case) -> list[tuple[Observation, Case]]:
         """The worst bad access that guard pages show, and then any earlier one in another function."""
-        guards = list(dict.fromkeys([*sorted(self.guards, key=lambda guard: guard != case.guard), case.guard]))
+        guards = list(
+            dict.fromkeys([*sorted(self.guards, key=lambda guard: guard != case.config.guard), case.config.guard])
+        )
         worst: dict[Signature, tuple[Observation, Case]] = {}
         while guards and guards[0]:
-            guarded = replace(case, guard=guards.pop(0))
+            guarded = case.configured(guard=guards.pop(0))
             if not (seen := self.observe(guarded)):
                 continue
             identity = seen.identity
@@ -305,10 +312,10 @@ class Examiner:
                     worst = {signature: pair for signature, pair in worst.items() if pair[0].fault.block}
                 if identity.signature not in worst or identity.rank < worst[identity.signature][0].identity.rank:
                     worst[identity.signature] = seen, guarded
-            if identity.category is Category.OUT_OF_BOUNDS_READ and guarded.guard not in WRITES_ONLY:
+            if identity.category is Category.OUT_OF_BOUNDS_READ and guarded.config.guard not in WRITES_ONLY:
                 # A guard page stops at the first bad access, and a write may follow the read.
                 is_dry = self.is_dry(case)  # Device memory knows only the layouts of a block's two ends.
-                guards = ["overflow"] * (guarded.guard == "exact") if is_dry else list(WRITES_ONLY)
+                guards = [Guard.OVERFLOW] * (guarded.config.guard is Guard.EXACT) if is_dry else list(WRITES_ONLY)
             elif seen.fault.block or not _is_access(seen) or identity.category is Category.NULL_DEREFERENCE:
                 break
         return sorted(worst.values(), key=lambda pair: pair[0].identity.rank)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode
+from fuzzcrash.case.config import ON_A_GPU, Device, Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import in_mode
 from fuzzcrash.sandbox.gpu import dry
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -54,8 +55,10 @@ class Controls:
         is_its_op = not crash.op or crash.api.endswith(f".{crash.op}")
         name = crash.api if is_its_op else f"tf.raw_ops.{crash.op}"
         if (name, mode) not in self.passed:
-            calls = [replace(in_mode(case, mode), device="gpu") for case in self.valid_calls(name)[:_MOST_VALID_CALLS]]
-            outcomes = sandbox.fork(list(map(render.body, calls)), gpu=True) if calls else []
+            calls = [
+                in_mode(case, mode).configured(device=Device.GPU) for case in self.valid_calls(name)[:_MOST_VALID_CALLS]
+            ]
+            outcomes = sandbox.fork(list(map(render.body, calls)), ON_A_GPU) if calls else []
             if any(outcome.ending is Ending.RETURNED for outcome in outcomes):
                 self.passed.add((name, mode))
         return (name, mode) in self.passed

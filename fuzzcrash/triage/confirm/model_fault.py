@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode, Tensor
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.generate.valid.recording import read_notes
 from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.models.model import Entry, Format, Model
@@ -58,8 +59,7 @@ class Investigation:
         recorder = f"record.Recorder(note, [], {{{libraries}}})" if recorded else "None"
         source = "from fuzzcrash_harness.tf.models import model_steps\nfrom fuzzcrash_harness.tf import record\n"
         source += f"model_steps.step_through({prepared}, {inputs}, note, {skipped}, {recorded}, {recorder})"
-        options = Options(self.sandbox.limits.memory, case.guard, threads=case.threads, pooled=case.pooled)
-        with contextlib.closing(self.sandbox.child(case.onednn is not False, options)) as child:
+        with contextlib.closing(self.sandbox.child(case.process, Options(self.sandbox.limits.memory))) as child:
             return child.run([source], self.sandbox.limits.timeout)[0], child.notes
 
     def _is_alike(self, seen: Observation | None) -> bool:
@@ -71,7 +71,7 @@ class Investigation:
         """The step's call, if it fails as the model does."""
         recording = read_notes(*self._step_through(skipped, step.number))
         recorded = recording.case(max(recording.calls)) if recording.calls else None
-        forms = [replace(self.case, calls=recorded.calls, mode=mode) for mode in _MODES] if recorded else []
+        forms = [replace(self.case, calls=recorded.calls).configured(mode=mode) for mode in _MODES] if recorded else []
         # What a kernel throws ends in another signal on the caller's thread than on one of a graph's.
         signals = ((form, seen.signal) for form in forms if (seen := self.observe(form)) and self._is_alike(seen))
         first = next(signals, None)
@@ -120,7 +120,7 @@ class Investigation:
         """
         model = self.sandbox.environment.model
         entry = model and model.entry(self.case.calls[0].api)
-        if not (model and entry) or self.case.before or len(self.case.calls) > 1 or self.case.repeats > 1:
+        if not (model and entry) or self.case.before or len(self.case.calls) > 1 or self.case.config.repeats > 1:
             return None
         found = None if model.format is Format.LITE else self.find_the_step()
         step, alone = found or (self.find_in_the_stack(entry), None)

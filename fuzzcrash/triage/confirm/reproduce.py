@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Mode, Tensor
+from fuzzcrash.case.config import WRITES_ONLY, Guard, Mode, RunConfig
+from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form
 from fuzzcrash.errors import OutOfTime
 from fuzzcrash.sandbox.outcome import Ending
-from fuzzcrash.triage.confirm.confirm import WRITES_ONLY, Examiner
+from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind
 
@@ -25,8 +26,8 @@ _DAMAGE = (Category.OUT_OF_BOUNDS_WRITE, Category.USE_AFTER_FREE, Category.HEAP_
 def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
     """The findings of a case that is repeated as often as a few seconds allow."""
     quick = examiner.with_limit_of(_SECONDS_OF_REPEATS)
-    for repeats in _REPEATS[case.mode != Mode.EAGER :] if not case.side else ():
-        repeated = replace(case, repeats=repeats)
+    for repeats in _REPEATS[case.config.mode != Mode.EAGER :] if not case.side else ():
+        repeated = case.configured(repeats=repeats)
         ending = quick.run(repeated, render.body(repeated)).ending
         if ending is Ending.CRASHED:
             return [found for found in examiner.examine(repeated) if found.identity.kind is Kind.CRASH]
@@ -35,12 +36,12 @@ def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
     return []
 
 
-def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: str) -> int | None:
+def _first_to_fail(examiner: Examiner, cases: Sequence[Case], guard: Guard) -> int | None:
     sources, last = [render.body(case) for case in cases], cases[-1]
     if examiner.budget and examiner.budget.is_spent:
         raise OutOfTime
     sandbox = examiner.sandbox_for(last)
-    outcomes = sandbox.fork(sources, last.onednn is not False, guard, threads=last.threads, gpu=last.needs_gpu)
+    outcomes = sandbox.fork(sources, replace(last.process, guard=guard))
     return len(outcomes) - 1 if outcomes[-1].ending is Ending.CRASHED else None
 
 
@@ -51,7 +52,7 @@ def _bisect(examiner: Examiner, earlier: list[Case], last: Case) -> list[Case]:
         size, start = (min(size, len(earlier)) + 1) // 2, 0
         while start < len(earlier) and runs < _MOST_BISECTIONS:
             fewer, runs = earlier[:start] + earlier[start + size :], runs + 1
-            if _first_to_fail(examiner, [*fewer, last], last.guard) == len(fewer):
+            if _first_to_fail(examiner, [*fewer, last], last.config.guard) == len(fewer):
                 earlier = fewer
             else:
                 start += size
@@ -61,13 +62,13 @@ def _bisect(examiner: Examiner, earlier: list[Case], last: Case) -> list[Case]:
 def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
     history = [*recent[-MOST_RECENT:], case]
     # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
-    for guard in dict.fromkeys([*examiner.guards[: not case.needs_gpu], case.guard]) if recent else ():
+    for guard in dict.fromkeys([*examiner.guards[: not case.needs_gpu], case.config.guard]) if recent else ():
         if (index := _first_to_fail(examiner, history, guard)) is not None:
-            last = replace(history[index], guard=guard)
+            last = history[index].configured(guard=guard)
             if last != case:
                 yield last
             if earlier := _bisect(examiner, history[:index], last):
-                yield replace(last, before=tuple(Case(one.calls, one.mode) for one in earlier))
+                yield replace(last, before=tuple(Case(one.calls, RunConfig(mode=one.config.mode)) for one in earlier))
 
 
 def find_damage(examiner: Examiner, earlier: Sequence[Case]) -> list[Finding]:
@@ -78,7 +79,7 @@ def find_damage(examiner: Examiner, earlier: Sequence[Case]) -> list[Finding]:
         for guard in WRITES_ONLY:
             cases = earlier[max(end - MOST_RECENT, 0) : end]
             while cases and (index := _first_to_fail(examiner, cases, guard)) is not None:
-                found = examiner.examine(replace(cases[index], guard=guard))
+                found = examiner.examine(cases[index].configured(guard=guard))
                 if any(one.identity.category in _DAMAGE for one in found):
                     return found
                 cases = cases[index + 1 :]
@@ -94,13 +95,15 @@ def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
     scalars = [(slot, slot.value) for slot in slots(case) if isinstance(slot.value, Tensor) and not slot.value.shape]
     with examiner.hurried().reusing() as quick:
         vectors = (
-            fill(case, slot, value.change(shape=[1])) for slot, value in scalars if case.guard and not case.needs_gpu
+            fill(case, slot, value.change(shape=[1]))
+            for slot, value in scalars
+            if case.config.guard and not case.needs_gpu
         )
         shown = next((one for one in vectors if (seen := quick.observe(one)) and seen.fault.block), None)
     if shown and (found := examiner.examine(shown)):
         return found
     from_arrays = in_form(case, "numpy")
-    return examiner.examine(from_arrays) if (case.guard or examiner.is_dry(case)) and from_arrays != case else []
+    return examiner.examine(from_arrays) if (case.config.guard or examiner.is_dry(case)) and from_arrays != case else []
 
 
 def _comes_by_chance(found: Finding) -> bool:

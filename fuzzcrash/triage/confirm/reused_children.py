@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fuzzcrash.case.config import Device, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.harness.protocol import STATEFUL
 from fuzzcrash.sandbox.child import Child, Options
@@ -11,7 +12,8 @@ from fuzzcrash.triage.diagnose.crash_log import FoundLate, Speaker, parse
 
 # Each fault leaves a thread behind, with whatever it held.
 _FAULTS_OF_A_CHILD = 24
-Setting = tuple[bool, bool, bool, bool, Options]
+Setting = tuple[RunConfig, bool, Options]
+"""What is fixed for a child: its configuration, whether it has loaded the model, and its options."""
 
 
 @dataclass
@@ -42,32 +44,26 @@ class ReusedChildren:
     @staticmethod
     def suits(case: Case) -> bool:
         """A case that needs earlier cases, or many runs of itself, needs a process in which nothing else has run."""
-        return not case.before and case.repeats == 1
+        return not case.before and case.config.repeats == 1
 
     def run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
         # Several threads may fault at once, and a pool or a GPU keeps the damage.
-        can_survive = sandbox.environment.shim() and not (case.threaded or case.pooled or case.needs_gpu)
+        config = case.process.of_its_child()
+        can_survive = sandbox.environment.shim() and config == RunConfig(onednn=config.onednn, guard=config.guard)
         survives = _FAULTS_OF_A_CHILD if can_survive else 0
-        options = Options(
-            sandbox.limits.memory,
-            case.guard,
-            watch=0 if survives else watch,
-            threads=case.threads,
-            pooled=case.pooled,
-            survives=survives,
-        )
-        setting = case.onednn is not False, case.needs_gpu, case.unpooled, sandbox.serves, options
+        options = Options(sandbox.limits.memory, watch=0 if survives else watch, survives=survives)
+        setting = config, sandbox.serves, options
         if (setting, source, watch) not in self._outcomes:
             text = source + STATEFUL if case.calls[1:] else source
             self._outcomes[setting, source, watch] = self._run(sandbox, setting, text, watch)
         return self._outcomes[setting, source, watch]
 
     def _run(self, sandbox: Sandbox, setting: Setting, source: str, watch: int) -> Outcome:
-        onednn, gpu, *_, options = setting
+        config, _, options = setting
         if not (setting in self._lives and self._lives[setting].child.alive):
-            if gpu:
+            if config.device is Device.GPU:
                 self.close()  # Each child holds a share of the GPU's memory.
-            self._lives[setting] = _Life(sandbox.child(onednn, options, gpu))
+            self._lives[setting] = _Life(sandbox.child(config, options))
         life = self._lives[setting]
         life.child.watch = watch
         (outcome,) = life.child.run([source], sandbox.limits.timeout, sandbox.impatient)

@@ -5,9 +5,9 @@ the same missing check gives an overrun, which shows whether it is a read or a w
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from fuzzcrash.case import render
+from fuzzcrash.case.config import Guard
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate.sweep import ties
@@ -53,9 +53,9 @@ def steer(examiner: Examiner, finding: Finding) -> list[Finding]:
     is_vague = identity.category in (Category.NULL_DEREFERENCE, Category.WILD_ADDRESS)
     if not (is_vague and identity.severity is not Severity.HIGH and case and examiner.guards):
         return []
-    if case.needs_gpu or case.side or case.before or case.repeats > 1:
+    if case.needs_gpu or case.side or case.before or case.config.repeats > 1:
         return []
-    case, deaths = replace(case, guard="exact"), 0
+    case, deaths = case.configured(guard=Guard.EXACT), 0
     found, met = list[Finding](), {identity.crash_key()}
     with examiner.hurried(_TIMEOUT).reusing() as quick:
         for variant in list(filter(is_affordable, _variants(case)))[:_MOST_VARIANTS]:

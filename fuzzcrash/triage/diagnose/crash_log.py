@@ -20,6 +20,8 @@ _SIGNAL = re.compile(r"^fuzzcrash: signal", re.MULTILINE)
 _CHATTER = re.compile(
     r"[IWE]\d{4} |[\d-]+ [\d:.]+: [IWE] |WARNING|fuzzcrash: |Fatal Python|  File |(Current t|T)hread|$"
 )
+OF_THE_SHIM = "fuzzcrash: "
+"""What each line that the shim writes begins with."""
 
 
 class Speaker(Enum):
@@ -129,3 +131,9 @@ def parse(log: str) -> Fault:
         python_function=wrapper[1] if wrapper else "",
         exit_status=int(exited[1]) if exited else None,
     )
+
+
+def without_the_models_output(log: str) -> str:
+    """A model may print its inputs or its variables, so of all before the last words only the shim's lines stay."""
+    start = last_words_start(log)
+    return "".join(line for line in log[:start].splitlines(True) if line.startswith(OF_THE_SHIM)) + log[start:]

@@ -4,16 +4,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from fuzzcrash.case.config import Allocator
 from fuzzcrash.case.model import Case
 from fuzzcrash.harness.tf.gpu import ILLEGAL_ADDRESS, UNNAMED_FAULT
 from fuzzcrash.native.symbols import name_frames
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.diagnose import wheel_libraries, wild_size
-from fuzzcrash.triage.diagnose.crash_log import Fault, parse
+from fuzzcrash.triage.diagnose.crash_log import Fault, parse, without_the_models_output
 from fuzzcrash.triage.diagnose.safe_parsers import in_a_safe_parser
 from fuzzcrash.triage.diagnose.severity import Failure, classify
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Category, Identity, Kind, Severity, Signature
-from fuzzcrash.triage.script.privacy import without_the_models_output
 
 _SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so|dry_driver\.")
 # Code that every kernel calls, and that fails only because its caller did not check something.
@@ -131,7 +131,7 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
         where = max(names, key=names.count, default=where)
     if is_late:
         where = op or api
-    if case and case.pooled and rule.category in MEMORY_ERRORS:
+    if case and case.config.allocator is Allocator.POOLED and rule.category in MEMORY_ERRORS:
         where = _POOL  # Each kernel that fills the tiny block faults in its own code, and one fix mends them all.
     if case and case.runs_a_model:
         where += " through a model"  # It must not hide behind the same bug of the bare op, which says less.

@@ -7,6 +7,8 @@ import math
 import re
 
 from fuzzcrash.case import dtypes
+from fuzzcrash.case.config import Allocator, Device, RunConfig
+from fuzzcrash.case.model import Case
 
 _ROUNDING = 256
 _REFUSAL = re.compile(r"OOM when allocating tensor with shape\[([\d,]+)\] and type (\w+)")
@@ -19,3 +21,10 @@ def would_wrap(error: str) -> bool:
         return False
     size = dtypes.width(dtype) * math.prod(map(int, filter(None, found[1].split(","))))
     return 2**64 - _ROUNDING < size < 2**64
+
+
+def retry_of(case: Case, config: RunConfig, error: str) -> Case | None:
+    """The case under the pool, if it has raised this error in a fork with `config` and the pool might crash instead."""
+    if would_wrap(error) and config.device == Device.CPU:
+        return case.configured(onednn=True, allocator=Allocator.POOLED)
+    return None

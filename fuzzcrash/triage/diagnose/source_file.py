@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from fuzzcrash.case.model import Mode
+from fuzzcrash.case.config import Mode
 from fuzzcrash.native import sources
 from fuzzcrash.native.sources import KERNELS
 from fuzzcrash.native.symbols import function_at
@@ -52,7 +52,7 @@ def _was_in_a_kernel(finding: Finding, fault: Fault) -> bool:
 
 def _kernel_file(finding: Finding, libraries: Mapping[str, str]) -> str:
     case, fault = finding.case, parse(finding.diagnosis.log)
-    in_xla = bool(case and (case.mode is Mode.XLA or case.side == "xla"))
+    in_xla = bool(case and (case.config.mode is Mode.XLA or case.side == "xla"))
     under = _XLA_KERNELS if in_xla else KERNELS
     stack = [] if fault.found_late or fault.guessed else list(_files_of_the_stack(finding, libraries, under))
     registered = {path for file in libraries.values() for path in sources.of_library(file).kernel_files(_op(finding))}

@@ -10,7 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Case, Const, DType, Mode, Ref, Tensor, Value
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case, Const, DType, Ref, Tensor, Value
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.sandbox.clock import Budget
@@ -60,7 +61,7 @@ class Laboratory:
         assert finding.case
         self._finding, self._examiner, self._budget = finding, examiner, budget
         self._is_large = not is_affordable(finding.case)
-        own = finding.case.guard
+        own = finding.case.config.guard
         # A case that has only moved its bad access to the other end of the block is not mended.
         others = examiner.guards if finding.is_memory_error and not finding.needs_gpu else ()
         self._guards = list(dict.fromkeys([own, *others] if own else [*others, own]))
@@ -77,7 +78,7 @@ class Laboratory:
     def result(self, case: Case) -> Result:
         if self._budget.is_spent or not (self._is_large or is_affordable(case)):
             return Result.UNKNOWN
-        results = (self._result(replace(case, guard=guard)) for guard in self._guards)
+        results = (self._result(case.configured(guard=guard)) for guard in self._guards)
         return next((result for result in results if result is not Result.RETURNS), Result.RETURNS)
 
     def is_mended(self, case: Case) -> bool:
@@ -179,7 +180,13 @@ def _of_its_setting(case: Case, valid: Sequence[Case]) -> Cause | None:
         return None  # The fault may be in an argument of one of those.
     if others:
         return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, with {', '.join(one.api for one in others)}")
-    where = f"under {case.side}" if case.side else f"in {case.mode} mode" if case.mode is not Mode.EAGER else ""
+    where = (
+        f"under {case.side}"
+        if case.side
+        else f"in {case.config.mode} mode"
+        if case.config.mode is not Mode.EAGER
+        else ""
+    )
     return Cause(CauseKind.NOTHING, "", f"valid arguments fail too, {where}") if where else None
 
 
@@ -210,7 +217,7 @@ def plain_causes(case: Case, valid: Sequence[Case], laboratory: Laboratory) -> I
 def find_cause(finding: Finding, examiner: Examiner, valid: Sequence[Case], budget: Budget) -> Explanation | None:
     """The cause of a finding's case, or None where no experiment tells. `valid` holds accepted calls of its API."""
     case = finding.case
-    if not case or case.before or case.repeats > 1 or not finding.repro.confirmed:
+    if not case or case.before or case.config.repeats > 1 or not finding.repro.confirmed:
         return None
     if finding.identity.kind not in (Kind.CRASH, Kind.OOM):
         return None
@@ -218,7 +225,7 @@ def find_cause(finding: Finding, examiner: Examiner, valid: Sequence[Case], budg
         quick = quick.paced_for(case)
         found = _explain(finding, case, valid, Laboratory(finding, quick, budget))
         # Where no guard page makes a fault sure, a false mend can return by luck.
-        if found and (mended := found.mended) and finding.is_memory_error and not case.guard:
+        if found and (mended := found.mended) and finding.is_memory_error and not case.config.guard:
             heaps = (replace(quick, reused=None, shuffle=number) for number in range(_HEAPS_FOR_A_MEND))
             if any(one.run(mended, render.body(mended)).ending is not Ending.RETURNED for one in heaps):
                 return None

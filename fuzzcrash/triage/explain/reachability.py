@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.model import Call, Case, Mode, Ref, Tensor, Value, walk
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Call, Case, Ref, Tensor, Value, walk
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form, in_mode
 from fuzzcrash.triage.confirm.confirm import Examiner
@@ -22,8 +23,8 @@ def _with_attributes_of(case: Case, valid: Case) -> Case:
     args = [arg for arg in call.args if _is_input(arg[1])]
     args += [arg for arg in failing.args if not _is_input(arg[1]) and arg[0] not in dict(args)]
     grafted = valid.with_call(valid.main, Call(call.api, tuple(args), call.void))
-    return replace(
-        in_mode(grafted, case.mode), onednn=case.onednn, guard=case.guard, side=case.side, device=case.device
+    return replace(in_mode(grafted, case.config.mode), side=case.side).configured(
+        onednn=case.config.onednn, guard=case.config.guard, device=case.config.device
     )
 
 
@@ -75,18 +76,18 @@ def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach
         graph = FailsIn.BOTH if finding.repro.op_script else FailsIn.GRAPH
     elif case.side not in ("", "gpu"):
         graph = FailsIn.XLA if case.side == "xla" else FailsIn.GRAPH
-    elif case.mode != Mode.EAGER:
+    elif case.config.mode != Mode.EAGER:
         graph = (
             FailsIn.XLA
-            if case.mode == Mode.XLA
+            if case.config.mode == Mode.XLA
             else FailsIn.BOTH
-            if fails(replace(case, mode=Mode.EAGER))
+            if fails(case.configured(mode=Mode.EAGER))
             else FailsIn.GRAPH
         )
     elif case.calls[-1].api in ("iterate", "predict"):
         graph = FailsIn.UNKNOWN if case.calls[-1].api == "iterate" else FailsIn.GRAPH
     else:
         graph = _in_a_graph(
-            replace(in_mode(case, Mode.GRAPH), side="", device=finding.environment.device), examiner, fails
+            replace(in_mode(case, Mode.GRAPH), side="").configured(device=finding.environment.device), examiner, fails
         )
     return Reach(_trigger(case, valid, fails), graph)

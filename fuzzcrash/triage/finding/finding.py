@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from fuzzcrash.case.config import PLAIN, Device, Guard, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import kinds_of_data
 from fuzzcrash.enums import TextEnum
+from fuzzcrash.sandbox import hardware
+from fuzzcrash.sandbox.hardware import Hardware
 from fuzzcrash.triage.finding.identity import (
     LAYOUT_DEPENDENT,
     MEMORY_ERRORS,
@@ -163,7 +166,7 @@ class Proof:
     """Whether the script sets oneDNN, the allocator and the threads as the fork had them."""
     argument: str = ""
     """The input that it places in memory of its own."""
-    guard: str = ""
+    guard: Guard = Guard.NONE
     """Which end of that input, or of each block, meets the closed page."""
     heap: bool = False
     """Whether its allocator guards every block of the heap, and not only tensors."""
@@ -266,7 +269,7 @@ class Reproduction:
     """The case as it was found, once it has been minimized."""
     statements: str = ""
     original_statements: str = ""
-    statements_guard: str = ""
+    statements_guard: Guard = Guard.NONE
     fault_code: str = ""
     """The call or the statement in `statements` that runs as it dies, or "" where that is not known."""
     fault_occurrence: int = 0
@@ -298,9 +301,9 @@ class Reproduction:
     """Whether it has happened again in a fresh process. If not, its log is all the evidence."""
 
     @property
-    def guard(self) -> str:
+    def guard(self) -> Guard:
         """The guard pages under which it has its signature."""
-        return self.case.guard if self.case else self.statements_guard
+        return self.case.config.guard if self.case else self.statements_guard
 
     @property
     def silent(self) -> bool:
@@ -323,7 +326,7 @@ class Setup:
     """The environment that it was found in, and what it needs of one."""
 
     versions: dict[str, str] = field(default_factory=dict)
-    device: str = "cpu"
+    device: Device = Device.CPU
     modules: list[str] = field(default_factory=list)
     libraries: list[str] = field(default_factory=list)
     model: str = ""
@@ -389,7 +392,17 @@ class Finding:
 
     @property
     def needs_gpu(self) -> bool:
-        return self.environment.device != "cpu" or bool(self.case and self.case.needs_gpu)
+        return self.environment.device != Device.CPU or bool(self.case and self.case.needs_gpu)
+
+    @property
+    def hardware(self) -> Hardware:
+        """What it was last confirmed on."""
+        return hardware.DRY if self.diagnosis.dry else hardware.GPU if self.needs_gpu else hardware.CPU
+
+    def config(self, guard: Guard = Guard.NONE) -> RunConfig:
+        """The configuration of a process that can run its script, under these guard pages."""
+        device = Device.GPU if self.needs_gpu else Device.CPU
+        return replace(self.case.config if self.case else PLAIN, device=device, guard=guard)
 
     @property
     def is_memory_error(self) -> bool:

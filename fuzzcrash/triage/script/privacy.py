@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from fuzzcrash.case.private_data import PrivateData
-from fuzzcrash.triage.diagnose.crash_log import last_words_start
+from fuzzcrash.triage.diagnose.crash_log import OF_THE_SHIM
 from fuzzcrash.triage.finding.finding import Finding, Privacy
 
 NOTICES = {
@@ -13,7 +13,6 @@ NOTICES = {
     Privacy.UNCHECKED: "PRIVATE: this may hold data from an example or the model. `fuzzcrash minimize` takes it out.",
 }
 _CARRIED_FILE = re.compile(r"""(?:^unpack_files\(\{|['"], )['"]([^'"\n]+)['"]: b['"]""", re.MULTILINE)
-_OF_THE_SHIM = "fuzzcrash: "
 
 
 def of_its_script(finding: Finding) -> Privacy:
@@ -32,12 +31,6 @@ def notice(*states: Privacy) -> str:
     return next((text for state, text in NOTICES.items() if state in states), "")
 
 
-def without_the_models_output(log: str) -> str:
-    """A model may print its inputs or its variables, so of all before the last words only the shim's lines stay."""
-    start = last_words_start(log)
-    return "".join(line for line in log[:start].splitlines(True) if line.startswith(_OF_THE_SHIM)) + log[start:]
-
-
 def cleared(finding: Finding, private: PrivateData) -> Finding:
     """A model's finding as it may be stored. One that no experiment has cleared loses each private value untried."""
     if not finding.case or of_its_script(finding) is not Privacy.UNCHECKED:
@@ -47,7 +40,7 @@ def cleared(finding: Finding, private: PrivateData) -> Finding:
     known.privacy = Privacy.CLEAN
     if known.case and private.is_in(known.case):
         known.case = private.blanked(known.case)
-        said, mark, stack = diagnosis.log.partition(_OF_THE_SHIM)
+        said, mark, stack = diagnosis.log.partition(OF_THE_SHIM)
         # The time and the place of a failed CHECK stay, or the log could no longer be read.
         place, bracket, words = said.partition("] ") if said.startswith(("F", "20")) else ("", "", said)
         diagnosis.log = place + bracket + private.redacted(words) + mark + stack

@@ -121,23 +121,17 @@ def of_a_proof(proof: Proof, environment: Environment, header: Iterable[str] = (
     # On a machine with a GPU, plain TensorFlow would run the op there.
     variables = {} if case.needs_gpu else {"CUDA_VISIBLE_DEVICES": '"-1"'}
     if proof.pinned:
-        variables["TF_NUM_INTRAOP_THREADS"] = f'"{case.threads}"'
-        variables |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": '"1"'} if case.onednn else {}
+        variables["TF_NUM_INTRAOP_THREADS"] = f'"{case.config.threads}"'
+        variables |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": '"1"'} if case.config.onednn else {}
     added = treatment(proof)
     return standalone(case, environment, header, added.statements, added, variables)
 
 
 def _variables(case: Case) -> dict[str, str]:
     """The environment that a case depends on, with the source of each value."""
-    variables = {"TF_NUM_INTRAOP_THREADS": f'"{case.threads}"'} if case.threaded else {}
-    if case.pooled:
-        variables["TF_ONEDNN_USE_SYSTEM_ALLOCATOR"] = '"0"'
-    if case.unpooled:
-        variables["TF_GPU_ALLOCATOR"] = '"cuda_malloc"'
+    variables = {name: f'"{value}"' for name, value in case.config.variables().items()}
     if case.side == "onednn":
         variables["TF_ENABLE_ONEDNN_OPTS"] = '"0" if "OTHER_SIDE" in os.environ else "1"'
-    elif case.onednn is not None:
-        variables["TF_ENABLE_ONEDNN_OPTS"] = f'"{int(case.onednn)}"'
     return variables
 
 

@@ -1,0 +1,47 @@
+"""Plan: what a campaign will do, once its settings have been checked against the target and the machine."""
+
+from dataclasses import dataclass
+
+from fuzzcrash.case.config import Allocator, Device, Mode
+from fuzzcrash.sandbox.hardware import CPU, Hardware
+from fuzzcrash.triage.finding.finding import Finding
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int
+    modes: tuple[Mode, ...]
+    lanes: int
+    seconds: float | None
+    calls: int | None
+    isolate: bool
+    guards: bool
+    sides: tuple[str, ...] = ()
+    comparing: float = 0.0
+    """The time for all sides together, where that for all modes together is 1."""
+    hardware: tuple[Hardware, ...] = (CPU,)
+    """What its lanes run on, at most one for each device."""
+    feedback: str = "errors"
+    allocators: tuple[Allocator, ...] = (Allocator.USUAL,)
+    """Those that all of its lanes can use."""
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(each.device for each in self.hardware)
+
+    def hardware_of(self, device: Device) -> Hardware:
+        return self.hardware[self.devices.index(device)]
+
+    def can_show(self, finding: Finding) -> bool:
+        """Whether its lanes can run a stored finding. Hardware that computes nothing shows only what it has found."""
+        if (device := finding.config().device) not in (*self.devices, CPU.device):
+            return False
+        return device is CPU.device or self.hardware_of(device).computes or not finding.hardware.computes
+
+    def feedback_on(self, hardware: Hardware) -> str:
+        """What guides the search there. Coverage cannot see code that runs on a device."""
+        return "errors" if self.feedback == "coverage" and not hardware.all_on_the_host else self.feedback
+
+    @property
+    def is_for_comparing(self) -> bool:
+        return self.comparing > 1

@@ -1,0 +1,79 @@
+"""The ways to run a target: in a mode, to find crashes, or against a side. Each way has a share of the time."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fuzzcrash.campaign.plan import Plan
+from fuzzcrash.case.config import Device, Mode
+from fuzzcrash.case.sides import SIDES
+from fuzzcrash.catalog.skips import runs_on
+from fuzzcrash.catalog.targets import Target
+from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.side_cases import suits
+from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.store.campaign_state import Progress, Standing
+
+MODE_SHARES = {Mode.EAGER: 0.70, Mode.GRAPH: 0.12, Mode.XLA: 0.12, Mode.SESSION: 0.06}
+_FEW_FINDINGS = 5
+
+
+class Way(NamedTuple):
+    mode: Mode
+    side: str = ""
+    """The side that the answers are compared with, if there is one."""
+
+
+def _key(device: Device, way: Way) -> str:
+    return f"{device} {way.mode} {way.side}"
+
+
+class Ways:
+    """The account of the time and the findings of each way on each device."""
+
+    def __init__(self, plan: Plan, standing: Standing, docs: Mapping[str, str]) -> None:
+        self._plan, self._standing, self._docs = plan, standing, docs
+        self._shares = {Way(mode): MODE_SHARES[mode] for mode in plan.modes}
+        whole = sum(SIDES[side].share for side in plan.sides)
+        self._shares |= {Way(Mode.EAGER, side): plan.comparing * SIDES[side].share / whole for side in plan.sides}
+
+    def modes(self, target: Target, device: Device) -> list[Mode]:
+        """The modes of the plan in which a target runs on a device, simplest first."""
+        usable = self._plan.hardware_of(device).modes if runs_on(target, device) else ()
+        return [mode for mode in target.modes if mode in self._plan.modes and mode in usable]
+
+    def charge(self, device: Device, way: Way, seconds: float = 0.0) -> float:
+        """Add to the time that a way has had, and return the sum."""
+        spent, key = self._standing.seconds, _key(device, way)
+        spent[key] = spent.get(key, 0.0) + seconds
+        return spent[key]
+
+    def credit(self, device: Device, way: Way, findings: int) -> None:
+        yields, key = self._standing.yields, _key(device, way)
+        yields[key] = yields.get(key, 0) + findings
+
+    def _comparisons(self, target: Target, progress: Progress, device: Device) -> list[Way]:
+        valid = progress.known.valid
+        sides = [side for side in self._plan.sides if side != "xla" or Mode.XLA in target.modes]
+        sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self._plan.devices) == 1]
+        sides = sides if valid and sides and is_comparable(target) else []
+        return [Way(Mode.EAGER, side) for side in sides if any(suits(side, one, self._docs) for one in valid)]
+
+    def choose(self, target: Target, progress: Progress, device: Device) -> Way:
+        """The way that is furthest behind its share. A valid call is first learnt in the mode where that is cheap."""
+        ways = [Way(mode) for mode in self.modes(target, device)]
+        comparisons = self._comparisons(target, progress, device)
+        if self._plan.is_for_comparing and comparisons:
+            ways = ways if progress.slices else []  # Comparing must not wait for a second pass.
+        elif not progress.known.proven and (not progress.slices or progress.slices % 4):
+            return ways[0]
+        return min(ways + comparisons, key=lambda way: self.charge(device, way) / self._share(device, way))
+
+    def _share(self, device: Device, way: Way) -> float:
+        """A way's share of the time. That of a mode grows or shrinks with its findings for each second."""
+        if way.side:
+            return self._shares[way]
+        seconds, yields = self._standing.seconds, self._standing.yields
+        usual = (sum(yields.values()) + 1) / (sum(seconds.values()) + 1)
+        # Until a way has had time for a few findings, it is taken to be as good as the others.
+        ratio = (yields.get(_key(device, way), 0) + _FEW_FINDINGS) / (usual * self.charge(device, way) + _FEW_FINDINGS)
+        return self._shares[way] * min(max(ratio, 1 / WEIGHTS.most_shift), WEIGHTS.most_shift)
