@@ -1,7 +1,7 @@
 """Case: a short list of calls whose arguments are recipes, and the way to run them. Immutable plain data."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Unpack
 
@@ -205,6 +205,10 @@ class Case:
         before = tuple(case.map(change) for case in self.before)
         return replace(self, calls=tuple(call.map(change) for call in self.calls), before=before)
 
+    def retyped(self, swaps: Mapping[str, str]) -> "Case":
+        """The case with dtypes swapped in all of its own calls, in tensors and in dtype arguments alike."""
+        return self.with_calls(call.map(lambda value: with_dtypes(value, swaps)) for call in self.calls)
+
     def apis(self) -> list[str]:
         return [call.api for case in (*self.before, self) for call in case.calls if call.api not in STEPS]
 
@@ -226,6 +230,13 @@ def lift(value: object) -> Value:
         return Dict(tuple(value), tuple(map(lift, value.values())))
     assert value is None or isinstance(value, Scalar | str)
     return Const(value)
+
+
+def with_dtypes(value: Value, swaps: Mapping[str, str]) -> Value:
+    """A tensor or a dtype argument in the dtype that `swaps` gives for its own. Any other value stays as it is."""
+    if isinstance(value, Tensor) and value.dtype in swaps:
+        return value.change(dtype=swaps[value.dtype])
+    return DType(swaps[value.name]) if isinstance(value, DType) and value.name in swaps else value
 
 
 def walk(value: Value) -> Iterator[Value]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from random import Random
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Const, DType, Tensor, Value
+from fuzzcrash.case.model import Case, Const, Tensor, Value
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.slots import slots
 from fuzzcrash.compare.differences import EPSILON
@@ -18,12 +18,7 @@ _EXTREME, _TINY = 1e18, 1e-18
 
 
 def widened(case: Case) -> Case:
-    def widen(value: Value) -> Value:
-        if isinstance(value, DType):
-            return DType(_WIDER.get(value.name, value.name))
-        return value.change(dtype=_WIDER.get(value.dtype)) if isinstance(value, Tensor) else value
-
-    return case.with_calls(call.map(widen) for call in case.calls)
+    return case.retyped(_WIDER)
 
 
 def nudged(case: Case, places: Callable[[], float], off_the_cuts: bool = False) -> Case:

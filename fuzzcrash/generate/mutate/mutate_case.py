@@ -7,7 +7,20 @@ from dataclasses import replace
 from functools import partial
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Call, Case, Const, DType, Ref, Seq, Tensor, Value, insert_calls, renumber, select_calls
+from fuzzcrash.case.model import (
+    Call,
+    Case,
+    Const,
+    DType,
+    Ref,
+    Seq,
+    Tensor,
+    Value,
+    insert_calls,
+    renumber,
+    select_calls,
+    with_dtypes,
+)
 from fuzzcrash.case.slots import Slot, fill, slots
 from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
@@ -128,9 +141,8 @@ def _retyped(seed: Seed, target: Target, old: str, new: str, handles_too: bool) 
     fixed = {param.name for param in target.params if len(param.dtypes) == 1 and param.dtypes[0] in dtypes.DATA}
 
     def change(value: Value) -> Value:
-        if isinstance(value, Tensor) and value.dtype == old and (handles_too or value.form != "handle"):
-            return value.change(dtype=new)
-        return DType(new) if value == DType(old) else value
+        is_spared = not handles_too and isinstance(value, Tensor) and value.form == "handle"
+        return value if is_spared else with_dtypes(value, {old: new})
 
     calls = []
     for index, call in enumerate(seed.case.calls):

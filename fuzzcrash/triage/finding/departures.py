@@ -262,11 +262,9 @@ class Contrast:
 
 
 def retyped(case: Case, mapping: Mapping[str, str], sizes: Mapping[int, int]) -> Case:
-    def change(value: Value) -> Value:
-        if isinstance(value, DType):
-            return DType(mapping.get(value.name, value.name))
-        if not isinstance(value, Tensor):
-            return value
-        return value.change(mapping.get(value.dtype), [sizes.get(size, size) for size in value.shape])
+    def resized(value: Value) -> Value:
+        return (
+            value.change(shape=[sizes.get(size, size) for size in value.shape]) if isinstance(value, Tensor) else value
+        )
 
-    return case.with_calls(call.map(change) for call in case.calls)
+    return case.with_calls(call.map(resized) for call in case.retyped(mapping).calls)
