@@ -28,7 +28,9 @@ def main() -> None:
     arguments = parser.parse_args()
     with open_examiner(probe(arguments.python)) as (examiner, catalog), open_dry(examiner.sandbox, 2 << 30) as sandbox:
         examiner = replace(examiner, sandbox=sandbox)
-        ops = [one.name for one in catalog.match(arguments.patterns) if not skip_reason(one, sandbox.layers, ["gpu"])]
+        ops = [
+            one.name for one in catalog.match(arguments.patterns) if not skip_reason(one, sandbox.layers, [Device.GPU])
+        ]
         cases = [
             (op, case) for op in ops for case in examiner.controls.valid_calls(op) if case.config.mode is Mode.EAGER
         ]

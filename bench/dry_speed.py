@@ -6,7 +6,7 @@ from random import Random
 from common import fresh_campaign, tree_cpu
 
 from fuzzcrash.campaign.loop import run_campaign
-from fuzzcrash.case.config import Mode
+from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.gpu.gpus import GpuOptions
@@ -21,7 +21,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with open_examiner(probe(arguments.python)) as (examiner, catalog):
         ops, layers = catalog.match(["tf.raw_ops.*"]), examiner.sandbox.layers
-        names = [op.name for op in ops if not (skip_reason(op, layers) or skip_reason(op, layers, ["gpu"]))]
+        names = [op.name for op in ops if not (skip_reason(op, layers) or skip_reason(op, layers, [Device.GPU]))]
         chosen, speeds = Random(1).sample(names, arguments.ops), {}
         for device in "cpu", "dry":
             settings = {"jobs": 1, "modes": [Mode.EAGER], "minimize": False, "gpus": GpuOptions(device)}

@@ -26,7 +26,8 @@ from fuzzcrash.generate.target_state import unpack
 from fuzzcrash.generate.valid import doc_examples, seeds
 from fuzzcrash.generate.valid.seeds import Corpus
 from fuzzcrash.lanes.slice import Slice, SliceResult
-from fuzzcrash.lanes.workers import LaneSlot, Workers, idle
+from fuzzcrash.lanes.slots import LaneSlot
+from fuzzcrash.lanes.workers import Workers, idle
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.resources import default_jobs
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
@@ -132,7 +133,9 @@ def main() -> None:
     with open_sandbox(probe(), Limits(timeout=3.0)) as sandbox:
         sandbox.start()
         catalog = load_catalog(sandbox)
-        builder = _Builder(sandbox, catalog, seeds.load([arguments.folder] * arguments.extend, catalog), arguments.seed)
+        builder = _Builder(
+            sandbox, catalog, seeds.load([arguments.folder] if arguments.extend else [], catalog), arguments.seed
+        )
 
         def learn() -> None:
             builder.learn(arguments.seconds / 2)

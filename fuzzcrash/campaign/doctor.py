@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fuzzcrash.campaign import past_mismatches
+from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.case.config import Mode
 from fuzzcrash.catalog.load import load_catalog
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.gpu import gpus
+from fuzzcrash.sandbox.hardware import CPU
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Limits, Sandbox, open_sandbox
 from fuzzcrash.sandbox.server import Layers
@@ -50,7 +52,9 @@ def _check_gpus(checkup: Checkup, sandbox: Sandbox, gpu_options: gpus.GpuOptions
     with gpus.open_gpus(sandbox, gpu_options, has_xla) as (able, survey):
         checkup.gpus = [f"{gpu.index}: {gpu.name}" for gpu in survey.usable]
         checkup.warnings += [text for text in survey.problems if text not in survey.broken]
-        checkup.problems += survey.broken or [survey.why_none()] * (gpu_options.device == "gpu" and not survey.usable)
+        checkup.problems += survey.broken
+        if gpu_options.device == "gpu" and not (survey.usable or survey.broken):
+            checkup.problems.append(survey.why_none())
         if able.is_dry:
             checkup.gpus = ["the dry driver, which runs no device code"]
             checkup.warnings += filter(None, [gpus.failed_proof(able, has_xla=False)])
@@ -94,7 +98,7 @@ def check(environment: Environment, limits: Limits, gpu_options: gpus.GpuOptions
 
 
 def keep(checkup: Checkup, out: Path) -> list[Finding]:
-    """Store the mismatches that a checkup found, and warn of those that are gone. A clean one makes no folder."""
+    """Store the ABI mismatches that a checkup found, and warn of those that are gone. With none, make no folder."""
     store = Store(out)
     if checkup.trials and out.is_dir():
         stored, version = store.refresh().findings.values(), checkup.versions["tensorflow"]
@@ -103,3 +107,10 @@ def keep(checkup: Checkup, out: Path) -> list[Finding]:
     if checkup.findings:
         store.create()
     return [store.add(found, repro.script(found, checkup.environment))[0] for found in checkup.findings]
+
+
+def could_run_dry(campaign: Campaign) -> bool:
+    """Whether a campaign has no GPU, and has targets and a TensorFlow to which the dry driver could give one."""
+    if campaign.served.entries.keys() & campaign.schedule.targets.keys() or campaign.schedule.plan.hardware != (CPU,):
+        return False
+    return bool(campaign.versions.get("cuda") and campaign.environment.dry_driver())

@@ -49,7 +49,7 @@ class Lesson:
     lacking: list[str] = field(default_factory=list)
     """The targets that still have none: those of the modules and libraries, or else TensorFlow's."""
     unusable: list[str] = field(default_factory=list)
-    """Those of them that were called, in no form that a case can hold and that returns by itself."""
+    """The lacking targets that were called, but in no form that a case can hold and that returns by itself."""
     unknown_ops: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -150,7 +150,7 @@ def _best(
 
 
 def from_examples(package: str, targets: Collection[str], sandbox: Sandbox, catalog: Catalog) -> seeds.Corpus:
-    """Calls of a package's ops, from the examples in its docstrings. Its ops have none in their own."""
+    """Calls of a package's ops, taken from the examples in its functions' docstrings, as the ops have none."""
     source = f"from fuzzcrash_harness.tf import learn\nlearn.run_examples({package!r})"
     recording = recorded(sandbox, Script(source, learn_in=str(Path(sandbox.environment.places[package]).parent)))
     failed: list[Case] = []

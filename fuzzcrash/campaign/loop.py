@@ -15,7 +15,8 @@ from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.case.config import Device
 from fuzzcrash.lanes.jobs import Answer, Job, Wait, device_of, runs_aside
 from fuzzcrash.lanes.slice import Slice
-from fuzzcrash.lanes.workers import LaneSlot, idle
+from fuzzcrash.lanes.slots import LaneSlot
+from fuzzcrash.lanes.workers import idle
 from fuzzcrash.sandbox import resources
 from fuzzcrash.store.status import State
 
@@ -31,7 +32,7 @@ class _Loop:
     def __init__(self, campaign: Campaign, watcher: Watcher) -> None:
         self._campaign, self._watcher = campaign, watcher
         self._answers: deque[tuple[Job, Answer]] = deque()
-        """Those that are not stored yet. They wait here while the disk is full."""
+        """The answers that are not stored yet. They wait here while the disk is full."""
         self._began = self._saved = time.monotonic()
         self._started = self._began - campaign.elapsed
         """When the campaign would have begun, had it never been stopped."""
@@ -127,9 +128,10 @@ class _Loop:
         return self._campaign.followups.next(elapsed, left, partial(self._can_run, slot), **when)
 
     def _confirm_the_last_crashes(self) -> None:
-        """Wait for the slices, and for each crash that they have met.
+        """Go past the end of the budget, until the running slices have ended and each of their crashes is confirmed.
 
-        A gate must not pass for want of time. And a crash that is stored untried loses what it has of an example.
+        Two kinds of run need this. `--fail-on` must not pass for want of time. And where a model has private examples,
+        an unconfirmed crash is stored with their data blanked, so that its case may no longer fail.
         """
         campaign, self._is_in_overtime = self._campaign, True
 
@@ -212,10 +214,10 @@ class _Loop:
                     self._run_timed()
                 elif campaign.schedule.targets and campaign.settings.calls:
                     self._run_counted(campaign.settings.calls)
-                if campaign.settings.is_a_gate or campaign.private:
+                if campaign.settings.is_a_gate or campaign.served.private:
                     self._confirm_the_last_crashes()
                 self._take_answers()
-                campaign.count_nodes()
+                campaign.served.count_nodes(campaign.schedule.progress)
                 campaign.state = self._final_state()
             finally:
                 unfinished = campaign.lanes.unfinished()
@@ -246,7 +248,8 @@ def _fitting(jobs: list[Job]) -> Callable[[LaneSlot], Job | None]:
 @contextlib.contextmanager
 def _stopping_on_signals(stop: Callable[[int], None]) -> Iterator[None]:
     # A signal that is ignored, as nohup ignores SIGHUP, stays ignored. Only the main thread may set a handler.
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP] * (threading.current_thread() is threading.main_thread())
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP] if is_main else []
     before = {
         n: signal.signal(n, lambda number, _: stop(number)) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
     }

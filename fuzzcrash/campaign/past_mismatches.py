@@ -1,4 +1,4 @@
-"""Keep a stored `abi-mismatch` from outliving its evidence."""
+"""Notice when a stored `abi-mismatch` is unfounded, because its op library now passes the same trial."""
 
 from collections.abc import Iterable
 

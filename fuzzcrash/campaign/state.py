@@ -8,20 +8,16 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from random import Random
 
-from fuzzcrash.campaign import coverage_summary, exercised, learn
+from fuzzcrash.campaign import coverage_summary, learn
 from fuzzcrash.campaign.followups.followups import Followups
+from fuzzcrash.campaign.models.served import Served
 from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.campaign.planning import asked_for, make_plan, may_run, open_lanes, why_skipped
 from fuzzcrash.campaign.results import Results
 from fuzzcrash.campaign.schedule import Schedule
-from fuzzcrash.case.private_data import PrivateData, tensors_of
-from fuzzcrash.catalog import signatures
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.targets import Target
-from fuzzcrash.generate import target_state
-from fuzzcrash.generate.models import model_inputs
 from fuzzcrash.generate.valid import seeds
 from fuzzcrash.lanes.jobs import Job, Recheck, describe
 from fuzzcrash.lanes.local import Tell
@@ -56,8 +52,11 @@ class Campaign:
         self._open = contextlib.ExitStack()
         try:
             examiner.start()
-            self._corpus = seeds.load([settings.corpus, *[seeds.shipped_folder()] * settings.shipped], catalog)
-            examiner, unread = self._add_examples(examiner, catalog)
+            self._corpus = seeds.load(
+                [settings.corpus, *([seeds.shipped_folder()] if settings.shipped else [])], catalog
+            )
+            self.served = Served(examiner, catalog)
+            examiner, self._corpus = self.served.examiner, self._corpus | self.served.corpus
             self._add_calls_of_packages(chosen, examiner, catalog)
             lanes = open_lanes(settings, examiner, catalog, tell)
             examiner, self.lanes, wanted, problems = self._open.enter_context(lanes)
@@ -65,7 +64,7 @@ class Campaign:
         except BaseException:
             self._open.close()
             raise
-        self._examiner, layers = examiner, examiner.sandbox.layers
+        self.environment, layers = examiner.sandbox.environment, examiner.sandbox.layers
         self.asked = asked_for(settings, chosen, catalog, examiner.sandbox.environment)
         self.skipped = {
             one.name: why_skipped(one, layers, self.schedule.plan)
@@ -73,34 +72,12 @@ class Campaign:
             for one in chosen
             if one.name not in self.schedule.targets
         }
-        self.exercised: dict[str, exercised.Exercised] = {}
-        """For each signature of a model, once the campaign has ended."""
-        self.warnings = layers.warnings() + problems + unread
-        self._has_dry_driver = bool(examiner.sandbox.environment.dry_driver())
+        self.warnings = layers.warnings() + problems + self.served.warnings
         self.lane_count = len(wanted)
         self.stopped_by: int | None = None
         self.state, self.pause, self.was_paused = State.RUNNING, "", False
         self._speeds = deque([(self.standing.elapsed, self.standing.calls)], _SAVES_IN_A_SPEED)
         self._began = self._tidied = time.monotonic()
-
-    def _add_examples(self, examiner: Examiner, catalog: Catalog) -> tuple[Examiner, list[str]]:
-        """Start a model's signatures from the inputs that come with it.
-
-        Returns an examiner that knows their data for private, and warnings.
-        """
-        sandbox, model = examiner.sandbox, examiner.sandbox.environment.model
-        examples, warnings = signatures.read_examples(sandbox, model) if model else ([], [])
-        private = tuple(tensor for case in examples for tensor in tensors_of(case))
-        self.private, self.has_examples = PrivateData(private), bool(examples)
-        for name, cases in seeds.group(examples).items():
-            if target := catalog.get(name):
-                self._corpus[name] = [model_inputs.guess(target, Random(0), case) for case in cases]
-        if not model:
-            return examiner, warnings
-        if "landlock" not in sandbox.layers.files:
-            warnings.append("this kernel offers no Landlock, so the model can read any file that you can")
-        environment = replace(sandbox.environment, model=replace(model, private=private))
-        return replace(examiner, sandbox=replace(sandbox, environment=environment)), warnings
 
     def _add_calls_of_packages(self, chosen: list[Target], examiner: Examiner, catalog: Catalog) -> None:
         layers = examiner.sandbox.layers
@@ -141,7 +118,7 @@ class Campaign:
             self.followups,
             self.foreign,
             settings.minimize,
-            self.private,
+            self.served.private,
         )
         self.rechecks: list[Job] = []
         self._take_up_findings(examiner, catalog, plan)
@@ -202,7 +179,11 @@ class Campaign:
         """Why the findings of a campaign that has ended may not be the whole truth."""
         suspects = self.followups.slow.suspects()
         dismissed = list(self.standing.dismissed)
-        idle = [name for name, one in self.schedule.progress.items() if not one.accepted and name not in self.exercised]
+        idle = [
+            name
+            for name, one in self.schedule.progress.items()
+            if not one.accepted and name not in self.served.exercised
+        ]
         caveats = {
             f"the gate does not cover the targets that accepted no call: {_some(idle)}": self.settings.is_a_gate
             and idle,
@@ -215,19 +196,6 @@ class Campaign:
     def unreached(self) -> list[str]:
         """The targets that were called, and accepted nothing."""
         return [name for name, one in self.schedule.progress.items() if one.calls and not one.accepted]
-
-    def count_nodes(self) -> None:
-        """Measure what the campaign has exercised of each signature. It needs the servers."""
-        for name, target in self.schedule.targets.items():
-            if target.entry:
-                known = target_state.unpack(self.schedule.progress[name].known, self._examiner.admits)
-                self.exercised[name] = exercised.measure(self._examiner.sandbox, target.entry, known)
-
-    def could_run_dry(self) -> bool:
-        """Whether it has no GPU, and a TensorFlow that the dry driver could give one."""
-        if any(target.entry for target in self.schedule.targets.values()):
-            return False
-        return self.schedule.plan.devices == ("cpu",) and bool(self.versions.get("cuda")) and self._has_dry_driver
 
     def findings(self) -> list[Finding]:
         return [self.store.findings[id] for id in self.standing.hit if id in self.store.findings]
@@ -263,12 +231,7 @@ class Campaign:
         return status
 
     def _to_save(self, names: Iterable[str]) -> dict[str, Progress]:
-        """The progress of some targets. Neither a piece of an example nor a model's message is written to disk."""
-        progress = {name: self.schedule.progress[name] for name in names}
-        for name, one in progress.items():
-            if self.schedule.targets[name].entry:
-                progress[name] = replace(one, known=target_state.without(one.known, self.private))
-        return progress
+        return {name: self.served.to_store(name, self.schedule.progress[name]) for name in names}
 
     def save(self) -> None:
         """Save all that a resumed run needs. What is slow to write is saved less often, and at the end."""

@@ -54,7 +54,7 @@ class _Graph:
         return Use(node["op"], argument, node["attrs"], dict(constants), then)
 
     def uses(self, source: int, output: int, depth: int = _DEEPEST_DECODER) -> tuple[Use, ...]:
-        """The nearest first."""
+        """The ops that take one output of a node, the nearest first."""
         waiting, seen, found = deque(self._takers[source, output]), set(), list[Use]()
         while waiting and len(found) < _MOST_USES:
             if (taker := waiting.popleft()) in seen:

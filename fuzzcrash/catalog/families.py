@@ -19,7 +19,7 @@ _CHANGES_A_VARIABLE = re.compile(r"Variable|^(Destroy)?Resource(Op|Gather|Scatte
 
 
 def _family(target: Target, classes: set[str]) -> str:
-    """ "" for a target that has none."""
+    """The name of a target's family, or "" if it has none."""
     if not target.op:
         name = re.sub(r"(?<=\.LinearOperator)\w+$", "", target.name)
         return next((one for one in (name, name.rpartition(".")[0]) if one in classes), "")
@@ -32,7 +32,7 @@ def _family(target: Target, classes: set[str]) -> str:
 
 
 def _is_operation(target: Target, family: str) -> bool:
-    if any(rule.applies(target) for rule in RULES):
+    if target.unfit or any(rule.applies(target) for rule in RULES):
         return False
     if not target.op:
         return target.kind == "method"

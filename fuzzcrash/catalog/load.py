@@ -96,16 +96,14 @@ class Catalog:
 
     def admits(self, case: Case) -> bool:
         """Whether a case from a file may be a start for fuzzing."""
-        config = case.config
-        plain = not (case.before or case.side) and config == RunConfig(
-            config.mode, onednn=config.onednn, guard=config.guard
-        )
+        usual = RunConfig(case.config.mode, onednn=case.config.onednn, guard=case.config.guard)
+        plain = case.config == usual and not (case.before or case.side)
         return plain and self.allows(case) and strings_are_harmless(case)
 
     def completed(self, environment: Environment) -> Environment:
         """The environment, with what a script needs in order to call the model and the ops of modules."""
-        model = environment.model and replace(environment.model, entries=self.entries)
-        return replace(environment, model=model, package_ops=self.package_ops, package_libraries=self.package_libraries)
+        environment = signatures.with_entries(environment, self.entries)
+        return replace(environment, package_ops=self.package_ops, package_libraries=self.package_libraries)
 
     def renamed(self, call: Call) -> Call:
         """The call under its target's own name."""
@@ -134,7 +132,7 @@ def _cache_file(environment: Environment) -> Path:
 def load_catalog(sandbox: Sandbox) -> Catalog:
     """The catalog of the sandbox's environment. Without a model, only the first time does this import TensorFlow."""
     environment, path = sandbox.environment, _cache_file(sandbox.environment)
-    entries = signatures.read_entries(sandbox, environment.model) if environment.model else ()
+    entries = signatures.read_entries(sandbox, environment.model)
     # A module under development changes without a trace in its top folder, so its targets are listed every time.
     if not environment.modules:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fuzzcrash.case import codec
-from fuzzcrash.case.config import Mode
+from fuzzcrash.case import codec, dtypes
+from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.case.model import Case
 from fuzzcrash.catalog import data_flow
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.models import model_errors, model_source
 from fuzzcrash.sandbox.models.model import Entry, Format, Model
 from fuzzcrash.sandbox.outcome import Ending
@@ -52,7 +53,10 @@ def read_graphs(sandbox: Sandbox, model: Model, load: bool = True) -> list[dict[
     return graphs
 
 
-def read_entries(sandbox: Sandbox, model: Model) -> tuple[Entry, ...]:
+def read_entries(sandbox: Sandbox, model: Model | None) -> tuple[Entry, ...]:
+    """The signatures of a model. Without a model there are none."""
+    if model is None:
+        return ()
     graphs = read_graphs(sandbox, model)
     names = data_flow.python_names([one["key"] for one in graphs], "main")
     # A Keras model checks the shapes of its inputs itself.
@@ -62,7 +66,22 @@ def read_entries(sandbox: Sandbox, model: Model) -> tuple[Entry, ...]:
 
 def as_target(entry: Entry) -> Target:
     params = tuple(Param(one.name, "input", dtypes=(one.dtype,)) for one in entry.inputs)
-    return Target(entry.api, "signature", params, modes=(Mode.EAGER,), stateful=True, entry=entry)
+    takes_a_handle = any(one.dtype not in dtypes.DATA for one in entry.inputs)
+    return Target(
+        entry.api,
+        "signature",
+        params,
+        modes=(Mode.EAGER,),
+        stateful=True,
+        runs_on=frozenset([Device.CPU]),
+        unfit="takes a resource or a variant, which cannot be fuzzed" if takes_a_handle else "",
+        entry=entry,
+    )
+
+
+def with_entries(environment: Environment, entries: tuple[Entry, ...]) -> Environment:
+    """The environment, in which its model, if it has one, knows its signatures."""
+    return replace(environment, model=environment.model and replace(environment.model, entries=entries))
 
 
 def _case(entry: Entry, values: dict[str, object]) -> Case:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fuzzcrash.case import dtypes
-from fuzzcrash.case.config import Mode
+from fuzzcrash.case.config import Device
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.sandbox.server import Layers
 
@@ -38,17 +37,12 @@ UNSAFE = (
     SkipRule("changes a setting of the whole process", _python(r"^trace_(on|off|export)$|^as_default$")),
     SkipRule("changes a setting of the whole process", _op(r"^FileSystemSetConfiguration$")),
 )
-"""A stored case may not call these either."""
+"""The targets that are not safe to run. A case from a file may not call them either."""
 
 RULES = (
     *UNSAFE,
     SkipRule("needs a TPU", _op(r"TPU")),
     SkipRule("waits for other devices", _op(r"^Collective(?!AssignGroup)|^Nccl|^(Send|Recv)$")),
-    SkipRule("removed from this version of TensorFlow", lambda target: target.removed),
-    SkipRule(
-        "takes a resource or a variant, which cannot be fuzzed",
-        lambda target: target.entry and any(one.dtype not in dtypes.DATA for one in target.entry.inputs),
-    ),
 )
 
 _FILES = re.compile(
@@ -63,22 +57,14 @@ def unsafe_reason(target: Target) -> str | None:
     return next((rule.reason for rule in UNSAFE if rule.applies(target)), None)
 
 
-def runs_on(target: Target, device: str) -> bool:
-    """Whether a device has a kernel for it. Nothing tells that of the Python API."""
-    if device == "gpu":
-        return (
-            (not target.op or "GPU" in target.devices)
-            and target.modes != (Mode.SESSION,)
-            and ".data." not in target.name
-            and not target.entry
-        )
-    return not target.op or target.has_cpu_kernel or Mode.XLA in target.modes
+def runs_on(target: Target, device: Device) -> bool:
+    return device in target.runs_on
 
 
-def skip_reason(target: Target, layers: Layers, devices: Sequence[str] = ("cpu",)) -> str | None:
+def skip_reason(target: Target, layers: Layers, devices: Sequence[Device] = (Device.CPU,)) -> str | None:
     """Why a target is skipped in a sandbox with these layers and devices, or None."""
-    reason = next((rule.reason for rule in RULES if rule.applies(target)), None)
-    if not reason and not any(runs_on(target, device) for device in devices):
+    reason = next((rule.reason for rule in RULES if rule.applies(target)), target.unfit)
+    if not reason and not target.runs_on.intersection(devices):
         return f"has no {' or '.join(devices).upper().replace(' OR ', ' or ')} kernel"
     return reason or uncontained_reason(target, layers)
 

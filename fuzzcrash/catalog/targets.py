@@ -1,11 +1,12 @@
 """Target: something that can be called, with what the generator needs to know about its parameters."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.config import Mode
+from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.case.model import Const, DType, Seq, Value
 from fuzzcrash.case.safe_strings import is_harmless
 from fuzzcrash.sandbox.models.model import Entry
@@ -47,7 +48,10 @@ class Target:
     """The modes that can run it, simplest first."""
     devices: tuple[str, ...] = ()
     stateful: bool = False
-    removed: bool = False
+    runs_on: frozenset[Device] = frozenset(Device)
+    """The devices on which it can be fuzzed."""
+    unfit: str = ""
+    """Why it cannot be called at all, if it cannot."""
     makes: str = ""
     """"dataset", "transformation" or "callable", for a function whose result must be used before anything runs."""
     relatives: tuple["Target", ...] = field(default=(), compare=False, repr=False)
@@ -121,6 +125,15 @@ def _op_modes(entry: dict[str, Any]) -> tuple[Mode, ...]:
     return (Mode.EAGER, Mode.GRAPH, *compiles) if {"CPU", "DEFAULT", "GPU"} & set(entry["devices"]) else compiles
 
 
+def _devices_of_an_op(kernels: Sequence[str], modes: tuple[Mode, ...]) -> frozenset[Device]:
+    """The devices that have a kernel for an op. A session is never run on a GPU."""
+    has_one = {
+        Device.CPU: "CPU" in kernels or "DEFAULT" in kernels or Mode.XLA in modes,
+        Device.GPU: "GPU" in kernels and modes != (Mode.SESSION,),
+    }
+    return frozenset(filter(has_one.__getitem__, Device))
+
+
 def _python_param(data: dict[str, Any]) -> Param:
     choices = tuple(dict.fromkeys(re.findall(r"""["']([A-Za-z][\w-]{0,24})["']""", data["about"])))
     choices = tuple(filter(is_harmless, choices))
@@ -151,6 +164,12 @@ def _python_modes(name: str) -> tuple[Mode, ...]:
     return (*modes, Mode.SESSION) if name.startswith("tf.compat.v1.") else modes
 
 
+def _devices_of_a_function(name: str) -> frozenset[Device]:
+    """Nothing tells which kernels the Python API reaches, but datasets and sessions run on the CPU."""
+    needs_the_cpu = ".data." in name or _python_modes(name) == (Mode.SESSION,)
+    return frozenset([Device.CPU] if needs_the_cpu else Device)
+
+
 def _makes(entry: dict[str, Any]) -> str:
     if (entry["inputs"] and entry["kind"] != "layer") or _DECORATOR.match(entry["name"]):
         return "callable"
@@ -171,7 +190,8 @@ def from_inventory(entry: dict[str, Any]) -> Target:
             modes=_op_modes(entry),
             devices=tuple(entry["devices"]),
             stateful=entry["stateful"],
-            removed=entry["removed"],
+            runs_on=_devices_of_an_op(entry["devices"], _op_modes(entry)),
+            unfit="removed from this version of TensorFlow" if entry["removed"] else "",
         )
     # Keras's own documentation says `keras.ops.abs` for `tf.keras.ops.abs`.
     aliases = [*entry["aliases"], *(alias[3:] for alias in [name, *entry["aliases"]] if alias.startswith("tf.keras."))]
@@ -183,6 +203,7 @@ def from_inventory(entry: dict[str, Any]) -> Target:
         tuple(aliases),
         inputs=inputs,
         modes=_python_modes(name),
+        runs_on=_devices_of_a_function(name),
         stateful=bool(_HAS_STATE.match(name)),
         makes=_makes(entry),
     )

@@ -39,7 +39,7 @@ class Finish:
     valid: list[Case]
     """Accepted calls of the same API, to find its cause, and what it takes to reach a memory error."""
     seconds: float
-    """Of processor time."""
+    """The budget, in processor time."""
     left: float = 0.0
     """The seconds after which the run ends."""
     failures: Failures = field(default_factory=Failures)
@@ -47,7 +47,7 @@ class Finish:
 
 class Finished(NamedTuple):
     finding: Finding | None
-    """None if it did not fail this time."""
+    """The finding after the step, or None if its case did not fail this time."""
     failures: Failures
     met: list[Finding]
     """The other bugs that were met on the way."""
@@ -59,9 +59,9 @@ class Wait:
 
     case: Case
     may_hang: bool
-    """It has no reason to be slow, and gets the whole time limit. Any other case can only be found to crash."""
+    """Whether the case has no reason to be slow, and so gets the whole time limit. Any other can only crash."""
     blocked: bool = False
-    """It was asleep, and not at work."""
+    """Whether the case was asleep, and not at work."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from fuzzcrash.case.config import Mode
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import Workers, arrange
+from fuzzcrash.lanes.slots import arrange
+from fuzzcrash.lanes.workers import Workers
 from fuzzcrash.native.coverage import Coverage, open_coverage
 from fuzzcrash.sandbox import resources
 from fuzzcrash.sandbox.gpu import gpus
@@ -19,8 +20,10 @@ Tell = Callable[[str], None]
 def coverage_for(
     settings: Settings, examiner: Examiner, tell: Tell
 ) -> contextlib.AbstractContextManager[tuple[Coverage | None, list[str]]]:
-    wanted = (settings.guide == "coverage" or settings.count_blocks) and settings.gpus.device != "gpu"
-    return open_coverage(examiner.sandbox, tell, settings.gpus.is_dry) if wanted else contextlib.nullcontext((None, []))
+    hardware = settings.gpus.hardware(has_a_gpu=False)[0]
+    if (settings.guide == "coverage" or settings.count_blocks) and hardware.all_on_the_host:
+        return open_coverage(examiner.sandbox, tell, settings.gpus.is_dry)
+    return contextlib.nullcontext((None, []))
 
 
 @contextlib.contextmanager
@@ -30,8 +33,8 @@ def open_local_lanes(
     """This machine's lanes, with the examiner that has its first GPU, and what the user should know."""
     count, gpu_options = settings.jobs or resources.default_jobs(), settings.gpus
     with gpus.open_gpus(examiner.sandbox, gpu_options, Mode.XLA in catalog.modes, count) as (sandbox, survey):
-        if gpu_options.device == "gpu" or ("gpu" in settings.sides and not settings.ray):
-            sandbox.require_gpu()
+        # On a cluster, another node may have the GPU to compare with.
+        gpu_options.check_what_is_open(sandbox, () if settings.ray else settings.sides)
         examiner, slots = (
             replace(examiner, sandbox=sandbox),
             arrange(count, survey.usable, gpu_options, bool(settings.jobs)),

@@ -10,7 +10,8 @@ from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.jobs import Answer
 from fuzzcrash.lanes.local import open_local_lanes
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import LaneSlot, Workers, lane_of
+from fuzzcrash.lanes.slots import LaneSlot, lane_of
+from fuzzcrash.lanes.workers import Workers
 from fuzzcrash.native.coverage import Exchange
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
@@ -27,7 +28,7 @@ class NodeConfig(NamedTuple):
     libraries: list[str]
     fingerprint: dict[str, str]
     blocks: str = ""
-    """The build of the controller's coverage."""
+    """Names the build of the libraries that the controller's coverage is of."""
 
 
 class Report(NamedTuple):
@@ -47,9 +48,7 @@ def fingerprint(examiner: Examiner) -> dict[str, str]:
         "TensorFlow": examiner.versions["tensorflow"],
         "Keras": examiner.versions.get("keras", ""),
         "other TensorFlow": examiner.other.versions["tensorflow"] if examiner.other else "",
-        "sandbox": ", ".join(
-            ["network"] * bool(layers.network) + ["files"] * bool(layers.files) + ["shim"] * layers.shim
-        ),
+        "sandbox": ", ".join(name for name, present in vars(layers).items() if present),
     } | {f"build of {name}": digest for name, digest in examiner.sandbox.environment.builds().items()}
 
 
@@ -86,8 +85,9 @@ def _serve(connection: Connection, config: NodeConfig) -> None:
         with open_local_lanes(config.settings, examiner, catalog) as (_, workers, problems):
             coverage = workers.coverage
             exchange = Exchange(coverage) if coverage and coverage.build == config.blocks else None
-            apart = ["its libraries are another build, so its coverage is not merged"] * bool(coverage and not exchange)
-            workers.notices += problems + apart
+            workers.notices += problems
+            if coverage and not exchange:
+                workers.notices.append("its libraries are another build, so its coverage is not merged")
             connection.send(Report(list(workers.slots), workers.notices))
             _relay(connection, workers, exchange)
 

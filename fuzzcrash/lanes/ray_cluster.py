@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import os
 import pickle
 import queue
@@ -12,18 +11,19 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.lanes import slots
 from fuzzcrash.lanes.jobs import Answer, Job
 from fuzzcrash.lanes.ray_agent import NodeConfig, Report, fingerprint
 from fuzzcrash.lanes.settings import Settings
 from fuzzcrash.lanes.slice import SliceResult
-from fuzzcrash.lanes.workers import LANES_OF_A_GPU, LANES_OF_A_SERVER, MOST_ASIDE, LaneSlot
+from fuzzcrash.lanes.slots import LaneSlot, Share
 from fuzzcrash.native.coverage import Coverage, Exchange
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.finding.finding import Finding
@@ -91,24 +91,12 @@ class _Group:
 
     name: str
     node: str
-    cores: int
-    gpu: bool
+    share: Share
     actor: Any = None
     slots: list[LaneSlot] = field(default_factory=list)
     exchange: Exchange | None = None
     told: float = 0.0
-    """When it last heard of the others' coverage."""
-
-
-def divide(resources: Mapping[str, float], settings: Settings) -> list[tuple[int, bool]]:
-    """The cores of each actor of a node, and whether it has a GPU."""
-    cores = min(int(resources.get("CPU", 0)), settings.jobs or sys.maxsize)
-    groups = []
-    for _ in range(0 if settings.gpus.device in ("cpu", "dry") else int(resources.get("GPU", 0))):
-        groups += [(min(cores, LANES_OF_A_GPU), True)] if cores else []
-        cores = max(0, cores - LANES_OF_A_GPU)
-    count = 0 if settings.gpus.device == "gpu" else math.ceil(cores / LANES_OF_A_SERVER)
-    return groups + [((cores + index) // count, False) for index in range(count)]
+    """When the actor was last sent the blocks that the others have reached."""
 
 
 class Cluster:
@@ -125,31 +113,30 @@ class Cluster:
         self._done: queue.SimpleQueue[tuple[_Group, str, Future[bytes]]] = queue.SimpleQueue()
         self._looked = self._had_lanes = time.monotonic()
         self._look()
-        self.expected = [LaneSlot("", self._device(g)) for g in self._groups.values() for _ in range(g.cores)]
-        if not self.expected:
-            what = "a GPU" if config.settings.gpus.device == "gpu" else "a CPU"
-            raise CannotRun(f"no node of the cluster offers {what}. See `ray status`.")
+        slots.check_a_new_cluster(self._shares(), config.settings)
+        self.expected = [LaneSlot("", share.device) for share in self._shares() for _ in range(share.cores)]
 
-    def _device(self, group: _Group) -> str:
-        return "dry" if self._config.settings.gpus.is_dry else "gpu" if group.gpu else "cpu"
+    def _shares(self) -> list[Share]:
+        return [group.share for group in self._groups.values()]
 
     def _look(self) -> None:
         """Start actors on the nodes that lack them. One whose resources others hold waits until they are free."""
         self._looked, settings = time.monotonic(), self._config.settings
         for node in (node for node in ray.nodes() if node["Alive"]):
             number = self._numbers.setdefault(node["NodeID"], len(self._numbers) + 1)
-            for index, (cores, gpu) in enumerate(divide(node["Resources"], settings)):
+            for index, share in enumerate(slots.divide(node["Resources"], settings)):
                 group = _Group(
-                    f"{number}{chr(ord('a') + index % 26) * (1 + index // 26)}", node["NodeManagerAddress"], cores, gpu
+                    f"{number}{chr(ord('a') + index % 26) * (1 + index // 26)}", node["NodeManagerAddress"], share
                 )
                 if group.name in self._groups or self._looked < self._resting_until.get(group.name, 0):
                     continue
                 place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                options = {"num_cpus": cores, "num_gpus": int(gpu), "max_concurrency": cores * (1 + MOST_ASIDE) + 1}
+                options = {"num_cpus": share.cores, "num_gpus": share.gpus}
+                options["max_concurrency"] = share.cores * (1 + slots.MOST_ASIDE) + 1
                 group.actor = ray.remote(Relay).options(scheduling_strategy=place, **options).remote()
                 self._groups[group.name] = group
                 group.exchange = Exchange(self.coverage) if self.coverage else None
-                own = replace(settings, jobs=cores, gpus=replace(settings.gpus, device=self._device(group)))
+                own = replace(settings, jobs=share.cores, gpus=replace(settings.gpus, device=share.device))
                 self._ask(group, "", self._config._replace(settings=own))
 
     def _ask(self, group: _Group, slot: str, message: object) -> None:
@@ -196,10 +183,8 @@ class Cluster:
             if refused or self._failures[group.name] % _MOST_RESTARTS == 0:
                 self._resting_until[group.name] = time.monotonic() + _REST_AFTER_FAILURES
             ray.kill(self._groups.pop(group.name).actor)
-            if refused and "gpu" in self._config.settings.sides and not any(one.gpu for one in self._groups.values()):
-                raise CannotRun(
-                    f"no node has a GPU to compare with ({self.notices[-1]}). See `fuzzcrash doctor` there."
-                )
+            if refused:
+                slots.check_after_a_refusal(self._shares(), self._config.settings, self.notices[-1])
         if group.slots != before or group.name not in self._groups:
             self.slots = [slot for one in self._groups.values() for slot in one.slots]
         return report.answer if isinstance(report, Report) else None

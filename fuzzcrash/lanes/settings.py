@@ -10,6 +10,7 @@ from pathlib import Path
 from fuzzcrash.case.config import Mode
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.gpu.gpus import GpuOptions
+from fuzzcrash.sandbox.models.model import words_for_a_campaign
 from fuzzcrash.sandbox.runner import Limits
 
 
@@ -49,8 +50,7 @@ class Settings:
         what = [sorted(self.patterns), sorted(self.exclude), sorted(self.modes), sorted(self.sides), self.gpus.device]
         budget = [self.seconds, self.calls, self.plateau, self.seed, self.isolate, self.guide]
         target = [os.path.dirname(environment.python), sorted(environment.modules), sorted(environment.libraries)]
-        what += [environment.model.path] if environment.model else []
-        what += ["declared shapes"] if environment.model and environment.model.checks_shapes else []
+        what += words_for_a_campaign(environment.model)
         return hashlib.sha256(ascii([what, budget, target, environment.other_python]).encode()).hexdigest()[:24]
 
     def folders(self) -> list[Path]:

@@ -7,61 +7,28 @@ import os
 import selectors
 import signal
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple, Protocol
 
-from fuzzcrash.case.config import Allocator, Device
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost, SandboxLost
 from fuzzcrash.generate.mutate.pool import keep_files_in_cache
 from fuzzcrash.harness import contain
 from fuzzcrash.lanes.fuzz_slice import Lane
 from fuzzcrash.lanes.jobs import Answer, Job, Wait, device_of, perform
+from fuzzcrash.lanes.slots import LANES_OF_A_SERVER, LaneSlot, Roster, lane_of
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox import resources
-from fuzzcrash.sandbox.child import Pin
-from fuzzcrash.sandbox.gpu import dry, gpus
 from fuzzcrash.sandbox.runner import open_sandbox
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.finding.finding import Finding
 
-LANES_OF_A_GPU = 2
-# A server forks one child at a time, in about 15 ms.
-LANES_OF_A_SERVER = 8
 _MOST_FAULTS_IN_A_ROW = 100
-_MOST_GPU_LOSSES_IN_A_ROW = 3
 _TEND_EVERY = 0.5
 _FILES_OF_A_LANE = 16
-_ASIDE = "+"
-MOST_ASIDE = 3
-"""The processes beside one lane: one for each kind of job that may sleep."""
-
-
-class LaneSlot(NamedTuple):
-    """The place of one lane."""
-
-    name: str
-    device: str = "cpu"
-    """Such as "gpu1", as `nvidia-smi` counts."""
-    pin: Pin | None = None
-
-    @property
-    def devices(self) -> tuple[Device, ...]:
-        """Those that it can run a job on, with its own first."""
-        return (Device.GPU, Device.CPU) if self.pin else (Device.CPU,)
-
-    def aside(self, purpose: str) -> "LaneSlot":
-        """The place of a process beside this lane, which lives for one job. It is not among the slots."""
-        return LaneSlot(f"{self.name}{_ASIDE}{purpose}")
-
-
-def lane_of(name: str) -> str:
-    """The name of a slot, given its own or that of a process beside it."""
-    return name.partition(_ASIDE)[0]
 
 
 class Interim(NamedTuple):
@@ -74,13 +41,13 @@ class Lanes(Protocol):
     """Lanes here or on a cluster."""
 
     busy: dict[str, Job]
-    """By the name of the slot."""
+    """The job of each busy lane, by the name of its slot."""
     notices: list[str]
     coverage: Coverage | None
 
     @property
     def slots(self) -> Sequence[LaneSlot]:
-        """Those that may have work now."""
+        """The slots that may be given work now."""
 
     def submit(self, job: Job, slot: LaneSlot) -> None: ...
 
@@ -94,32 +61,6 @@ class Lanes(Protocol):
 
 def idle(lanes: Lanes) -> list[LaneSlot]:
     return [slot for slot in lanes.slots if slot.name not in lanes.busy]
-
-
-def allocators(slots: Sequence[LaneSlot]) -> tuple[Allocator, ...]:
-    """The allocators that the search may choose from. A cluster's GPUs have no pin here, and so keep their pool."""
-    may_unpool = all(slot.pin and slot.pin.may_unpool for slot in slots if slot.device != "cpu")
-    return (Allocator.USUAL, Allocator.UNPOOLED) if may_unpool else (Allocator.USUAL,)
-
-
-def arrange(
-    count: int, usable: Sequence[gpus.Gpu], gpu_options: gpus.GpuOptions, asked: bool = False
-) -> list[LaneSlot]:
-    """A few lanes for each GPU, and the rest on the CPU. With `--device gpu`, as many as were `asked` for and fit."""
-    if gpu_options.is_dry:
-        return [LaneSlot(str(number + 1), "dry", dry.pin(gpu_options.memory)) for number in range(count)]
-    only = gpu_options.without_the_cpu
-    turns = [
-        gpu
-        for turn in range(count if only and asked else LANES_OF_A_GPU)
-        for gpu in usable
-        if turn < gpu.room(gpu_options.memory)
-    ]
-    pinned = turns[: count if only else max(count // 2, 1)]
-    slots = [
-        LaneSlot(str(number), f"gpu{gpu.index}", gpus.pin(gpu, gpu_options)) for number, gpu in enumerate(pinned, 1)
-    ]
-    return slots if only else slots + [LaneSlot(str(number + 1)) for number in range(len(slots), count)]
 
 
 def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None, parent: int) -> None:
@@ -149,13 +90,12 @@ class Workers:
         self.busy: dict[str, Job] = {}
         self.notices: list[str] = []
         self.coverage = coverage
-        self._slots, self._awake, self._gpu_only = list(slots), len(slots), gpu_only
+        self._roster, self._awake = Roster(slots, gpu_only), len(slots)
         self._processes: dict[str, tuple[BaseProcess, Connection]] = {}
         self._found: dict[str, list[Finding]] = {}
         self._since: dict[str, float] = {}
         self._selector, self._open = selectors.DefaultSelector(), contextlib.ExitStack()
         self._faults, self._tended = 0, 0.0
-        self._losses: Counter[str] = Counter()
         self._owners = [examiner]
         resources.allow_open_files(256 + _FILES_OF_A_LANE * len(slots))
         for _ in range((len(slots) - 1) // LANES_OF_A_SERVER):
@@ -168,7 +108,7 @@ class Workers:
 
     @property
     def slots(self) -> Sequence[LaneSlot]:
-        return self._slots[: self._awake]
+        return self._roster.slots[: self._awake]
 
     def wake_on(self, connection: Connection) -> None:
         """Have `collect` return as soon as this can be read."""
@@ -210,21 +150,11 @@ class Workers:
         if spare < 1 and len(awake) > 1 and not resting:
             self._awake = len(awake) - 1
             self._notice("memory is short, so some lanes rest until there is more")
-        elif spare > 3 and self._awake < len(self._slots):
+        elif spare > 3 and self._awake < len(self._roster.slots):
             self._awake += 1
 
     def _notice(self, text: str) -> None:
-        self.notices += [] if text in self.notices else [text]
-
-    def _lost_gpu(self, name: str, error: GpuLost) -> None:
-        device = next((slot.device for slot in self._slots if slot.name == name), "cpu")
-        self._losses[device] += 1
-        if device != "cpu" and self._losses[device] >= _MOST_GPU_LOSSES_IN_A_ROW:
-            self._notice(f"GPU {device.removeprefix('gpu')} is retired: {error}")
-            moved = [LaneSlot(slot.name) for slot in self._slots if slot.device == device and not self._gpu_only]
-            self._slots = [slot for slot in self._slots if slot.device != device] + moved
-            if not self._slots:
-                raise CannotRun(f"no GPU is left ({error}). Run the command again once one works.")
+        self.notices += [] if not text or text in self.notices else [text]
 
     def _receive(self, name: str, job: Job | None) -> Answer | Interim:
         try:
@@ -236,7 +166,7 @@ class Workers:
                 raise CannotRun("lanes keep failing. Please report the tracebacks above to fuzzcrash.") from None
             return None
         if isinstance(answer, GpuLost):
-            self._lost_gpu(name, answer)
+            self._notice(self._roster.note_loss(name, answer))
             return None
         if isinstance(answer, OSError) and resources.is_for_want_of_space(answer):
             return None
@@ -250,8 +180,8 @@ class Workers:
         if isinstance(answer, Interim):
             return answer
         self._faults = 0
-        if job and device_of(job) is Device.GPU:
-            self._losses -= Counter({slot.device: 1 for slot in self._slots if slot.name == name})
+        if job:
+            self._roster.note_success(name, device_of(job))
         return answer
 
     def collect(self, seconds: float) -> Iterator[tuple[Job, Answer]]:

@@ -5,7 +5,6 @@ import ctypes
 import fcntl
 import os
 import select
-import signal
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -19,9 +18,9 @@ from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.wire import PlainCall
 from fuzzcrash.errors import CannotRun, GpuLost, SandboxLost
 from fuzzcrash.harness import protocol
-from fuzzcrash.sandbox import clock
-from fuzzcrash.sandbox.hardware import DRY, GPU, Hardware
+from fuzzcrash.sandbox import clock, pin
 from fuzzcrash.sandbox.outcome import Ending, Outcome, of_death
+from fuzzcrash.sandbox.pin import Pin
 
 _TICK = 0.03
 _LONGEST_LOG = 64 << 10
@@ -29,35 +28,6 @@ _LONGEST_LOG = 64 << 10
 _RESIDENT_AT_START = 1 << 30
 _RETURNED = Outcome(Ending.RETURNED)
 _MOST_SCRATCH = 64 << 20
-
-
-@dataclass(frozen=True)
-class Pin:
-    """The one GPU that a child may use."""
-
-    uuid: str
-    memory: int
-    cache: str
-    """Where the driver keeps the kernels that it has compiled."""
-    mps: bool = False
-    start: float = 120.0
-    """Seconds for a child to start CUDA and run its first op."""
-    may_unpool: bool = False
-    """Whether the search may use `Allocator.UNPOOLED` on it."""
-    for_scripts: bool = False
-    """Every script is shown this GPU, and starts TensorFlow itself."""
-    sanitized: bool = False
-    """The script starts compute-sanitizer, which talks to its target over a Unix socket."""
-    dry: bool = False
-    """It is the dry driver, which has no device behind it."""
-    fill: int = 0
-    """On the dry driver, the 64-bit word that device memory holds where a kernel should have written."""
-    fault: str = ""
-    """On the dry driver, a fault to inject, in the form that docs/development.md gives."""
-
-    @property
-    def hardware(self) -> Hardware:
-        return DRY if self.dry else GPU
 
 
 @dataclass(frozen=True)
@@ -86,11 +56,11 @@ class Options:
     """Whether each source runs on the device of the child, although its text does not say so."""
     cover: Cover | None = None
     steps: int = 400
-    """How many reads of each kernel exact bounds check. One costs as much as a whole small call."""
+    """How many reads of each kernel are checked under `Guard.EXACT`. A check costs as much as a whole small call."""
     reuse: bool = False
     """Use the guarded pages of small heap blocks again. That is quick, and sees fewer uses after free."""
     survives: int = 0
-    """How many faults stop only their own thread. It needs the shim."""
+    """How many faults it may survive: each stops only the thread that it happens on. That needs the shim."""
     readable: tuple[str, ...] = ()
     """If there are any, the only paths that it may read beside the installation."""
 
@@ -173,11 +143,11 @@ class Child:
         self.notes: list[bytes] = []
         """What the last sources wrote with `note`, which survives a crash."""
         self.owner = 1
-        """The number under which it notes the blocks that it is the first to reach."""
+        """The number of the target that is credited with each block that this child is the first to reach."""
         self.watch = 0
         """In a child that survives faults, what `Options.watch` is for the next sources."""
         self._lean = self._sent = 0
-        self._charged = 0.0
+        self._charged, self._hardware = 0.0, pin.hardware_of(options.gpu)
         self._open = contextlib.ExitStack()
         try:
             self._fork(address)
@@ -211,8 +181,7 @@ class Child:
         self._events.register(self._server, select.POLLIN)
 
     def _await_start(self) -> None:
-        gpu = self.options.gpu
-        self._channel.settimeout(gpu.start if gpu else None)
+        self._channel.settimeout(pin.seconds_to_start(self.options.gpu))
         try:
             started = self._channel.recv(1)
         except TimeoutError:
@@ -222,8 +191,7 @@ class Child:
             return
         status, log = self._status(), read_log(self._log)
         cause = log.strip().rpartition("\n")[2][:300]
-        if gpu and status != -signal.SIGKILL:
-            raise GpuLost(f"TensorFlow dies of {of_death(status, log).signal} as it starts" if status < 0 else cause)
+        pin.blame_for_a_failed_start(self.options.gpu, status, log, cause)
         if status:
             raise EOFError
         raise CannotRun(f"a sandboxed child cannot start ({cause}). See `fuzzcrash doctor`.")
@@ -255,7 +223,7 @@ class Child:
 
     def collect(self, timeout: float, cpu_clock: bool = False) -> list[Outcome]:
         # A process that waits for a GPU sleeps, and uses no processor time.
-        cpu_clock = cpu_clock and (not self.options.gpu or self.options.gpu.hardware.all_on_the_host)
+        cpu_clock = cpu_clock and self._hardware.all_on_the_host
         failure = watch(self.pid, self._ended, self._board.used, timeout, self.options.memory, cpu_clock)
         outcomes = self._read_board()
         self._charge(clock.processor_time_of(self.pid))

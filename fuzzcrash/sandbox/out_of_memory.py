@@ -61,5 +61,5 @@ def died_of_a_refusal(name: str | None, log: str) -> bool:
 
 
 def died_for_want_of_memory(name: str | None, log: str) -> bool:
-    """No amount of memory would save a process that has taken an address for a size."""
+    """Whether more memory would have saved a process. None would if it has taken an address for a size."""
     return name == "SIGKILL" or (died_of_a_refusal(name, log) and not refused_an_address(log))

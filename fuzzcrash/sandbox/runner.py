@@ -9,11 +9,12 @@ from typing import Any
 from fuzzcrash.case.config import ON_A_GPU, PLAIN, Device, RunConfig
 from fuzzcrash.errors import CannotRun, SandboxLost
 from fuzzcrash.sandbox import scripts
-from fuzzcrash.sandbox.child import Child, Options, Pin
+from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.hardware import CPU, DRY, GPU, Hardware
 from fuzzcrash.sandbox.models import model_errors, model_source
 from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.sandbox.pin import Pin
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.sandbox.server import LONGEST_IMPORT, Layers, Server, find_layers, open_server
 
@@ -37,11 +38,11 @@ class Sandbox:
     addresses: Mapping[RunConfig, str]
     gpu: Pin | None = None
     no_gpu: str = "no GPU was asked for"
-    """Why there is none."""
+    """Why `gpu` is None."""
     serves: bool = False
     """Whether each child first loads the model. That is not timed."""
     loads: bool = False
-    """Whether the sources that it is given load the model."""
+    """Whether the sources that it is given load the model themselves."""
     impatient: bool = False
     """Whether a fork that falls asleep is given up at once."""
 
@@ -102,7 +103,7 @@ class Sandbox:
         return replace(self.with_seconds(self.limits.timeout + _MODEL_ALLOWANCE), serves=False, loads=True)
 
     def _around_the_model(self, options: Options) -> Options:
-        """A process that loads the model may read no other file of the user's."""
+        """The options with the paths that a process may read if it loads the model. It may read no other user file."""
         environment = self.environment
         if not (environment.model and (self.serves or self.loads)):
             return options

@@ -108,11 +108,12 @@ def in_interpreter(
         board = stack.enter_context(contextlib.closing(protocol.Board(file)))
         (folder / "source").write_text(script.source, encoding="utf-8")
         job: dict[str, Any] = {"options": options.message(config), "board": file, "source": str(folder / "source")}
-        job |= {"gpu": job["options"]["gpu"], "path": script.path, "folders": script.folders}
+        job |= {"path": script.path, "folders": script.folders}
         variables = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"} if config.guard else {}
         variables |= config.allocator.variables
         variables |= {} if environment.shim() else {"PYTHONHASHSEED": "random"}
-        process = spawn(environment, Path(tempfile.mkdtemp(dir=folder)), "run_script", job, variables, log, (file,))
+        scratch = Path(tempfile.mkdtemp(dir=folder))
+        process = spawn(environment, scratch, "run_script", job, variables, log, options.gpu, (file,))
 
         def ended(seconds: float) -> bool:
             with contextlib.suppress(subprocess.TimeoutExpired):

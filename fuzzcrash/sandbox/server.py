@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,9 +18,11 @@ from fuzzcrash.case.config import RunConfig
 from fuzzcrash.errors import CannotLoad, CannotRun
 from fuzzcrash.files import scratch_folder
 from fuzzcrash.harness import protocol
-from fuzzcrash.sandbox.child import Pin, read_log
+from fuzzcrash.sandbox import pin
+from fuzzcrash.sandbox.child import read_log
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import of_death
+from fuzzcrash.sandbox.pin import Pin
 
 # The harness is loaded by its path and under a name of its own: nothing is installed into the target.
 _BOOTSTRAP = """
@@ -67,19 +69,19 @@ def spawn(
     config: dict[str, Any],
     variables: dict[str, str],
     log: IO[bytes],
+    gpu: Pin | None,
     files: tuple[int, ...] = (),
 ) -> subprocess.Popen[bytes]:
-    variables = environment.variables(scratch) | variables
-    config = {"gpu": None} | config | {"scratch": str(scratch), "parent": os.getpid(), "without": environment.without}
-    is_dry = config["gpu"] and config["gpu"]["dry"]
-    preloaded = {"shim.so": environment.shim(), "dry_driver.so": is_dry and environment.dry_driver()}
+    """Start a target interpreter in the function `entry` of `harness.server`, which is given `config`."""
+    preloaded, of_the_preloaded = pin.preloads(gpu, environment)
+    variables = environment.variables(scratch) | variables | of_the_preloaded
+    config = config | {"gpu": pin.for_the_harness(gpu), "without": environment.without}
+    config |= {"scratch": str(scratch), "parent": os.getpid()}
     for name, library in preloaded.items():
         if library:
             # LD_PRELOAD has no way to quote a space or a colon, and the install path may have either.
             (scratch / name).symlink_to(library)
             variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} ./{name}".lstrip()
-    if is_dry:
-        variables["FUZZCRASH_DRY_CUDNN"] = str(environment.cudnn_folder())
     return subprocess.Popen(
         [environment.python, "-c", _BOOTSTRAP, str(harness.__file__), entry, json.dumps(config)],
         env=variables,
@@ -130,13 +132,14 @@ class Server:
             "status": theirs.fileno(),
             "modules": self._environment.modules,
             "libraries": self._environment.libraries,
-            "gpu": self._gpu and asdict(self._gpu),
         }
         # oneDNN's own allocator pools blocks, which hides overruns, and waits 10 s before it gives up on one.
         variables = self._config.variables() | {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
         with theirs:
             files = (self._listener.fileno(), theirs.fileno())
-            self._process = spawn(self._environment, self._scratch, "serve", config, variables, self._log, files)
+            self._process = spawn(
+                self._environment, self._scratch, "serve", config, variables, self._log, self._gpu, files
+            )
 
     def _count_a_death(self) -> None:
         """Lanes wait for a server that is starting, so one that never gets further must be an error."""
@@ -203,7 +206,7 @@ def open_server(environment: Environment, config: RunConfig, gpu: Pin | None = N
 def find_layers(environment: Environment, gpu: Pin | None = None) -> Layers:
     """The layers that this kernel gives a sandbox, with the paths that a GPU needs. It does not import TensorFlow."""
     with scratch_folder() as folder, tempfile.TemporaryFile(dir=folder) as log:
-        spawn(environment, folder, "report_layers", {"gpu": gpu and asdict(gpu)}, {}, log).wait()
+        spawn(environment, folder, "report_layers", {}, {}, log, gpu).wait()
         words = read_log(log.fileno()).strip().rpartition("\n")[2]
     try:
         network, files, shim = json.loads(words)

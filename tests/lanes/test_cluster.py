@@ -10,6 +10,9 @@ import pytest
 from conftest import ROOT
 
 from fuzzcrash.files import cache_folder
+from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.lanes.slots import divide
+from fuzzcrash.sandbox.gpu.gpus import GpuOptions
 
 ALONE = ["unshare", "-rn", sys.executable]
 CONTAINED = ["unshare", "-rnp", "--mount-proc", "--kill-child", sys.executable]
@@ -41,15 +44,14 @@ def test_two_nodes_share_a_campaign_a_lost_one_ends_nothing_and_another_version_
 @pytest.mark.parametrize(
     ("resources", "device", "groups"),
     [
-        ({"CPU": 20, "GPU": 2}, "auto", [[2, True], [2, True], [8, False], [8, False]]),
-        ({"CPU": 3, "GPU": 4}, "gpu", [[2, True], [1, True]]),
-        ({"CPU": 9, "GPU": 1}, "cpu", [[4, False], [5, False]]),
+        ({"CPU": 20, "GPU": 2}, "auto", [(2, 1, "gpu"), (2, 1, "gpu"), (8, 0, "cpu"), (8, 0, "cpu")]),
+        ({"CPU": 3, "GPU": 4}, "gpu", [(2, 1, "gpu"), (1, 1, "gpu")]),
+        ({"CPU": 9, "GPU": 1}, "cpu", [(4, 0, "cpu"), (5, 0, "cpu")]),
+        ({"CPU": 2, "GPU": 1}, "dry", [(2, 0, "dry")]),
     ],
 )
 def test_each_gpu_is_asked_for_by_an_actor_of_its_own(resources, device, groups):
-    ask = "import json; from fuzzcrash.lanes import ray_cluster, settings; from fuzzcrash.sandbox import gpus\n"
-    ask += f"print(json.dumps(ray_cluster.divide({resources}, settings.Settings(gpus=gpus.GpuOptions({device!r})))))"
-    assert json.loads(subprocess.check_output([*ALONE, "-c", ask])) == groups
+    assert divide(resources, Settings(gpus=GpuOptions(device))) == groups
 
 
 def test_an_address_with_no_cluster_is_an_error(tmp_path, catalog):

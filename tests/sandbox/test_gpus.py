@@ -19,7 +19,7 @@ from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.errors import CannotRun
-from fuzzcrash.lanes.workers import arrange
+from fuzzcrash.lanes.slots import arrange
 from fuzzcrash.sandbox.gpu import gpus, sanitizer
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.store import findings
@@ -229,7 +229,7 @@ IN_A_CONTAINER = """
 import json, sys
 from dataclasses import replace
 from fuzzcrash.harness import contain
-from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.pin import Pin
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.server import find_layers
 

@@ -32,7 +32,7 @@ def urgency(finding: Finding) -> Urgency:
 
 
 def _order(job: Finish) -> tuple[object, ...]:
-    """Each serious finding takes a step before any takes the next. A low one is finished first, and a hang last."""
+    """The order of jobs. Serious findings advance side by side. Low ones are finished one by one, and hangs last."""
     finding, step = job.finding, next_step(job.finding) or 0
     tries = finding.repro.proof.tries if finding.repro.proof else 0
     if finding.is_serious:
@@ -88,7 +88,7 @@ class Backlog:
             self._seconds[step] += _WEIGHT_OF_THE_LATEST * (seconds - self._seconds[step])
 
     def go_on(self, job: Finish, finding: Finding | None, failures: Failures) -> None:
-        """Queue what follows a job. A step that has not ended gets twice the time. None is a job that got nowhere."""
+        """Queue what follows a job. An unfinished step gets twice the time. `finding` is None if it did not recur."""
         id = job.finding.id
         is_stuck = finding is None or (
             job.seconds == _MOST_SECONDS

@@ -1,4 +1,8 @@
-"""A campaign's jobs other than fuzzing, each kind held to its share of the lanes' time."""
+"""Follow-ups: a campaign's jobs other than fuzzing, each kind held to its share of the lanes' time.
+
+There are three kinds: confirming a crash, finishing a finding (shrinking, explaining and proving it), and waiting to
+see whether a slow case hangs.
+"""
 
 import math
 import time
@@ -18,8 +22,10 @@ CanRun = Callable[[Followup], bool]
 FLOOR_OF_THE_SEARCH = 0.5
 """The share of any minute or so that the search keeps, until the end of the run draws near."""
 _CONFIRMING, _WAITING = 0.35, 0.05
-_FINISHING, _LOW_BEFORE_LATER_TRIALS = 0.25, 0.03
-"""All but serious work stops at the first share of the whole run. Low findings go first until they have the second."""
+_FINISHING = 0.25
+"""Once finishing has had this share of the whole run, only high and medium findings get more."""
+_LOW_BEFORE_LATER_TRIALS = 0.03
+"""Until low findings have had this share, they go before a second or third trial of a proof."""
 _SECONDS_IN_HAND = 8.0
 _LONGEST_END, _LONGEST_QUIET_END, _MARGIN = 0.2, 0.05, 1.5
 _SECONDS_OF_A_SLEEPER = 0.5
@@ -64,7 +70,7 @@ class Followups:
         return self._confirming.has_room
 
     def note_confirming(self, seconds: float, put_off: list[Confirm]) -> None:
-        """Hear how long a slice has confirmed, and what it has left."""
+        """Charge the time that a slice has spent on confirming, and queue the crashes that it has put off."""
         for allowance in self._confirming, self._off_the_search:
             allowance.spend(seconds)
         self._put_off += put_off
@@ -108,7 +114,7 @@ class Followups:
         self, elapsed: float, left: float, can_run: CanRun, searching: bool, at_the_end: bool
     ) -> Followup | None:
         time_so_far, backlog = elapsed * self._lanes, self.backlog
-        # The search stops early enough for one more memory error, and for those that wait.
+        # The search stops early enough to finish the serious findings that wait, and one more memory error.
         is_quiet = left < min(_MARGIN * backlog.seconds_for_one_more, _LONGEST_QUIET_END * self._seconds)
         needed = _MARGIN * (backlog.seconds_for_the_serious() / self._lanes + backlog.seconds_for_one_more)
         is_closing = not searching or left < min(needed, _LONGEST_END * self._seconds)

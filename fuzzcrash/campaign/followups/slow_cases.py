@@ -11,7 +11,7 @@ from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Kind
 
 _MOST_WAITING, _MOST_TRIED = 32, 16
-"""Of each target. Cases that may hang have their own count of tries, which busy ones cannot use up."""
+"""Both count for each target. Cases that may hang have their own tries, which merely busy ones cannot use up."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class SlowCases:
         self._waiting: dict[str, list[_Waiting]] = {}
         self._tried: Counter[tuple[str, bool]] = Counter()
         self._traits: dict[str, set[Trait]] = {}
-        """Those of each target's cases that have had their time."""
+        """For each target, the traits of the slow cases that have been tried."""
         self._running: dict[int, _Waiting] = {}
 
     def _promise(self, one: _Waiting) -> tuple[bool, bool, int, bool, int]:
-        """Sorts last what is least like a call that is merely busy, and least like those that were tried."""
+        """A key that is highest for a case that is likely to hang, and that is unlike those already tried."""
         new = one.traits - self._traits.get(one.target, set())
         has_new_number = any(trait.aspect in (Aspect.ZERO, Aspect.NEGATIVE) for trait in new)
         return one.job.may_hang, one.job.blocked, -self._tried[one.target, one.job.may_hang], has_new_number, len(new)

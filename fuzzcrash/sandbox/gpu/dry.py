@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from fuzzcrash.case.config import ON_A_GPU
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun, GpuLost
-from fuzzcrash.sandbox.child import Pin
+from fuzzcrash.sandbox.pin import Pin
 from fuzzcrash.sandbox.runner import Sandbox
 
 OTHER_FILLS = (1, -1)
-"""Device memory holds zeros at first. These two give a count or an index that is plausible, and one that is not."""
+"""What device memory is filled with in place of zeros, to see whether a crash depends on it: a plausible count or
+index, and one that is not.
+"""
 _READS_THE_FILL = on_the_gpu("__answer__ = (tf.constant([5], tf.int64) * 2).numpy()[0]")
 _LONGEST_PROOF = 60.0
 

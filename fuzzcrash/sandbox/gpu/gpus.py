@@ -8,15 +8,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fuzzcrash.case.config import MODES, ON_A_GPU, Allocator, Mode
+from fuzzcrash.case.config import MODES, ON_A_GPU, Allocator, Device, Mode
 from fuzzcrash.case.sides.gpu import on_the_gpu
 from fuzzcrash.errors import CannotRun, FuzzcrashError, GpuLost
 from fuzzcrash.files import cache_folder
 from fuzzcrash.harness.tf.gpu import mps_folder
-from fuzzcrash.sandbox.child import Pin
 from fuzzcrash.sandbox.gpu.dry import open_dry
 from fuzzcrash.sandbox.hardware import CPU, DRY, GPU, Hardware
 from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.sandbox.pin import Pin
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.server import find_layers
 
@@ -61,6 +61,11 @@ class GpuOptions:
             return (DRY if self.is_dry else GPU,)
         return (CPU, GPU) if has_a_gpu else (CPU,)
 
+    def check_what_is_open(self, sandbox: Sandbox, sides: Collection[str]) -> None:
+        """Raise CannotRun if these options or sides need a GPU, and the sandbox has got none."""
+        if self.without_the_cpu or Device.GPU in sides:
+            sandbox.require_gpu()
+
     def check_sides(self, sides: Collection[str]) -> None:
         if self.is_dry and sides:
             raise FuzzcrashError(
@@ -91,7 +96,7 @@ class Gpu:
 class Survey:
     usable: list[Gpu] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    """Why each of the others is left alone."""
+    """Why each GPU that is not usable is left alone."""
     broken: list[str] = field(default_factory=list)
     """Those of the problems that are a fault of the set-up."""
 
@@ -137,7 +142,7 @@ def discover() -> list[Gpu]:
 
 
 def visible(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
-    """Those that CUDA_VISIBLE_DEVICES names. As for CUDA, an entry that names none ends the list."""
+    """The GPUs that CUDA_VISIBLE_DEVICES names. As for CUDA, an entry that names none ends the list."""
     if "CUDA_VISIBLE_DEVICES" not in variables:
         return list(gpus)
     named: list[Gpu] = []
@@ -190,7 +195,7 @@ def _weaker_sandbox(sandbox: Sandbox, wanted: Pin) -> str:
 
 
 def failed_proof(sandbox: Sandbox, has_xla: bool, allocator: Allocator = Allocator.USUAL) -> str:
-    """What goes wrong first. It is a fault of the set-up, and never a finding."""
+    """The first trial op that fails on the GPU, in words, or "". That is a fault of the set-up, and no finding."""
     proofs = {
         what: on_the_gpu(call if sandbox.is_dry else f"assert {call}.numpy() == {answer}")
         for what, (call, answer) in (_PROOFS | _PROOF_OF_XLA if has_xla else _PROOFS).items()

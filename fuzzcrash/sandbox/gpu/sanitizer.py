@@ -1,8 +1,9 @@
 """Run a script under NVIDIA's compute-sanitizer, which sees an overrun on the device that does not fault."""
 
 import shutil
+from dataclasses import replace
 
-from fuzzcrash.case.config import Allocator, RunConfig
+from fuzzcrash.case.config import ON_A_GPU, Allocator
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
@@ -24,13 +25,13 @@ sys.exit(found and {report!r} + " ".join(found.groups()))
 def first_bad_access(sandbox: Sandbox, script: str) -> str:
     """What the tool says of the first bad access on the device. It is "" if there is none, or no tool to tell."""
     tool = shutil.which("compute-sanitizer")
-    if not tool or not sandbox.gpu or sandbox.is_dry:
+    if not tool or not sandbox.hardware().computes:
         return ""
     # A pool would be one allocation to the tool, so it goes even on a GPU that is shared.
     watched = sandbox.with_timeout(_SECONDS).with_pin(for_scripts=True, sanitized=True)
     try:
         wrapper = _WRAPPER.format(script=script, tool=tool, report=_REPORT)
-        outcome = watched.interpreter(wrapper, RunConfig(allocator=Allocator.UNPOOLED))
+        outcome = watched.interpreter(wrapper, replace(ON_A_GPU, allocator=Allocator.UNPOOLED))
     except CannotRun:
         return ""
     _, report, access = outcome.text.partition(_REPORT)

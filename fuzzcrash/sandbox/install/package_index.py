@@ -68,7 +68,7 @@ def newest(distribution: str, specifier: str) -> str:
 
 @functools.cache
 def releases(distribution: str) -> list[str]:
-    """Its final versions that can be a target, oldest first. It is empty where the index lacks the distribution."""
+    """The final versions that can be a target, oldest first. There are none if the index lacks the distribution."""
     found: list[str] = []
     for python in _PYTHONS:
         found += _versions(distribution, python, SpecifierSet(",".join(f"!={one}" for one in found)))

@@ -32,7 +32,7 @@ _BOUNDS = {(2, 4): "numpy<1.19", (2, 10): "protobuf<3.21", (2, 12): "numpy<1.24"
 
 class Recipe(NamedTuple):
     name: str
-    """That of its folder."""
+    """The name of the environment's folder."""
     requirement: str
     version: str
     python: str = ""
@@ -45,7 +45,7 @@ class Recipe(NamedTuple):
     def requirements(self) -> list[str]:
         release = numbers(self.version)
         # These two are released together with TensorFlow, and 2.6 takes any later one.
-        twins = ["keras<2.7", "tensorflow-estimator<2.7"] * (release[:2] == (2, 6))
+        twins = ["keras<2.7", "tensorflow-estimator<2.7"] if release[:2] == (2, 6) else []
         return [self.requirement, *(bound for end, bound in _BOUNDS.items() if release < end), *twins]
 
 
@@ -102,7 +102,7 @@ def _specifier(version: Version) -> str:
 
 
 def recipe(wanted: str, gpu: bool) -> Recipe:
-    """For a version, a series such as "2.11", "latest", "nightly" or a wheel. Without `gpu`, a CPU build will do."""
+    """What to install for a version, a series ("2.11"), "latest", "nightly" or a wheel. `gpu` asks for CUDA."""
     if wanted.endswith(".whl"):
         return _of_a_wheel(Path(wanted))
     wanted = wanted.strip().lower()
@@ -143,7 +143,7 @@ def _build(what: Recipe, home: Path, tell: Tell) -> None:
 
 
 def interpreter(what: Recipe, tell: Tell = lambda _: None) -> str:
-    """The Python of its environment. One that an earlier command did not finish is built again."""
+    """The Python of a recipe's environment. An environment that an earlier command did not finish is built again."""
     home, lock = folder() / what.name, folder() / ".locks" / what.name
     python = home / "bin" / "python"
     lock.mkdir(parents=True, exist_ok=True)

@@ -43,7 +43,7 @@ def _listed(distribution: str, python: str) -> list[str]:
 
 
 def versions(distribution: str, python: str, wanted: SpecifierSet) -> Iterator[str]:
-    """Those that are wanted and have a wheel for a Python, newest first."""
+    """The versions that are wanted and have a wheel for a Python, newest first."""
     return (one for one in _listed(distribution, python)[::-1] if wanted.contains(one, bool(wanted.prereleases)))
 
 

@@ -42,7 +42,7 @@ def has_its_own_index() -> bool:
 
 
 def versions(distribution: str, python: str, wanted: SpecifierSet) -> Iterator[str]:
-    """Those that are wanted and have a wheel for a Python, newest first. uv cannot list them, so each is resolved."""
+    """The wanted versions that have a wheel for a Python, newest first. uv cannot list them, so each is resolved."""
     flags = ["--no-deps", "--only-binary=:all:", f"--python-version={python}"]
     flags.append("--prerelease=allow" if wanted.prereleases else "--prerelease=disallow")
     while True:

@@ -63,7 +63,7 @@ class Use(NamedTuple):
 
 class Input(NamedTuple):
     name: str
-    """A Python keyword argument for it."""
+    """The name under which a case passes this input."""
     key: str
     dtype: str
     shape: Shape
@@ -79,7 +79,7 @@ class Node(NamedTuple):
     inputs: tuple[str, ...]
     """The names of the model's inputs that reach it."""
     path: str = ""
-    """What no other node of the signature has. In a .tflite file it is the node's number."""
+    """An identifier that is unique in the signature. In a .tflite file it is the node's number."""
     data: tuple[int, ...] = ()
     """The positions at which it takes values of those inputs on their way to an output, and not only their shapes."""
     is_optional: bool = False
@@ -91,15 +91,15 @@ class Entry:
     """One signature of a model."""
 
     name: str
-    """A Python name for it."""
+    """The signature's name in a target: `served.NAME`."""
     key: str
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...] = ()
-    """Those that an input reaches."""
+    """The nodes that an input reaches."""
     outputs: tuple[str, ...] = ()
-    """Their names in the graph of a SavedModel."""
+    """The names of its outputs in the graph of a SavedModel."""
     tags: tuple[str, ...] = ()
-    """Those of that graph."""
+    """The tags of that graph."""
     checks_shapes: bool = False
     """Whether an input outside its declared shape is refused before it reaches the model."""
 
@@ -134,6 +134,13 @@ class Model:
 
     def entry(self, api: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.api == api), None)
+
+
+def words_for_a_campaign(model: Model | None) -> list[str]:
+    """What two runs must agree in, as to their model, for the second to resume the first."""
+    if model is None:
+        return []
+    return [model.path, "declared shapes"] if model.checks_shapes else [model.path]
 
 
 def _format(path: Path) -> Format:

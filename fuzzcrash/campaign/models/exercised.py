@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fuzzcrash.case.config import RunConfig
@@ -114,7 +114,7 @@ def measure(sandbox: Sandbox, entry: Entry, known: TargetState) -> Exercised:
         return _count(entry, _of_a_lite_model(entry, accepted, known), bool(accepted))
     refused = (seed.case for seed in known.error_seeds.values())
     cases = list(dict.fromkeys([*accepted[:2], *known.coverage_seeds, *accepted, *refused]))
-    traces = _stepped(replace(sandbox, serves=True), entry, cases)
+    traces = _stepped(sandbox.serving(), entry, cases)
     with contextlib.suppress(SandboxLost), contextlib.closing(traces):
         return _count(entry, traces if cases else iter(()), bool(accepted))
     return Exercised(sum(bool(node.data) for node in entry.nodes), None)
