@@ -37,7 +37,7 @@ corpus: .venv/.installed
 
 bench: .venv/.installed
 	$(BIN)/python bench/speed.py
-	$(BIN)/python bench/feedback.py --plot docs/blocks.svg
+	$(BIN)/python bench/feedback.py
 	$(BIN)/python bench/feedback.py --ops 0 --seconds 900 --ways blind coverage
 
 clean:

@@ -14,7 +14,7 @@ BATCH = 150
 
 
 def _substance(case: Case) -> float:
-    """How much a case gives mutations to break. A call on scalars or empty lists is valid, but leaves most of a kernel unrun."""
+    """How much a case gives mutations to break. A call on scalars or empty lists leaves most of a kernel unrun."""
     parts = [part for _, value in case.calls[case.main].args + case.calls[-1].args for part in walk(value)]
     tensors = [part for part in parts if isinstance(part, Tensor)]
     filled = [min(sum(size > 1 for size in part.shape), 3) for part in tensors]
