@@ -18,23 +18,15 @@ from numpy.typing import NDArray
 
 from fuzzcrash.files import cache_folder, write_atomically
 from fuzzcrash.native.symbols import function_table
+from fuzzcrash.sandbox.runtime import TENSORFLOW, Roots
 
 _FORMAT = 3
-# These patterns read mangled names: demangling a million would take longer than all the rest.
-_ROOT = re.compile(rb"OpKernelContext|OpKernelConstruction|InferenceContext|IteratorContext")
-_KERNEL = re.compile(rb"(7Compute|12ComputeAsync|11MakeDataset)E(P\w+OpKernelContext|S\w?_)\w*$")
+# The mangled names of general libraries: the C++ standard library, Abseil, Eigen and so on.
 _GENERAL = re.compile(
     rb"_ZZ*N?K?(S[tsaiod]|9__gnu_cxx|4absl|5Eigen|6google|4llvm|4mlir|3xla|4dnnl|\d+grpc|15stream_executor|3cub|8gemmlowp)"
 )
+# A kernel's own lambda, which `std::function` files under the standard library's name.
 _LAMBDA = re.compile(rb"_ZNSt17_Function_handlerI[^Z]*Z(?!Z*N?K?(5Eigen|St)).*9_M_invoke")
-# The decoders behind the parsers that TensorFlow promises are safe. Tables of pointers hide many of their calls.
-_DECODER = re.compile(
-    rb"png_(read|handle|do)_|DGif|inflate(_fast|_table)?$|_ZN10tensorflow3(png|gif|wav)"
-    rb"|_ZNK?6google8protobuf(2io16CodedInputStream|8internal(8TcParser|18EpsCopyInputStream|12ParseContext))"
-    rb"|_ZN6google8protobuf8internal(21ReadPackedVarintArray|1[04]WireFormat(Lite)?\d+(Read|Skip|Parse|_InternalParse))"
-    rb"|_ZN10tensorflow\d+(Tensor(Shape)?Proto|(Sequence)?Example|Feature|(Bytes|Float|Int64)List)\w{0,5}14_InternalParse"
-    rb"|_ZN4absl\w{0,40}(10from_chars|10ParseFloat|\d\dsafe_strto|10SimpleAto)"
-)
 _RELOCATION = np.dtype([("slot", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _COMPARES = {
     getattr(Code, f"CMP_{form}") for form in "RM32_IMM8 RM32_IMM32 EAX_IMM32 RM64_IMM8 RM64_IMM32 RAX_IMM32".split()
@@ -55,11 +47,11 @@ class Blocks(NamedTuple):
     forks: NDArray[np.int64]
     """For each comparison with a constant, the two blocks that can follow, and the constant."""
     functions: NDArray[np.int64]
-    """The same as `kernels`, for every function."""
+    """For each function, its first block and the one after its last."""
     comparisons: NDArray[np.int64]
     """For each comparison of integers that decides a branch, the two blocks that can follow, and where it is."""
     imports: NDArray[np.uint8]
-    """The names that it calls in other libraries, on lines."""
+    """The names of the functions that it calls in other libraries, one on each line."""
 
 
 class _Library:
@@ -94,9 +86,9 @@ class _Library:
         return self._text(self._strings + int(self._symbols[self._slots[slot]])) if slot in self._slots else b""
 
 
-def _is_wanted(name: bytes, gpu: bool) -> bool:
-    """General libraries have many blocks that say nothing of a kernel. Code for a GPU counts only with `gpu`."""
-    is_general = _GENERAL.match(name) and not (_LAMBDA.match(name) or _DECODER.match(name))
+def _is_wanted(name: bytes, roots: Roots, gpu: bool) -> bool:
+    """Whether to index a function. General libraries say nothing of a kernel, and code for a GPU needs `gpu`."""
+    is_general = _GENERAL.match(name) and not (_LAMBDA.match(name) or roots.decoders.match(name))
     return bool(name) and not is_general and (gpu or b"GpuDevice" not in name)
 
 
@@ -125,7 +117,8 @@ def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], l
         elif flow == FlowControl.CALL:
             used.add(one.near_branch_target)
         elif flow == FlowControl.INDIRECT_CALL:
-            used.update([one.ip_rel_memory_address] * one.is_ip_rel_memory_operand)
+            if one.is_ip_rel_memory_operand:
+                used.add(one.ip_rel_memory_address)
         elif one.is_invalid:
             return set(), set(), [], []  # It holds data, which a breakpoint would damage.
         else:
@@ -141,7 +134,7 @@ def _scan(decoder: Decoder, start: int, end: int) -> tuple[set[int], set[int], l
 
 
 def _branches(numbers: "array[int]", blocks: NDArray[np.uint32]) -> NDArray[np.int64]:
-    """Rows of three, whose first two are turned from addresses into the numbers of blocks."""
+    """The numbers in rows of three, with the first two of each row turned from addresses into indices of blocks."""
     rows = np.asarray(numbers, np.int64).reshape(-1, 3)
     rows = rows[np.isin(rows[:, :2], blocks).all(1)]
     rows[:, :2] = np.searchsorted(blocks, rows[:, :2])
@@ -154,9 +147,9 @@ def _spans(library: _Library, starts: Collection[int], blocks: NDArray[np.uint32
     return spans[spans[:, 0] < spans[:, 1]]
 
 
-def _index(library: _Library, called: Collection[bytes], gpu: bool) -> Blocks:
-    roots = (name for name in library.starts if name in called or _ROOT.search(name) or _DECODER.match(name))
-    queued, comparisons = {name for name in roots if _is_wanted(name, gpu)}, array("q")
+def _index(library: _Library, called: Collection[bytes], roots: Roots, gpu: bool) -> Blocks:
+    first = (one for one in library.starts if one in called or roots.functions.search(one) or roots.decoders.match(one))
+    queued, comparisons = {name for name in first if _is_wanted(name, roots, gpu)}, array("q")
     waiting, looked, offsets, forks = [library.starts[name] for name in queued], set[int](), array("I"), array("q")
     done: set[int] = set()
     while waiting:
@@ -170,14 +163,16 @@ def _index(library: _Library, called: Collection[bytes], gpu: bool) -> Blocks:
         forks.extend(own_forks)
         comparisons.extend(own_comparisons)
         for name in map(library.name_at, used - looked):
-            if name not in queued and _is_wanted(name, gpu):
+            if name not in queued and _is_wanted(name, roots, gpu):
                 queued.add(name)
                 waiting += [library.starts[name]] if name in library.starts else []
         looked |= used
         waiting += filter(None, [library.starts.get(library.names[start] + b".cold")])
     ordered = np.unique(np.asarray(offsets, np.uint32))
     entries = {
-        library.starts[name] for name in queued & library.starts.keys() if _KERNEL.search(name) and _ROOT.search(name)
+        library.starts[name]
+        for name in queued & library.starts.keys()
+        if roots.kernels.search(name) and roots.functions.search(name)
     }
     kernels, functions = _spans(library, entries, ordered), _spans(library, done, ordered)
     imports = np.frombuffer(b"\n".join(sorted(queued - library.starts.keys())), np.uint8)
@@ -194,9 +189,13 @@ def _build_id(path: str, elf: Any) -> str:
 
 
 def load(
-    path: str, callers: Sequence[Blocks] = (), tell: Callable[[str], None] = lambda _: None, gpu: bool = False
+    path: str,
+    callers: Sequence[Blocks] = (),
+    tell: Callable[[str], None] = lambda _: None,
+    gpu: bool = False,
+    roots: Roots = TENSORFLOW.roots,
 ) -> Blocks:
-    """The blocks of one library, with those that `callers` reach in it. `tell` hears if that takes a while."""
+    """The blocks of one library, with those that `callers` reach in it. `tell` is called if none are cached."""
     with open(path, "rb") as file:
         elf = ELFFile(file)
         if elf["e_machine"] != "EM_X86_64":
@@ -204,13 +203,15 @@ def load(
         if not elf.get_section_by_name(".symtab"):
             raise Unindexable("is stripped")
         called = b"\n".join(caller.imports.tobytes() for caller in callers)
-        key = hashlib.sha256(f"{_FORMAT} {_build_id(path, elf)}".encode() + called + b" gpu" * gpu).hexdigest()[:24]
+        # A library always has the roots of one runtime, so they need no place in the key.
+        inputs = f"{_FORMAT} {_build_id(path, elf)}".encode() + called + (b" gpu" if gpu else b"")
+        key = hashlib.sha256(inputs).hexdigest()[:24]
         cached = cache_folder() / f"blocks-{key}.npz"
         with contextlib.suppress(OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile), np.load(cached) as kept:
             return Blocks(**kept)
         tell(f"indexing the blocks of {Path(path).name}, once")
         with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            blocks, packed = _index(_Library(path, data, elf), set(called.split()), gpu), io.BytesIO()
+            blocks, packed = _index(_Library(path, data, elf), set(called.split()), roots, gpu), io.BytesIO()
     np.savez(packed, **blocks._asdict())
     with contextlib.suppress(OSError):
         write_atomically(cached, packed.getvalue())

@@ -70,7 +70,7 @@ def _operand(one: Instruction, position: int) -> bytes | None:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _describe(site: Site) -> bytes:
-    """Empty for a comparison whose operands the shim cannot read."""
+    """A comparison in the shim's layout, or no bytes if the shim cannot read its operands."""
     one = _instruction(site)
     left, right = _operand(one, 0), _operand(one, 1)
     if not (left and right):
@@ -88,7 +88,7 @@ class Watch:
         self.sites = list(described)
         self._widths = [_SITE.unpack_from(text)[3] for text in described.values()]
         self.source = f"__answer__ = breakpoints.watch({b''.join(described.values()).hex()!r})"
-        """Starts the watch in place of the one before, and answers with the log of that one."""
+        """Run in a child, this replaces the previous watch with this one, and answers with the previous one's log."""
 
     def read(self, answer: str) -> Log[Site]:
         log: Log[Site] = {}

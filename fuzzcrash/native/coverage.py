@@ -21,10 +21,10 @@ from fuzzcrash.sandbox.child import Cover, Options, memory_file
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.sandbox.runtime import TENSORFLOW
 
-# Each of these calls into the later ones. Which of them holds the kernels depends on the version.
 NO_TARGET = 0xFFFF
-"""The owner of a block whose target is not one of the campaign's."""
+"""A block's owner is the target that reached it first. This is the owner where that target is not in the campaign."""
 
 
 class Coverage:
@@ -54,7 +54,7 @@ class Coverage:
         os.close(self.cover.file)
 
     def _snapshot(self) -> NDArray[np.uint16]:
-        """Children write all the time, and whatever reads an array twice must not see it change."""
+        """A copy of `owners`. Children write to that all the time, and code that reads it twice must see no change."""
         return self.owners.copy()
 
     def reached(self) -> int:
@@ -93,7 +93,7 @@ class Coverage:
         return sites
 
     def constants(self, owner: int) -> list[int]:
-        """What a target's code compares with, where the comparison has gone only one way."""
+        """The constants that a target's code compares with, where the comparison has gone only one way."""
         one, other = self.owners[self._forks[0]], self.owners[self._forks[1]]
         return sorted(set(self._forks[2][((one | other) == owner) & ((one == 0) | (other == 0))].tolist()))
 
@@ -101,7 +101,7 @@ class Coverage:
         return zlib.compress(self._snapshot().data, 1)
 
     def restore(self, data: bytes, stored: Sequence[str], numbers: Mapping[str, int]) -> None:
-        """Take in a dump whose owners were the targets `stored`, counted from 1. What cannot be read is found again."""
+        """Load a dump whose owners were the targets `stored`, counted from 1. A dump that cannot be read is ignored."""
         renumbered = np.full(NO_TARGET + 1, NO_TARGET, np.uint16)
         renumbered[: len(stored[: NO_TARGET - 1]) + 1] = [
             0,
@@ -113,7 +113,7 @@ class Coverage:
 
 
 class Exchange:
-    """One end of the merging of two machines' coverage. Each block crosses once."""
+    """One machine's end of a link that merges two machines' coverage. Each reached block is sent only once."""
 
     def __init__(self, coverage: Coverage) -> None:
         self._owners, self._crossed = coverage.owners, np.zeros(coverage.total, bool)
@@ -133,14 +133,16 @@ def _index_all(environment: Environment, tell: Callable[[str], None], gpu: bool)
     wheel, found, reasons = environment.wheel_libraries(), dict[str, Blocks](), []
     for path in [*wheel, *environment.libraries.values(), *environment.package_libraries]:
         try:
-            found[path] = blocks.load(path, list(found.values()) if path in wheel else [], tell, gpu)
+            # An op library holds kernels for TensorFlow, and no other library calls into it.
+            callers = [found[one] for one in found if path in wheel and wheel.get(one) is wheel[path]]
+            found[path] = blocks.load(path, callers, tell, gpu, wheel.get(path, TENSORFLOW).roots)
         except (Unindexable, ELFError, OSError) as error:
             reasons.append(f"{Path(path).name} {error if isinstance(error, Unindexable) else 'cannot be read'}")
     return {path: one for path, one in found.items() if len(one.offsets)}, reasons
 
 
 def _try_out(sandbox: Sandbox, coverage: Coverage) -> tuple[bool, list[str]]:
-    """Whether a child lives through its breakpoints, and what does not work."""
+    """Whether a child survives with breakpoints set, and a clause for each thing that does not work."""
     source = "tf.raw_ops.Neg(x=tf.constant(1.0))\n__answer__ = '\\0'.join(breakpoints.unarmed)"
     with contextlib.closing(sandbox.child(PLAIN, Options(sandbox.limits.memory, cover=coverage.cover))) as child:
         child.owner = NO_TARGET
@@ -156,7 +158,7 @@ def open_coverage(
 ) -> Iterator[tuple[Coverage | None, list[str]]]:
     """The coverage of a sandbox's libraries if any can have it, and one warning if some cannot.
 
-    With `gpu`, it takes in the host code of GPU kernels.
+    With `gpu`, it includes the host code of GPU kernels.
     """
     libraries: dict[str, Blocks] = {}
     if platform.machine() != "x86_64":

@@ -7,7 +7,6 @@ static initializers name the ops whose kernels they register, and its error mess
 import bisect
 import contextlib
 import functools
-import hashlib
 import json
 import mmap
 import os
@@ -22,7 +21,7 @@ from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 
 from fuzzcrash.files import cache_folder, write_atomically
-from fuzzcrash.native.symbols import ELF_SYMBOL, FUNCTION
+from fuzzcrash.native.symbols import ELF_SYMBOL, FUNCTION, cache_key
 
 _FORMAT = 2
 _FILE = 4
@@ -40,12 +39,12 @@ _DEFINES_AN_OP = re.compile(rb"_Z\w*?register_op")
 _ADDRESS = re.compile(rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d](?=(....))", re.DOTALL)
 """`lea register, [rip + offset]`."""
 _OP_NAME = re.compile(rb"[A-Z][A-Za-z0-9_]{1,80}\0")
-KERNELS = "tensorflow/core/kernels/"
+_ALTERNATIVE_KERNELS = re.compile("/mkl|gpu")
 
 
 @dataclass
 class Sources:
-    """What one library tells. A file goes by its bare name, which several paths may share."""
+    """What one library reveals of its source files. A file goes by its bare name, which several paths may share."""
 
     paths: dict[str, list[str]] = field(default_factory=dict)
     stretches: list[tuple[int, int, str]] = field(default_factory=list)
@@ -54,12 +53,12 @@ class Sources:
     """For each op, the files whose initializers name it."""
 
     def file_at(self, offset: int) -> str:
-        """It is "" between the stretches of two files, where a function may be of either."""
+        """The file of the code at an offset. It is "" between the stretches of two files, where it may be either."""
         index = bisect.bisect_right(self.stretches, offset, key=lambda stretch: stretch[0]) - 1
         return self.stretches[index][2] if index >= 0 and offset < self.stretches[index][1] else ""
 
     def _paths_of(self, name: str) -> list[str]:
-        """A file with no message of its own only instantiates a header, whose name begins its own."""
+        """The paths that a name may stand for. A file with no message only instantiates a header of a like name."""
         stem = name.removesuffix(".cc")
         while name not in self.paths and stem.count("_"):
             name = next((header for header in (f"{stem}_impl.h", f"{stem}.h") if header in self.paths), name)
@@ -70,16 +69,16 @@ class Sources:
         """Whether a file has kernels, and none of this op."""
         return name not in self.registered.get(op, ()) and any(name in files for files in self.registered.values())
 
-    def path(self, name: str, under: str = KERNELS) -> str:
-        """The one path of this name, or the one under a folder. Else it is ""."""
+    def path(self, name: str, under: str) -> str:
+        """The only path that has this name, or else the only such path in the folder `under`, or else ""."""
         paths = self._paths_of(name)
         inside = [path for path in paths if path.startswith(under)]
         return next((among[0] for among in (paths, inside) if len(among) == 1), "")
 
-    def kernel_files(self, op: str) -> list[str]:
-        """Those that register a kernel of an op for a device, and not for XLA or oneDNN."""
+    def kernel_files(self, op: str, under: str) -> list[str]:
+        """The paths in the folder `under` that register an op's plain kernel, and not one for oneDNN or a GPU."""
         paths = {path for name in self.registered.get(op, ()) for path in self._paths_of(name)}
-        return sorted(path for path in paths if path.startswith(KERNELS) and not re.search("/mkl|gpu", path))
+        return sorted(path for path in paths if path.startswith(under) and not _ALTERNATIVE_KERNELS.search(path))
 
 
 def _paths(data: mmap.mmap, start: int, end: int) -> dict[str, list[str]]:
@@ -94,7 +93,7 @@ def _paths(data: mmap.mmap, start: int, end: int) -> dict[str, list[str]]:
 
 
 def _local_functions(symbols: NDArray[np.void], names: bytes) -> Iterator[tuple[int, int, str, bool]]:
-    """The start, the end and the file of each, by address, and whether it may register kernels."""
+    """Each local function, in order of address: its start, its end, its file, and whether it may register kernels."""
     is_file = symbols["info"] == _FILE
     files = ["", *(os.path.basename(names[at : names.index(0, at)].decode()) for at in symbols["name"][is_file])]
     # A hidden function is local too, but some linkers list it after all files.
@@ -134,11 +133,9 @@ def _read(path: str) -> Sources:
 
 @functools.cache
 def of_library(path: str) -> Sources:
-    """It is empty for a library that cannot be read, and is cached."""
+    """The sources of a library, which are cached. They are empty for a library that cannot be read."""
     try:
-        status = os.stat(path)
-        key = hashlib.sha256(repr((_FORMAT, path, status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:24]
-        cached = cache_folder() / f"sources-{key}.json"
+        cached = cache_folder() / f"sources-{cache_key(path, _FORMAT)}.json"
         with contextlib.suppress(OSError, ValueError, TypeError):
             return Sources(**json.loads(cached.read_bytes()))
         found = _read(path)

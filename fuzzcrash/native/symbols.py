@@ -40,11 +40,15 @@ def _read_table(path: str) -> NDArray[np.uint64]:
     return np.stack([functions["start"], functions["start"] + functions["size"], functions["name"] + np.uint64(names)])
 
 
+def cache_key(path: str, *formats: int) -> str:
+    """Names what is cached of a library. It changes with the file, and with the `formats` of the cached data."""
+    status = os.stat(path)
+    return hashlib.sha256(repr((*formats, path, status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:24]
+
+
 @functools.cache
 def function_table(path: str) -> NDArray[np.uint64]:
-    status = os.stat(path)
-    key = hashlib.sha256(repr((path, status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:24]
-    cached = cache_folder() / f"symbols-{key}.npy"
+    cached = cache_folder() / f"symbols-{cache_key(path)}.npy"
     with contextlib.suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(cached, mmap_mode="r"))
     table, data = _read_table(path), io.BytesIO()
@@ -64,7 +68,7 @@ def demangle(symbol: bytes) -> str:
             text = ctypes.string_at(address).decode(errors="replace")
             ctypes.CDLL(None).free(ctypes.c_void_p(address))
             return text
-    # Too long or too new for this libstdc++: the leading names are still easy to read.
+    # The name is too long or too new for this libstdc++, but its leading parts are still easy to read.
     parts, rest = [], re.sub(r"^_ZZ*N?K?", "", symbol.decode(errors="replace").replace("_ZNSt", "_ZN3std"))
     while symbol.startswith(b"_Z") and (length := re.match(r"\d+", rest)):
         parts.append(rest[length.end() : length.end() + int(length[0])])
@@ -92,7 +96,7 @@ def _qualified_name(text: str) -> str:
 
 
 def simplify(name: str) -> str:
-    """A function's name without types, so that it is the same for every dtype. A lambda takes its owner's name."""
+    """A function's name without types, so that it is the same for every dtype. A lambda takes its function's name."""
     name = _OPERATOR.sub("operator", name.replace("(anonymous namespace)::", "").replace("_GLOBAL__N_1::", ""))
     name = name.replace("->", "")
     plain = _qualified_name(_without_brackets(name)[0])

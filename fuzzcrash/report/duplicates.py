@@ -3,8 +3,8 @@
 import re
 from urllib.parse import urlencode
 
+from fuzzcrash.report.owners import owner
 from fuzzcrash.triage.diagnose.crash_log import parse
-from fuzzcrash.triage.diagnose.owners import owner
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category
 
@@ -14,12 +14,12 @@ _WITH_A_MESSAGE = (Category.FAILED_CHECK, Category.UNCAUGHT_EXCEPTION, Category.
 
 
 def _words(text: str) -> list[str]:
-    """A search takes punctuation for its own syntax, and a number in a message differs from report to report."""
+    """The words to search for. Punctuation is search syntax, and numbers differ from report to report."""
     return re.findall(r"[A-Za-z_]\w{0,60}", text[:400], re.ASCII)
 
 
 def searches(finding: Finding) -> dict[str, str]:
-    """By what they search, `tracker` and `advisories`. There are none where the owner's tracker is not known."""
+    """The links, under the keys `tracker` and `advisories`. There are none if the owner's tracker is not known."""
     identity, tracker = finding.identity, owner(finding).tracker
     name = _words(identity.op or identity.api)[-1:]
     if not (tracker and name):

@@ -30,7 +30,7 @@ class Family(NamedTuple):
 
 
 def grouped(summaries: Iterable[Summary]) -> list[Family]:
-    """The most serious first, and of those the largest."""
+    """The families of these findings. The most serious comes first, and among equals the largest."""
     members: dict[str, list[Summary]] = {}
     for one in sorted(summaries, key=lambda one: one.rank):
         members.setdefault(one.family, []).append(one)

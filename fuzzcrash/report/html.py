@@ -15,7 +15,8 @@ from fuzzcrash.report.security_policy import ruling
 from fuzzcrash.report.views import View, notice_for, one_line
 from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.status import CoverageSummary
-from fuzzcrash.triage.finding.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.identity import Severity
 from fuzzcrash.triage.finding.steps import next_step
 
@@ -37,7 +38,7 @@ def _choice(name: str, label: str, values: Sequence[str]) -> str:
 
 
 def _short(text: str) -> str:
-    return _text(text[:_LONGEST_LINE] + "..." * (len(text) > _LONGEST_LINE))
+    return _text(text[:_LONGEST_LINE] + ("..." if len(text) > _LONGEST_LINE else ""))
 
 
 def _heading(severity: Severity, name: str, title: str, cause: str, state: str) -> str:
@@ -143,7 +144,7 @@ def render(
 ) -> str:
     views = sorted(views, key=lambda view: view.finding.rank())
     findings = [view.finding for view in views]
-    # Findings from several folders may have one id, so a summary goes by its identity.
+    # Findings from several folders may have one id, so a summary is looked up by the object and not by that.
     summaries = list(map(summarize, findings))
     by_summary, families = dict(zip(map(id, summaries), views, strict=True)), grouped(summaries)
     bodies = _bodies(families, by_summary)

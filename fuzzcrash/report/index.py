@@ -18,8 +18,10 @@ from fuzzcrash.store.campaign_state import Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.status import CoverageSummary, Latest, Status
 from fuzzcrash.triage.finding import families
-from fuzzcrash.triage.finding.finding import TRIALS, Finding, FindingStatus
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.identity import Severity
+from fuzzcrash.triage.finding.proofs import TRIALS
 from fuzzcrash.version import __version__
 
 _LATEST = 8
@@ -125,7 +127,7 @@ class Index:
                 database.update_summaries(fresh, cached)
 
     def document(self, id: str) -> dict[str, Any]:
-        """The same as the finding's own."""
+        """A finding's JSON, as `View.document` gives it, from the cache if it is there."""
         with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
             document = dict(json.loads(self._documents[id]))
             prefix = "" if self._folder == Path() else f"{self._folder}/"
@@ -133,7 +135,7 @@ class Index:
         return View(self._folder / f"{id}.pkl", findings.load(self._folder / f"{id}.pkl")).document()
 
     def last_run(self) -> str | None:
-        """Without a record of it, the last run is that of the newest finding."""
+        """The id of the last run. Where the database has none, it is the run of the newest finding."""
         newest = max((one for one in self.summaries if one.run), key=lambda one: one.first_seen, default=None)
         return Database(self._folder).last_run() or (newest and newest.run) or None
 

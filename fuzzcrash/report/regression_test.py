@@ -5,11 +5,13 @@ import inspect
 import re
 from collections.abc import Sequence
 
+from fuzzcrash.case.config import Device
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.harness import fix_rule
 from fuzzcrash.minimizer.scripts.marking import MARKS, marked
 from fuzzcrash.report.views import View, notice_for
-from fuzzcrash.triage.finding.finding import Differs, Finding
+from fuzzcrash.triage.finding.comparisons import Differs
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 _HEAD = '''"""Regression tests. Each call runs in a process of its own, so a crash fails only its test."""
@@ -100,9 +102,10 @@ _SKIP = """
       self.skipTest("This memory error need not crash. To see it, build TensorFlow with --config=asan, "
                     "or give the script to `fuzzcrash import`.")
 """
-_NEEDS_A_GPU = """    if not tf.config.list_physical_devices("GPU"):
-      self.skipTest("It needs a GPU.")
-"""
+_SKIP_WITHOUT = {
+    Device.CPU: "",
+    Device.GPU: '    if not tf.config.list_physical_devices("GPU"):\n      self.skipTest("It needs a GPU.")\n',
+}
 _END = '\n\nif __name__ == "__main__":\n  tf.test.main()\n'
 _SECONDS_OF_A_HANG, _RUNS_IF_FLAKY, _RUNS_WITHOUT_GUARDS = 60, 10, 3
 
@@ -120,7 +123,7 @@ def _calls_something(script: str) -> bool:
 
 
 def objection(finding: Finding) -> str:
-    """Why its test could pass with the bug there, or ""."""
+    """Why a finding's test could pass with the bug there, or ""."""
     if finding.identity.kind is Kind.OOM:
         return f"{finding.id} runs out of memory, which a test would see only on a small machine"
     return "" if finding.repro.confirmed else f"{finding.id} is unconfirmed, so a test of it would prove nothing"
@@ -146,15 +149,17 @@ def _test(view: View, number: int) -> str:
         raise FuzzcrashError(f"{reason}. Name another finding.")
     words = re.findall("[A-Za-z0-9]+", f"{finding.identity.op or finding.identity.api} {finding.identity.category}")
     name = "".join(word[0].upper() + word[1:] for word in words)[:80] + (str(number) if number else "")
-    seconds = f", seconds={_SECONDS_OF_A_HANG}" * (finding.identity.kind is Kind.HANG)
+    seconds = f", seconds={_SECONDS_OF_A_HANG}" if finding.identity.kind is Kind.HANG else ""
     proof = finding.repro.proof
     may_run_on = not proof and (finding.identity.category in MEMORY_ERRORS or finding.repro.silent)
     if finding.repro.flaky and not may_run_on:
         seconds += f", times={_RUNS_IF_FLAKY}"
     elif proof and not proof.needs_guards:  # Another machine's heap may let it survive a run.
         seconds += f", times={_RUNS_WITHOUT_GUARDS}"
-    body = _NEEDS_A_GPU * finding.needs_gpu + f"    {_assertion(script, finding, seconds)}\n"
-    return f"\n  def test{name}(self):\n{body}{'    self.skipWithoutAddressSanitizer()' * may_run_on}".rstrip() + "\n"
+    body = _SKIP_WITHOUT[finding.config().device] + f"    {_assertion(script, finding, seconds)}\n"
+    if may_run_on:
+        body += "    self.skipWithoutAddressSanitizer()\n"
+    return f"\n  def test{name}(self):\n{body}"
 
 
 def render(views: Sequence[View]) -> str:

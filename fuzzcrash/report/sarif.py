@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fuzzcrash.report.classes import DESCRIPTIONS
 from fuzzcrash.report.views import View, notice_for, one_line
 from fuzzcrash.store.findings import beside
-from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Severity
 from fuzzcrash.version import __version__
 
@@ -25,7 +25,7 @@ _HELP = (
 
 
 def _message(text: str) -> dict[str, str]:
-    """In a SARIF message, brackets make a link and braces a placeholder."""
+    """A SARIF message with its brackets and braces escaped, which would otherwise make links and placeholders."""
     return {"text": re.sub(r"([\[\]\\])", r"\\\1", one_line(text)).replace("{", "{{").replace("}", "}}")}
 
 

@@ -1,4 +1,4 @@
-"""A finding's reach in words, and the one decision of what it is under its owner's policy and where it goes."""
+"""How a finding is reached, in words, and what its owner's security policy says: a private or a public report."""
 
 import re
 from collections.abc import Callable
@@ -7,12 +7,14 @@ from typing import NamedTuple
 from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Tensor
 from fuzzcrash.case.slots import slots
-from fuzzcrash.triage.diagnose import owners
+from fuzzcrash.report import owners
+from fuzzcrash.sandbox.runtime import Owner, Policy
 from fuzzcrash.triage.diagnose.crash_log import Fault, parse
-from fuzzcrash.triage.diagnose.owners import Policy
 from fuzzcrash.triage.diagnose.safe_parsers import in_a_safe_parser, in_an_unsafe_parser
 from fuzzcrash.triage.diagnose.wild_size import numbers_ask_for_much
-from fuzzcrash.triage.finding.finding import FailsIn, Finding, Reach, Trigger
+from fuzzcrash.triage.finding import subjects
+from fuzzcrash.triage.finding.causes import FailsIn, Reach, Trigger
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Category, Kind
 
 TRIGGERS = {
@@ -44,7 +46,8 @@ class _Facts(NamedTuple):
     breaks_a_promise: bool
     """A parser that is promised to be safe failed, and nothing shows that its data was not the cause."""
     parses_unsafely: bool
-    in_a_model: bool
+    way_in: str
+    """See `Subject.way_in`."""
     in_the_compiler: bool
     """The stack shows that XLA was compiling."""
     maybe_in_the_compiler: bool
@@ -60,7 +63,7 @@ class _Rule(NamedTuple):
 class Ruling(NamedTuple):
     """What a finding is under its owner's policy, and whether it must stay out of that owner's public tracker."""
 
-    owner: owners.Owner
+    owner: Owner
     text: str
     private: bool
 
@@ -109,7 +112,7 @@ _RULES = (
         "likely out of scope: this format is not promised to be safe on untrusted data",
         private=True,
     ),
-    _Rule(lambda f: f.in_a_model, "a vulnerability if this is a benign production model", private=True),
+    _Rule(lambda f: bool(f.way_in), "a vulnerability if this is a benign production model", private=True),
     _Rule(
         lambda f: f.reach.trigger is Trigger.UNKNOWN,
         "a vulnerability if a benign production model can reach it, which is not known",
@@ -141,7 +144,7 @@ def describe_reach(finding: Finding) -> str:
 
 
 def _data_may_be_the_cause(finding: Finding, reach: Reach) -> bool:
-    """The experiments vary only tensors, so they say nothing of data that was passed as a literal."""
+    """Whether the parsed data may cause the fault. Experiments vary only tensors, so they cannot clear a literal."""
     if finding.identity.kind is Kind.OOM and finding.case and numbers_ask_for_much(finding.case):
         return False
     arguments = [slot.value for slot in slots(finding.case)] if finding.case else []
@@ -155,7 +158,7 @@ def _may_have_been_compiling(finding: Finding, fault: Fault) -> bool:
     return bool(under_xla and is_blind)
 
 
-def _facts(finding: Finding, owner: owners.Owner) -> _Facts:
+def _facts(finding: Finding, owner: Owner) -> _Facts:
     identity, reach = finding.identity, finding.diagnosis.reach or Reach()
     callers = [identity.op or "", identity.api, *finding.history.also] if owner == owners.TENSORFLOW else []
     fault = parse(finding.diagnosis.log)
@@ -168,7 +171,7 @@ def _facts(finding: Finding, owner: owners.Owner) -> _Facts:
         in_a_safe_parser=is_safe,
         breaks_a_promise=is_safe and _data_may_be_the_cause(finding, reach),
         parses_unsafely=in_an_unsafe_parser(callers, fault) or owner == owners.TENSORFLOW_IO,
-        in_a_model=bool(finding.environment.model),
+        way_in=subjects.of_finding(finding).way_in,
         in_the_compiler=not fault.guessed and any(_COMPILER.match(frame.function) for frame in fault.frames),
         maybe_in_the_compiler=_may_have_been_compiling(finding, fault),
     )
@@ -179,7 +182,7 @@ def ruling(finding: Finding) -> Ruling:
     owner = owners.owner(finding)
     facts = _facts(finding, owner)
     rule = next(rule for rule in _RULES if rule.applies(facts))
-    return Ruling(owner, f"a model's inputs reach it; {rule.text}" if facts.in_a_model else rule.text, rule.private)
+    return Ruling(owner, f"{facts.way_in}; {rule.text}" if facts.way_in else rule.text, rule.private)
 
 
 def policy(finding: Finding) -> str:

@@ -13,19 +13,22 @@ from fuzzcrash.store import finding_file
 from fuzzcrash.store.finding_file import LARGEST_FILE
 from fuzzcrash.store.findings import beside
 from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.finding import models
 from fuzzcrash.triage.finding.families import family
-from fuzzcrash.triage.finding.finding import NO_DEVICE_CODE, Finding, Way
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.proofs import Way
 from fuzzcrash.triage.finding.replay_verdicts import history, version_key
-from fuzzcrash.triage.script import privacy, repro, requests
+from fuzzcrash.triage.script import privacy, repro
 
 FIELDS = (
     "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "
     "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed "
     "model model_hash node steered_by cause source source_line releases baseline joined other_faults"
 )
-"""Those of a finding's own that its JSON has."""
+"""The stored fields of a finding that its JSON repeats."""
 _MOST_FRAMES = 12
+_HIDDEN_LIBRARIES = ("libc.", "shim.", "dry_driver.")
 _WAYS = {
     Way.AS_IT_IS: "as it is",
     Way.LARGER: "with the wrong number made larger",
@@ -77,13 +80,13 @@ class View(NamedTuple):
             "family": family(finding),
             "source_link": self.source_link(),
             "op_script": finding.repro.op_script if finding.repro.minimized else "",
-            "in_declared_shape": requests.is_in_the_declared_shapes(finding),
-            "request": None if requests.why_no_request(finding) else str(beside(self.path, ".request.json")),
+            "in_declared_shape": models.is_in_the_declared_shapes(finding),
+            "request": None if models.why_no_request(finding) else str(beside(self.path, ".request.json")),
             "private": self.notice() or None,
         }
 
     def source_link(self) -> str | None:
-        """To the commit that the wheel was built from. `git describe` has named that, or else its tag."""
+        """A link to the source file at the commit that the wheel was built from, or else at its tag."""
         diagnosis = self.finding.diagnosis
         commit = _COMMIT.fullmatch(self.finding.environment.versions.get("git", ""))
         if not (commit and re.fullmatch(r"(\w[\w.-]*/)+\w[\w.-]*", diagnosis.source or "", re.ASCII)):
@@ -108,15 +111,15 @@ class View(NamedTuple):
         return "".join(f"{render.comment(line)}\n" for line in [notice, *lines])
 
     def script_to_send(self) -> str:
-        """For a model's finding, that of its op alone, once that is minimized."""
+        """The script for a report. For a model's finding that has been minimized, it is that of the op alone."""
         has_one = self.finding.repro.minimized and self.finding.repro.op_script
         return (has_one and self._beside(".op.py")) or self.script()
 
     def title_to_send(self) -> str:
-        """The title of that script. An op may die of another signal alone than it does inside its model."""
+        """The title of `script_to_send`. An op may die of another signal alone than it does inside its model."""
         script = self.script_to_send()
-        title = re.search(r"^# (.*)\n# TensorFlow ", script, re.MULTILINE)
-        return title[1] if title and script != self.script() else self.finding.diagnosis.title
+        of_the_op = repro.title_in(script) if script != self.script() else ""
+        return of_the_op or self.finding.diagnosis.title
 
     def notice(self) -> str:
         """What must stand at the top of a text that holds its scripts, or "" if they hold no private data."""
@@ -125,7 +128,7 @@ class View(NamedTuple):
     def request(self) -> str:
         if not self.finding.environment.declared_shapes:
             return ""
-        if reason := requests.why_no_request(self.finding):
+        if reason := models.why_no_request(self.finding):
             return f"none: {reason}"
         return f"curl -d @{beside(self.path, '.request.json')} http://HOST:8501/v1/models/NAME:predict"
 
@@ -133,7 +136,7 @@ class View(NamedTuple):
         frames = [
             frame
             for frame in parse(self.finding.diagnosis.log).frames
-            if not frame.library.startswith(("libc.", "shim.", "dry_driver."))
+            if not frame.library.startswith(_HIDDEN_LIBRARIES)
         ]
         note = ", guessed" if parse(self.finding.diagnosis.log).guessed else ""
         return [one_line(f"{frame.function}  ({frame.library}{note})") for frame in frames[:_MOST_FRAMES]]
@@ -157,15 +160,14 @@ class View(NamedTuple):
         case, replays = finding.case, sorted(finding.history.replays, key=version_key)
         mode = "script" if not case else f"eager and {case.side}" if case.side else case.config.mode
         onednn = "" if not case or case.config.onednn is None else f", oneDNN {'on' if case.config.onednn else 'off'}"
-        count, model = finding.history.count, finding.environment.model
-        old = finding.history.baseline
+        count, old = finding.history.count, finding.history.baseline
         facts = {
             "Private": self.notice().removeprefix("PRIVATE: "),
             "API": finding.identity.api,
             "Also": ", ".join(finding.history.also),
-            "Model": f"{model} (SHA-256 {finding.environment.model_hash[:12]})" if model else "",
-            "Fails": finding.place_in_the_model(),
-            "Shapes": requests.shapes_in_words(finding),
+            "Model": models.name_in_words(finding.environment),
+            "Fails": models.place_in_words(finding),
+            "Shapes": models.shapes_in_words(finding),
             "Request": self.request(),
             "Its op alone": str(beside(self.path, ".op.py")) if finding.repro.op_script else "",
             "Class": f"{finding.identity.category}: {finding.diagnosis.evidence}",
@@ -180,7 +182,7 @@ class View(NamedTuple):
             "Policy": policy(finding),
             "Reproduces": self.reproduces(),
             "Runs on": f"TensorFlow {finding.tensorflow}, {finding.environment.device.upper()}, {mode}{onednn}",
-            "Dry": NO_DEVICE_CODE if finding.diagnosis.dry else "",
+            "Dry": finding.caveat,
             "Needs": ", ".join(finding.environment.modules + finding.environment.libraries),
             "Replays": "; ".join(
                 filter(

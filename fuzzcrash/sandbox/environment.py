@@ -15,8 +15,9 @@ from pathlib import Path
 from fuzzcrash.case.model import SERVED
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.sandbox.models.model import Model
+from fuzzcrash.sandbox.runtime import RUNTIMES, Runtime
 
-# Valid in every Python, so that one that is too old can say so.
+# This source is valid in every version of Python, so that an interpreter that is too old can still report its version.
 _PROBE = """
 import sys
 sys.path[:] = [place for place in sys.path if place]  # Nothing in the working folder may be imported.
@@ -30,7 +31,6 @@ if sys.version_info >= (3, 7):
 print(json.dumps([sys.executable, list(sys.version_info[:2]), site.getuserbase(), places]))
 """
 _KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONNOUSERSITE", "XLA_FLAGS", "TF_USE_LEGACY_KERAS")
-_WHEEL = ("python/_pywrap_tensorflow_internal.so", "libtensorflow_cc.so.?", "libtensorflow_framework.so.?")
 _RESERVED_NAMES = ("tf", "np", "os", "once", "run", "session", "list", "float", "complex", "source")
 
 
@@ -49,11 +49,11 @@ class Environment:
     """Sandbox layers, or "shim", to do without, as on a machine that lacks them."""
     model: Model | None = None
     package_ops: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """For each op of a module: a statement that registers it or "", and its wrapper. The catalog tells these."""
+    """For each op of a module: a statement that registers it or "", and its wrapper. The catalog fills these in."""
     package_libraries: tuple[str, ...] = ()
 
     def variables(self, home: Path) -> dict[str, str]:
-        """The whole environment of a sandboxed process. Tokens and keys in ours stay behind."""
+        """The whole environment of a sandboxed process. Most of ours stay behind: they may hold tokens and keys."""
         kept = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
         if os.environ.get("PYTHONPATH"):
             kept["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
@@ -78,10 +78,10 @@ class Environment:
         digests = {name: hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for name, path in paths}
         return digests | ({SERVED: self.model.digest} if self.model else {})
 
-    def wheel_libraries(self) -> list[str]:
-        """Those that hold TensorFlow's kernels and its runtime."""
-        home = Path(self.places["tensorflow"]).parent
-        return [str(path) for pattern in _WHEEL for path in sorted(home.glob(pattern))]
+    def wheel_libraries(self) -> dict[str, Runtime]:
+        """The paths of the libraries that hold kernels and their runtime, callers first, each with that runtime."""
+        homes = [(one, Path(self.places[one.package]).parent) for one in RUNTIMES if one.package in self.places]
+        return {str(path): one for one, home in homes for glob in one.covered for path in sorted(home.glob(glob))}
 
     def _compiled(self, name: str) -> Path | None:
         spec = None if name in self.without else importlib.util.find_spec(f"fuzzcrash.harness.{name}")

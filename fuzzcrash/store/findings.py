@@ -1,4 +1,4 @@
-"""The folder of findings. One bug is three files: `crash_0042.pkl`, which is the truth, `.py` and `.log`.
+"""The folder of findings. One bug is three files: `crash_0042.pkl`, and the `.py` and `.log` made from it.
 
 Every change is made under a lock on the folder and to the file as it is on disk, so two runs can share it.
 """
@@ -18,8 +18,9 @@ from fuzzcrash.files import locked, sweep_unfinished, write_atomically, write_to
 from fuzzcrash.store import edited_scripts, finding_file, joining
 from fuzzcrash.store.finding_file import LARGEST_FILE, NewerFormat
 from fuzzcrash.store.numbers import claiming_a_number
-from fuzzcrash.triage.finding import families
-from fuzzcrash.triage.finding.finding import Finding, FindingStatus, History, now
+from fuzzcrash.triage.finding import families, models
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import FindingStatus, History, now
 from fuzzcrash.triage.finding.identity import Signature
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
 from fuzzcrash.triage.script import requests
@@ -69,7 +70,7 @@ def save(path: Path, finding: Finding, script: str | None = None) -> None:
     texts |= {".op.py": finding.repro.op_script} if texts and finding.repro.op_script else {}
     if script is not None and not finding.repro.op_script and _is_ours(stale := beside(path, ".op.py")):
         stale.unlink()
-    if script is not None and finding.environment.served_as:
+    if script is not None and models.has_an_endpoint(finding):
         if request := requests.rest_request(finding):
             texts[".request.json"] = request
         else:
@@ -109,19 +110,19 @@ def _adopt(stored: Finding, better: Finding) -> None:
 def _is_better(found: Finding, stored: Finding) -> bool:
     if found.repro.confirmed != stored.repro.confirmed:
         return found.repro.confirmed
-    if found.diagnosis.dry and not stored.diagnosis.dry:
+    if stored.hardware.computes and not found.hardware.computes:
         return False
-    # No front end stops an input that is inside the declared shape.
-    inside = [requests.is_in_the_declared_shapes(one) is not False for one in (found, stored)]
+    # An input inside the declared shape is the better one, because no front end would stop it.
+    inside = [models.is_in_the_declared_shapes(one) is not False for one in (found, stored)]
     if inside[0] != inside[1] and found.identity.rank == stored.identity.rank:
         return inside[0]
     replaces_a_script = stored.case is None and found.case is not None and found.identity.rank <= stored.identity.rank
     # A model that is trained again keeps its bugs, and its old file may be gone.
-    is_of_a_later_model = found.environment.model_hash != stored.environment.model_hash
-    # One that is only surer to fail is not worth the work that has gone into the stored one.
-    is_ahead = found.identity.rank < stored.identity.rank or (stored.diagnosis.dry and not found.diagnosis.dry)
+    is_retrained = models.have_other_contents(found.environment, stored.environment)
+    # A case that is only surer to fail does not replace one that has been minimized already.
+    is_ahead = found.identity.rank < stored.identity.rank or (found.hardware.computes and not stored.hardware.computes)
     is_better = found.rank() < stored.rank() and (is_ahead or not stored.repro.original)
-    return is_better or replaces_a_script or (is_of_a_later_model and found.rank() == stored.rank())
+    return is_better or replaces_a_script or (is_retrained and found.rank() == stored.rank())
 
 
 def improve(path: Path, better: Finding, script: str, since: Finding | None = None) -> Finding:
@@ -136,7 +137,7 @@ def improve(path: Path, better: Finding, script: str, since: Finding | None = No
 
 
 def _add_to_the_header(script: Path, line: str, history: History) -> None:
-    """The rest stays as it is, because the user may have edited it."""
+    """Add one comment to a script's header. The rest stays as it is, because the user may have edited it."""
     if _is_ours(script):
         comment, text = f"{render.comment(line)}\n".encode(), script.read_bytes()
         write_atomically(script, new := re.sub(rb"\n# TensorFlow .*\n", lambda old: old[0] + comment, text, count=1))
@@ -187,7 +188,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.findings: dict[str, Finding] = {}
-        """By id, as of the last `refresh` or change."""
+        """The findings by id, as of the last `refresh` or change."""
         self.unreadable: dict[str, str] = {}
         self.joined: dict[str, str] = {}
         """For each finding that has been joined to another, the id of that one. It is not among `findings`."""
@@ -205,7 +206,7 @@ class Store:
         raise FuzzcrashError(f"there is no finding {name!r}, here or in {self.folder}. See `fuzzcrash list`.")
 
     def locate_all(self, name: str) -> list[Path]:
-        """The same, or the members of a family, most serious first."""
+        """The file that `locate` gives, or for a family's name the files of its members, most serious first."""
         if not families.NAME.fullmatch(name):
             return [self.locate(name)]
         members = [one for one in self.refresh().findings.values() if families.family(one) == name]
@@ -281,7 +282,7 @@ class Store:
             save(self.path(found.id), found, script)
 
     def _reread(self, id: str) -> Finding | None:
-        """One that has been damaged since it was read is left alone, and its bug is stored anew."""
+        """A finding as it is on disk now. None if its file has been damaged, in which case its bug is stored anew."""
         try:
             return load(self.path(id))
         except FuzzcrashError as error:

@@ -1,15 +1,17 @@
-"""One input is one finding, however many ways it has failed in. This tells which are one, and joins them."""
+"""One input is one finding, however many ways it has failed in. This finds such doubles, and joins them."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 
-from fuzzcrash.case.config import Allocator
-from fuzzcrash.triage.finding.finding import Finding, FindingStatus
+from fuzzcrash.triage.diagnose import pooled
+from fuzzcrash.triage.finding import models
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.identity import Category, Kind
 
 
 def _inputs(finding: Finding) -> set[str]:
-    """Its calls as found and as minimized, with all that decides which code they run but oneDNN."""
+    """A text for its case as found and as minimized, with each setting but oneDNN that decides which code runs."""
     setup = finding.environment
     if finding.identity.kind is not Kind.CRASH or finding.identity.category is Category.ABI_MISMATCH:
         return set()
@@ -28,7 +30,7 @@ def _inputs(finding: Finding) -> set[str]:
                 case.side,
                 case.config.device,
                 case.before,
-                case.config.allocator is Allocator.POOLED,
+                pooled.needs_the_pool(case),
             )
         )
         for case in cases
@@ -36,7 +38,7 @@ def _inputs(finding: Finding) -> set[str]:
 
 
 def _may_run_one_kernel(one: Finding, other: Finding) -> bool:
-    """With oneDNN on and off, one call may reach two kernels that each have a bug of their own."""
+    """False if one needs oneDNN on and the other off: the call may then reach two kernels, each with its own bug."""
     return {case.config.onednn for case in (one.case, other.case) if case} != {True, False}
 
 
@@ -52,9 +54,8 @@ def is_the_bug_of(found: Finding, stored: Finding) -> bool:
         return True
     if set(found.signatures).isdisjoint(stored.signatures):
         return False
-    here, there = found.environment, stored.environment
-    if here.model != there.model and here.model_hash != there.model_hash:
-        return False  # Each model has its own script, and its own gate to fail.
+    if models.are_unrelated(found.environment, stored.environment):
+        return False  # Each model needs its own script, and a run on each must fail for it.
     if found.identity.is_worse_than(stored.identity) and stored.identity.signature not in found.signatures:
         return False
     # An unconfirmed crash neither replaces a milder confirmed one, nor hides behind it.
@@ -82,7 +83,7 @@ def doubles(findings: Iterable[Finding]) -> Iterator[tuple[Finding, Finding]]:
 
 
 def absorb(kept: Finding, other: Finding) -> None:
-    """Have one finding stand for another too. The other's file stays whole, and only gains the way here."""
+    """Have one finding stand for another too. The other's file stays whole, and gains the id of `kept`."""
     history, its = kept.history, other.history
     kept.note_fault(other.identity, other.diagnosis.title)
     history.other_signatures += [one for one in its.other_signatures if one not in kept.signatures]

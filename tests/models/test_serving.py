@@ -15,6 +15,7 @@ from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.store.findings import Store
+from fuzzcrash.triage.finding import models
 from fuzzcrash.triage.script import requests
 
 pytestmark = pytest.mark.xdist_group("models")
@@ -126,7 +127,7 @@ def test_a_lite_model_gets_a_new_interpreter_after_an_error(with_model):
 def test_a_request_has_the_shape_and_the_elements_of_its_input_or_there_is_none(value):
     found = served(value)
     if not (text := requests.rest_request(found)):
-        assert "gRPC" in requests.why_no_request(found)
+        assert "gRPC" in models.why_no_request(found)
         return
     sent = np.array(
         json.loads(text, object_hook=lambda one: "bytes" if "b64" in one else one)["inputs"]["the x"], object
@@ -141,5 +142,5 @@ def test_an_input_inside_the_declared_shape_replaces_one_outside_it_and_its_requ
     assert not request.exists()
     for shape in [2], [1, 1]:
         stored, _ = store.add(served(tensor("int32", shape)), "")
-        assert requests.is_in_the_declared_shapes(stored)
+        assert models.is_in_the_declared_shapes(stored)
         assert json.loads(request.read_text()) == {"signature_name": "main", "inputs": {"the x": [1, 1]}}

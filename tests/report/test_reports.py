@@ -23,7 +23,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from fuzzcrash.report import html, markdown, sarif
 from fuzzcrash.report.views import View
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.identity import Category
 
 HOSTILE = '</pre><script>document.title="owned"</script><img src=x> [red]\x1b[2J\n```\n# [a](http://x) {0} \u202e`'

@@ -17,9 +17,9 @@ from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.diagnose.source_file import add_source
 from fuzzcrash.triage.explain.cause import find_cause
+from fuzzcrash.triage.finding.causes import CauseKind
 from fuzzcrash.triage.finding.departures import Contrast
 from fuzzcrash.triage.finding.families import family
-from fuzzcrash.triage.finding.finding import CauseKind
 from fuzzcrash.triage.script import repro
 
 

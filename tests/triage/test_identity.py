@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case.traits import Trait, traits
 from fuzzcrash.triage.diagnose.crash_log import parse
-from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.comparisons import Differs
 from fuzzcrash.triage.finding.identity import Category, Signature
 
 

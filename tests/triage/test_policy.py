@@ -10,14 +10,13 @@ from conftest import ENVIRONMENTS, FIXTURES
 from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case, DType, tensor
 from fuzzcrash.native import symbols
-from fuzzcrash.report import markdown
+from fuzzcrash.report import markdown, owners
 from fuzzcrash.report.security_policy import policy
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.outcome import of_death
-from fuzzcrash.triage.diagnose import owners
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
-from fuzzcrash.triage.finding.finding import Trigger
+from fuzzcrash.triage.finding.causes import Trigger
 
 WRITE = {"severity": "high", "category": "out-of-bounds-write"}
 GOOGLE = "privately, at https://g.co/vulnz"

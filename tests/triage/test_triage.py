@@ -24,7 +24,7 @@ from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.triage.confirm.reproduce import reproduce
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.explain import reachability
-from fuzzcrash.triage.finding.finding import FailsIn, Reach, Trigger
+from fuzzcrash.triage.finding.causes import FailsIn, Reach, Trigger
 from fuzzcrash.triage.finding.identity import Signature
 from fuzzcrash.triage.finding.replay_verdicts import history, version_key
 from fuzzcrash.triage.script import repro

@@ -160,7 +160,7 @@ def _owner(path: str) -> str:
 
 
 def behind(outcome: Outcome, examiner: Examiner) -> Finding | None:
-    """The mismatch that explains a script's failure, if a library in its stack or its error has one."""
+    """The finding of an ABI mismatch that explains a script's failure, if its stack or error names such a library."""
     home = f"{_home(examiner)}/"
     frames = dict.fromkeys(re.findall(r"^fuzzcrash: frame \w+ (/.*)", outcome.text, re.MULTILINE))
     paths = [path for path in frames if not path.startswith(home) and _links_to_tensorflow(Path(path))]

@@ -11,6 +11,7 @@ from fuzzcrash.sandbox.gpu import dry
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Identity
 
 _MOST_VALID_CALLS = 8
@@ -39,12 +40,17 @@ def likely_objection(log: str) -> str:
     return DEPENDS_ON_MEMORY if dry.read_unknown_memory(log) else f"it did not happen again, or {NO_VALID_CALL}"
 
 
+def dismissal(finding: Finding) -> str:
+    """Why a finding is not to be stored, or "". An unconfirmed crash on the dry driver may be the driver's doing."""
+    return likely_objection(finding.diagnosis.log) if finding.diagnosis.dry and not finding.repro.confirmed else ""
+
+
 @dataclass(frozen=True)
 class Controls:
     """Valid calls, which show whether an op works on the dry driver at all."""
 
     valid_calls: Callable[[str], Sequence[Case]] = lambda _: ()
-    """By the name of a target."""
+    """Gives the valid calls of a target, by its name."""
     passed: set[tuple[str, Mode]] = field(default_factory=set)
 
     def with_calls_of(self, target: str, calls: Sequence[Case]) -> "Controls":

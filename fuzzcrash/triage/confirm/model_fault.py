@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,16 +14,20 @@ from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.models.model import Entry, Format, Model
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose, fails_alike, title
+from fuzzcrash.sandbox.runtime import RUNTIMES
+from fuzzcrash.triage.diagnose.crash_log import parse
+from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose, fails_alike
+from fuzzcrash.triage.finding import titles
 from fuzzcrash.triage.finding.finding import Diagnosis, Finding, Reproduction
 from fuzzcrash.triage.finding.identity import Category, Kind
 
 _MOST_SKIPPED, _MOST_EXPERIMENTS = 3, 6
 _MODES = (Mode.EAGER, Mode.GRAPH, Mode.SESSION)
-_KERNEL = re.compile(r"tflite::ops::builtin::(\w+)::|tensorflow::(?:\w+::)*(\w+?)(?:Base)?Op::Compute")
 
 
 class Step(NamedTuple):
+    """One node of a model that is run a node at a time."""
+
     number: int
     node: str
     op: str
@@ -44,7 +47,7 @@ def inputs_to_step(case: Case, entry: Entry) -> str:
 @dataclass(frozen=True)
 class Investigation:
     sandbox: Sandbox
-    """One whose children load the model."""
+    """A sandbox whose children load the model."""
     ops: Mapping[str, str]
     observe: Callable[[Case], Observation | None]
     case: Case
@@ -68,7 +71,7 @@ class Investigation:
         return categories == {Category.UNCAUGHT_EXCEPTION} or fails_alike(self.seen, seen)
 
     def _alone(self, skipped: list[int], step: Step) -> Case | None:
-        """The step's call, if it fails as the model does."""
+        """The call of a step's op as a case of its own, if that fails as the model does."""
         recording = read_notes(*self._step_through(skipped, step.number))
         recorded = recording.case(max(recording.calls)) if recording.calls else None
         forms = [replace(self.case, calls=recorded.calls).configured(mode=mode) for mode in _MODES] if recorded else []
@@ -95,8 +98,8 @@ class Investigation:
 
     def find_in_the_stack(self, entry: Entry) -> Step | None:
         """The op of the model that a kernel on the stack is named after. Its node is known if it is the only one."""
-        kernels = (found for frame in self.seen.fault.frames if (found := _KERNEL.match(frame.function)))
-        name = next(((found[1] or "").upper() or found[2] for found in kernels), "")
+        names = (runtime.op_of(frame.function) for frame in self.seen.fault.frames for runtime in RUNTIMES)
+        name = next(filter(None, names), "")
         nodes = [node for node in entry.nodes if node.op == name]
         return Step(0, "" if nodes[1:] else nodes[0].name, nodes[0].op) if nodes else None
 
@@ -110,11 +113,11 @@ class Investigation:
         return bool(tamed) and not any(seen and self.seen.identity.is_same(seen.identity) for seen in runs)
 
     def steering(self, reaching: list[str]) -> list[str]:
-        """Those whose values decide. It is empty where their shapes do, which are broken together."""
+        """The inputs in `reaching` whose values decide the failure. There are none if their shapes decide it."""
         return list(filter(self._steers, reaching)) if 1 < len(reaching) <= _MOST_EXPERIMENTS else []
 
     def explain(self, finding: Finding) -> Finding | None:
-        """Fill in what can be told, and leave the rest empty.
+        """Fill in the finding's op, node and steering inputs, as far as they can be told.
 
         Returns the op's own finding, if it has one. That holds all that the op was given, the model's weights included.
         """
@@ -131,8 +134,18 @@ class Investigation:
             diagnosis.steered_by = self.steering(names) or (names if reaching or len(names) == 1 else [])
         if step:
             finding.identity, diagnosis.node = replace(finding.identity, op=step.op), step.node
-            diagnosis.title = title(finding.identity, diagnosis.signal, diagnosis.evidence)
+            finding.retitle(titles.of_a_death(finding.identity, diagnosis.signal, diagnosis.evidence))
         if not (alone and (seen := self.observe(alone))):
             return None
         own = Diagnosis(seen.signal, seen.title, seen.evidence, seen.log, seen.fault.site, reach=diagnosis.reach)
         return Finding(seen.identity, own, Reproduction(alone), replace(finding.environment, model=""))
+
+
+def locate(
+    finding: Finding, sandbox: Sandbox, ops: Mapping[str, str], observe: Callable[[Case], Observation | None]
+) -> Finding | None:
+    """The `Locator` of a model's findings."""
+    assert finding.case
+    diagnosis = finding.diagnosis
+    seen = Observation(finding.identity, diagnosis.signal, diagnosis.evidence, parse(diagnosis.log), "")
+    return Investigation(sandbox, ops, observe, finding.case, seen).explain(finding)

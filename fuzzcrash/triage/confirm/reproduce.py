@@ -62,7 +62,7 @@ def _bisect(examiner: Examiner, earlier: list[Case], last: Case) -> list[Case]:
 def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Iterator[Case]:
     history = [*recent[-MOST_RECENT:], case]
     # Damage to the heap surfaces many calls later. Guard pages stop at the call that does it.
-    for guard in dict.fromkeys([*examiner.guards[: not case.needs_gpu], case.config.guard]) if recent else ():
+    for guard in dict.fromkeys([*examiner.guards_for(case)[:1], case.config.guard]) if recent else ():
         if (index := _first_to_fail(examiner, history, guard)) is not None:
             last = history[index].configured(guard=guard)
             if last != case:
@@ -72,8 +72,8 @@ def _from_history(examiner: Examiner, case: Case, recent: Sequence[Case]) -> Ite
 
 
 def find_damage(examiner: Examiner, earlier: Sequence[Case]) -> list[Finding]:
-    """The findings of a late one among a child's cases that writes out of bounds. It may have done so long ago."""
-    if not examiner.guards or any(case.needs_gpu for case in earlier):
+    """The findings of a case that has damaged the heap, perhaps long before the crash. Later cases are tried first."""
+    if not all(map(examiner.guards_for, earlier)):
         return []
     for end in range(len(earlier), 0, -MOST_RECENT):
         for guard in WRITES_ONLY:
@@ -87,9 +87,10 @@ def find_damage(examiner: Examiner, earlier: Sequence[Case]) -> list[Finding]:
 
 
 def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
-    """The search builds tensors from arrays. A scalar from a Python number has no block of its own to guard.
+    """The findings of a case whose tensors are built from arrays, as the search builds them.
 
-    On the dry driver, `tf.ones` and the like are kernels that do not run, while an array is copied.
+    That matters under guard pages, as a scalar from a Python number has no block of its own to guard. It matters on the
+    dry driver too, where `tf.ones` and the like are kernels that do not run, while an array is copied.
     """
     # TensorFlow uses an array in place if it happens to be aligned, so a vector of one element is the surer way.
     scalars = [(slot, slot.value) for slot in slots(case) if isinstance(slot.value, Tensor) and not slot.value.shape]
@@ -97,13 +98,14 @@ def _from_arrays(examiner: Examiner, case: Case) -> list[Finding]:
         vectors = (
             fill(case, slot, value.change(shape=[1]))
             for slot, value in scalars
-            if case.config.guard and not case.needs_gpu
+            if case.config.guard and examiner.guards_for(case)
         )
         shown = next((one for one in vectors if (seen := quick.observe(one)) and seen.fault.block), None)
     if shown and (found := examiner.examine(shown)):
         return found
     from_arrays = in_form(case, "numpy")
-    return examiner.examine(from_arrays) if (case.config.guard or examiner.is_dry(case)) and from_arrays != case else []
+    may_matter = case.config.guard or not examiner.hardware(case).computes
+    return examiner.examine(from_arrays) if may_matter and from_arrays != case else []
 
 
 def _comes_by_chance(found: Finding) -> bool:
@@ -113,8 +115,8 @@ def _comes_by_chance(found: Finding) -> bool:
 def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> list[Finding]:
     """The findings behind a case that crashed a child. `recent` is what that child ran before it."""
     alone = examiner.examine(case) or _from_arrays(examiner, case)
-    if examiner.is_dry(case):
-        return alone  # Most crashes that are left are the driver's, and each try would show them again.
+    if not examiner.hardware(case).computes:
+        return alone  # Most crashes that are left are the dry driver's, and each try would show them again.
     if not alone or any(map(_comes_by_chance, alone)):
         # The store keeps the surer of two findings of one bug.
         alone += _repeated(examiner, case)
@@ -135,11 +137,11 @@ def explains(found: Sequence[Finding], crash: Identity) -> bool:
 
 
 def settles(found: Sequence[Finding], crash: Identity) -> bool:
-    """Whether a crash needs no more examining. An abort behind an overrun may come without one for another input."""
+    """Whether a crash needs no more examining. An abort that an overrun explains may yet happen with no overrun."""
     is_its_own = any(one.identity.is_same(crash) or one.identity.is_alike(crash) for one in found)
     return explains(found, crash) and (is_its_own or crash.signature.is_bad_access)
 
 
 def with_the_crash(found: Sequence[Finding], crash: Finding) -> list[Finding]:
-    """What confirming a crash has found, and the unconfirmed crash itself unless that explains it."""
+    """The findings that confirming a crash has given, plus the unconfirmed crash itself unless they explain it."""
     return list(found) if explains(found, crash.identity) else [*found, crash]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fuzzcrash.case.config import Device, RunConfig
+from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.harness.protocol import STATEFUL
 from fuzzcrash.sandbox.child import Child, Options
@@ -31,7 +31,7 @@ def _may_have_done_harm(failure: Outcome) -> bool:
 
 
 class ReusedChildren:
-    """One live child for each setting. An earlier case can sway a later one, so a fresh fork must confirm a result."""
+    """Keeps a live child for each setting. An earlier case can sway a later one, so results need a fresh fork."""
 
     def __init__(self) -> None:
         self._lives: dict[Setting, _Life] = {}
@@ -43,7 +43,7 @@ class ReusedChildren:
 
     @staticmethod
     def suits(case: Case) -> bool:
-        """A case that needs earlier cases, or many runs of itself, needs a process in which nothing else has run."""
+        """Whether a case can share a child. One that needs earlier cases, or many runs of itself, needs a fresh one."""
         return not case.before and case.config.repeats == 1
 
     def run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
@@ -61,7 +61,7 @@ class ReusedChildren:
     def _run(self, sandbox: Sandbox, setting: Setting, source: str, watch: int) -> Outcome:
         config, _, options = setting
         if not (setting in self._lives and self._lives[setting].child.alive):
-            if config.device is Device.GPU:
+            if config.device.is_scarce:
                 self.close()  # Each child holds a share of the GPU's memory.
             self._lives[setting] = _Life(sandbox.child(config, options))
         life = self._lives[setting]

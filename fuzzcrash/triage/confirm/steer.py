@@ -51,9 +51,9 @@ def steer(examiner: Examiner, finding: Finding) -> list[Finding]:
     """
     identity, case = finding.identity, finding.case
     is_vague = identity.category in (Category.NULL_DEREFERENCE, Category.WILD_ADDRESS)
-    if not (is_vague and identity.severity is not Severity.HIGH and case and examiner.guards):
+    if not (is_vague and identity.severity is not Severity.HIGH and case and examiner.guards_for(case)):
         return []
-    if case.needs_gpu or case.side or case.before or case.config.repeats > 1:
+    if case.side or case.before or case.config.repeats > 1:
         return []
     case, deaths = case.configured(guard=Guard.EXACT), 0
     found, met = list[Finding](), {identity.crash_key()}

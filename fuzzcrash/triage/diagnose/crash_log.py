@@ -25,7 +25,7 @@ OF_THE_SHIM = "fuzzcrash: "
 
 
 class Speaker(Enum):
-    """Who said the last words."""
+    """What wrote the last words, which are the message with which a process dies."""
 
     CHECK = auto()
     EXCEPTION = auto()
@@ -67,7 +67,7 @@ class Fault:
     access: str = "unknown"
     block: Block | None = None
     found_late: FoundLate | None = None
-    """With this, the frames are not the culprit's."""
+    """Set if the damage was only noticed at a free. The frames are then not those of the code at fault."""
     frames: tuple[Frame, ...] = ()
     guessed: bool = False
     """The frames come from a scan of the stack, and some may be stale."""
@@ -105,7 +105,7 @@ def last_words_start(log: str) -> int:
 
 
 def _block(said: re.Match[str]) -> Block | None:
-    """A far jump lands beside a freed block by chance, so such a block counts only if the address is inside it."""
+    """The block that the shim names. A freed one counts only if it holds the address: a wild one may be near it."""
     block = Block(int(said[1]), int(said[2]), said[3] == "freed")
     return None if block.freed and not 0 <= block.offset < block.size else block
 
@@ -133,7 +133,7 @@ def parse(log: str) -> Fault:
     )
 
 
-def without_the_models_output(log: str) -> str:
-    """A model may print its inputs or its variables, so of all before the last words only the shim's lines stay."""
+def without_earlier_output(log: str) -> str:
+    """The log with only the shim's lines before the last words. A model may have printed its inputs or variables."""
     start = last_words_start(log)
     return "".join(line for line in log[:start].splitlines(True) if line.startswith(OF_THE_SHIM)) + log[start:]

@@ -4,44 +4,27 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fuzzcrash.case.config import Allocator
 from fuzzcrash.case.model import Case
 from fuzzcrash.harness.tf.gpu import ILLEGAL_ADDRESS, UNNAMED_FAULT
 from fuzzcrash.native.symbols import name_frames
 from fuzzcrash.sandbox.outcome import Ending, Outcome
-from fuzzcrash.triage.diagnose import wheel_libraries, wild_size
-from fuzzcrash.triage.diagnose.crash_log import Fault, parse, without_the_models_output
+from fuzzcrash.sandbox.runtime import RUNTIMES
+from fuzzcrash.triage.diagnose import pooled, wheel_libraries, wild_size
+from fuzzcrash.triage.diagnose.crash_log import Fault, Frame, parse, without_earlier_output
 from fuzzcrash.triage.diagnose.safe_parsers import in_a_safe_parser
-from fuzzcrash.triage.diagnose.severity import Failure, classify
-from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Category, Identity, Kind, Severity, Signature
+from fuzzcrash.triage.diagnose.severity import ClassRule, Failure, classify
+from fuzzcrash.triage.finding import subjects, titles
+from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Severity, Signature
 
 _SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+|gcc_s|pthread)[.-]|ld-|shim\.so|dry_driver\.")
-# Code that every kernel calls, and that fails only because its caller did not check something.
-_COMMON = re.compile(
-    r"(std|absl|Eigen|google|__gnu_cxx|llvm|ml_dtypes|tsl|ducc0|dnnl|gemmlowp|icu\w*)::|stream_executor::|cub::|dnnl_|mkldnn|_*(mem|str)[a-z]{3}|__|\?$"
-    r"|xla::(Shape|XlaBuilder|Literal|MutableLiteral|LayoutUtil|primitive_util|[A-Z]\w+$|internal|operator)"
-    r"|tensorflow::(internal|gtl|core|strings|errors|port|thread|Tensor(Shape\w*|Buffer|Reference)?::|PartialTensorShape"
-    r"|Op(KernelContext|KernelConstruction|InputList|OutputList)::|XlaOpKernelContext::|Get(Tensor|Filter)\w*Dim|Shard|Variant::"
-    r"|BCast|TypedAllocator|Buffer::|\w*Allocator::|ShapeFromFormat|TensorShapeTo|MklDnn|TFShapeTo|CalculateTFStrides"
-    r"|PrepareToUpdateVariable|EnsureSparseVariableAccess|GetInputTensorFromVariable|GetResourceFromContext"
-    r"|GetGpu\w*LaunchConfig|GpuLaunchKernel"
-    r"|LookupResource|HandleFromInput|CheckNotInComputeAsync|AttachDef"
-    r"|sparse::|shape_inference::InferenceContext::|batch_util::|tensor::|ConstantFolding::|MakeShape|Conv\w+Dimensions)"
+# General libraries, which fail only because their caller skipped a check.
+_GENERAL = re.compile(
+    r"(std|absl|Eigen|google|__gnu_cxx|llvm|ml_dtypes|tsl|ducc0|dnnl|gemmlowp|icu\w*|stream_executor|cub)::"
+    r"|dnnl_|mkldnn|_*(mem|str)[a-z]{3}|__|\?$"
 )
-# From here up, the stack is the same for every op.
-_RUNTIME = re.compile(
-    r"tensorflow(::(ThreadPoolDevice|Device::|\w*Executor\w*::|\w*FunctionLibraryRuntime\w*::|KernelAndDevice|Eager"
-    r"|XlaCompilationDevice|ShapeRefiner|grappler::SymbolicShapeRefiner|CreateOpKernel|kernel_factory|register_\w+$|OpKernel::)|$)"
-    r"|TFE?_|_?Py|pybind11"
-)
+_PYTHON = re.compile(r"_?Py|pybind11")
 # Iterating a dataset runs these, whichever dataset op is at fault.
 _PLUMBING = ("IteratorGetNext", "IteratorGetNextSync", "MakeIterator", "DeleteIterator", "TakeDataset")
-_POOL = "the pooling allocator"
-
-
-def title(identity: Identity, signal: str | None, evidence: str) -> str:
-    words = {Category.HANG: "Hang", Category.OUT_OF_MEMORY: "Out of memory", Category.GPU_FAULT: "CUDA fault"}
-    return f"{words.get(identity.category, signal or 'Exit')} in {identity.op or identity.api}: {evidence}"
 
 
 @dataclass(frozen=True)
@@ -58,17 +41,26 @@ class Observation:
 
     @property
     def title(self) -> str:
-        return title(self.identity, self.signal, self.evidence)
+        return titles.of_a_death(self.identity, self.signal, self.evidence)
+
+
+def _is_a_helper(function: str) -> bool:
+    return bool(_GENERAL.match(function)) or any(runtime.helpers.match(function) for runtime in RUNTIMES)
+
+
+def _is_outside_any_kernel(frame: Frame) -> bool:
+    is_pythons = _PYTHON.match(frame.function) or "python3" in frame.library or frame.library == "python"
+    return bool(is_pythons) or any(runtime.dispatch.match(frame.function) for runtime in RUNTIMES)
 
 
 def culprit(fault: Fault) -> str:
-    """The innermost function that is neither common code nor the runtime, or "" if the stack shows none."""
-    for function, library in fault.frames:
-        if _SYSTEM_LIBRARY.match(library) or _COMMON.match(function):
+    """The innermost function that is neither a helper nor a kernel's caller, or "" if the stack shows none."""
+    for frame in fault.frames:
+        if _SYSTEM_LIBRARY.match(frame.library) or _is_a_helper(frame.function):
             continue
-        if fault.guessed and not function.endswith("::Compute"):
+        if fault.guessed and not frame.function.endswith("::Compute"):
             continue
-        return "" if _RUNTIME.match(function) or "python3" in library or library == "python" else function
+        return "" if _is_outside_any_kernel(frame) else frame.function
     return ""
 
 
@@ -92,8 +84,8 @@ def _attribute(case: Case | None, fault: Fault, ops: Mapping[str, str]) -> tuple
     if case is None:
         return f"tf.raw_ops.{running}" if running else "script", running
     main = case.calls[case.main].api
-    if case.runs_a_model:
-        return main, None  # `model_fault` finds the op, by experiment.
+    if not subjects.of_case(case).names_its_ops:
+        return main, None  # `Examiner.locate` finds the op, by experiment.
     own = main.rpartition(".")[2]
     is_op = own in ops.values() and main.count(".") == (2 if ".raw_ops." in main else 1)
     if named := next((api for api in case.apis() if running and api.endswith(f".{running}")), None):
@@ -108,9 +100,25 @@ def _is_parsing_safely(case: Case | None, fault: Fault, ops: Mapping[str, str]) 
     return in_a_safe_parser([api, op or ""] if api.startswith("tf.") else [], fault)
 
 
+def _place(rule: ClassRule, fault: Fault, running: str) -> str:
+    """The function at fault, or else `running`, which is the op or the API."""
+    # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
+    is_blind = fault.found_late or rule.category in (Category.HEAP_CORRUPTION, Category.HANG, Category.OUT_OF_MEMORY)
+    place = running if is_blind or rule.is_asynchronous else culprit(fault) or running
+    if rule.category is Category.STACK_OVERFLOW:
+        # The stack ends anywhere in a cycle of calls, so the cycle is named by its most frequent member.
+        names = sorted(frame.function for frame in fault.frames if not _is_a_helper(frame.function))
+        return max(names, key=names.count, default=place)
+    return place
+
+
 def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_block: bool = True) -> Observation:
-    """`ops` gives each op by the name of its Python function. `case` is None for a script."""
-    log = without_the_models_output(outcome.text) if case and case.runs_a_model else outcome.text
+    """Classify a failure. `ops` gives each op by the name of its Python function, and `case` is None for a script.
+
+    Without `trust_block`, the guarded block that the fault was in or beside counts as a coincidence.
+    """
+    subject = subjects.of_case(case)
+    log = without_earlier_output(outcome.text) if subject.has_private_data else outcome.text
     log = name_frames(log + wheel_libraries.notes(log))
     fault = parse(log)
     fault = fault if trust_block else replace(fault, block=None)
@@ -119,24 +127,10 @@ def diagnose(outcome: Outcome, case: Case | None, ops: Mapping[str, str], trust_
     ending = Ending.CRASHED if unasked else outcome.ending
     is_promised = ending is Ending.OUT_OF_MEMORY and _is_parsing_safely(case, fault, ops)
     rule = classify(Failure(ending, outcome.signal, fault, is_promised))
-    # A fault on the device shows later, in whichever op comes next.
-    is_late = rule.category is Category.GPU_FAULT
-    api, op = _attribute(case, replace(fault, python_function="") if is_late and case else fault, ops)
-    # Where the damage was only noticed, or nothing faulted, the stack says nothing about the cause.
-    blind = fault.found_late or rule.category in (Category.HEAP_CORRUPTION, Category.HANG, Category.OUT_OF_MEMORY)
-    where = ("" if blind else culprit(fault)) or op or api
-    if rule.category is Category.STACK_OVERFLOW:
-        # The stack ends anywhere in a cycle of calls, so the cycle is named by its most frequent member.
-        names = sorted(frame.function for frame in fault.frames if not _COMMON.match(frame.function))
-        where = max(names, key=names.count, default=where)
-    if is_late:
-        where = op or api
-    if case and case.config.allocator is Allocator.POOLED and rule.category in MEMORY_ERRORS:
-        where = _POOL  # Each kernel that fills the tiny block faults in its own code, and one fix mends them all.
-    if case and case.runs_a_model:
-        where += " through a model"  # It must not hide behind the same bug of the bare op, which says less.
+    api, op = _attribute(case, replace(fault, python_function="") if rule.is_asynchronous and case else fault, ops)
+    where = pooled.place_at_fault(case, rule.category, _place(rule, fault, op or api)) + subject.signature_suffix
     kind = {Ending.HUNG: Kind.HANG, Ending.OUT_OF_MEMORY: Kind.OOM}.get(ending, Kind.CRASH)
-    # Whether a fault is named depends on which thread sees it first, and most are illegal addresses.
+    # Whether CUDA names its error depends on which thread sees it first, and most are illegal addresses.
     error = ILLEGAL_ADDRESS if fault.words == UNNAMED_FAULT else fault.words
     signature = Signature.of_death(rule.category, where, fault.site, error)
     condition = fault.words if rule.category is Category.FAILED_CHECK else ""

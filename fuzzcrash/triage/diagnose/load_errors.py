@@ -43,7 +43,10 @@ def _symbol_names(tensorflow: Path) -> bytes:
 
 
 def explain(error: str, tensorflow: Path, cuda_build: bool) -> LoadError:
-    """`tensorflow` is the folder of the package. Only a symbol that another TensorFlow would have blames the ABI."""
+    """The cause of a loader's error. `tensorflow` is the folder of that package.
+
+    The ABI is blamed only for a missing symbol that another TensorFlow would have.
+    """
     if (missing := _MISSING_FILE.search(error)) and _CUDA_FILE.match(missing[1]):
         return LoadError(Cause.NO_CUDA, f"needs CUDA: {missing[1]} is not found")
     if not (undefined := UNDEFINED.search(error)):

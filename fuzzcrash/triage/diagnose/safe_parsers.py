@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from fuzzcrash.sandbox.runtime import TENSORFLOW
 from fuzzcrash.triage.diagnose.crash_log import Fault
 
 # These match the last part of a name without its underscores, so one pattern serves an op and its Python function.
@@ -13,7 +14,8 @@ _SAFE = re.compile(
 )
 _UNSAFE_FORMATS = re.compile(r"jpeg|webp|jxl", re.IGNORECASE)
 _UNSAFE = re.compile(rf"Decode(AndCrop)?({_UNSAFE_FORMATS.pattern})", re.IGNORECASE)
-_KERNEL = re.compile(r"tensorflow::(?:\w+::)*(?:Fast(Parse\w*Example)\b|(\w+)Op::Compute)")
+# The kernels that parse Examples hand their work to these functions, which may run on other threads.
+_EXAMPLE_PARSER = re.compile(r"tensorflow::(?:\w+::)*Fast(Parse\w*Example)\b")
 
 
 def _has(pattern: re.Pattern[str], callers: Iterable[str]) -> bool:
@@ -21,18 +23,19 @@ def _has(pattern: re.Pattern[str], callers: Iterable[str]) -> bool:
 
 
 def _shows_an_unsafe_format(fault: Fault) -> bool:
-    """DecodeImage picks a format by the first bytes of its data, and the stack shows which."""
+    """Whether an unsafe format's decoder is on the stack. DecodeImage picks one by the first bytes of its data."""
     return any(_UNSAFE_FORMATS.search(frame.function) for frame in fault.frames)
 
 
 def _shows_a_safe_kernel(fault: Fault) -> bool:
-    """In a model or another graph, only the stack tells which op was running."""
-    kernels = (found for frame in fault.frames if not fault.guessed and (found := _KERNEL.match(frame.function)))
-    return _has(_SAFE, (found[1] or found[2] for found in kernels))
+    """Whether a safe parser's kernel is on the stack. In a graph, only the stack tells which op was running."""
+    functions = [] if fault.guessed else [frame.function for frame in fault.frames]
+    parsers = (found[1] for function in functions if (found := _EXAMPLE_PARSER.match(function)))
+    return _has(_SAFE, [*parsers, *map(TENSORFLOW.op_of, functions)])
 
 
 def in_a_safe_parser(callers: list[str], fault: Fault) -> bool:
-    """`callers` are the names of TensorFlow's ops and APIs that have met the fault."""
+    """Whether a fault is in a safe parser. `callers` are the names of the ops and APIs that have met it."""
     is_safe = _has(_SAFE, callers) or (_shows_a_safe_kernel(fault) and not _has(_UNSAFE, callers))
     return is_safe and not _shows_an_unsafe_format(fault)
 

@@ -34,6 +34,8 @@ class ClassRule(NamedTuple):
     severity: Severity
     applies: Callable[[Failure], object]
     evidence: Callable[[Fault], str]
+    is_asynchronous: bool = False
+    """Whether such a fault shows later, in whichever op comes next. Its error then says more than its stack does."""
 
 
 def _verb(fault: Fault) -> str:
@@ -68,7 +70,7 @@ def _heap_is_damaged(failure: Failure) -> bool:
 
 
 def _signed(address: int) -> int:
-    """A null pointer with a negative index leads to the very top of the address space."""
+    """An address as a signed number. A null pointer with a negative index leads to the top of the address space."""
     return address - (address >> 63 << 64)
 
 
@@ -89,7 +91,7 @@ def _near(failure: Failure, place: int, reach: int) -> bool:
 
 
 def _escaped_to_python(failure: Failure) -> bool:
-    """pybind11 faults as it turns a kernel's exception into a Python one, because it does not hold the GIL."""
+    """Whether pybind11 faulted as it turned a kernel's exception into a Python one, which it does without the GIL."""
     return any("translate_exception" in frame.function for frame in failure.fault.frames[:5])
 
 
@@ -116,7 +118,9 @@ RULES = (
         lambda f: f.ending is Ending.OUT_OF_MEMORY,
         lambda _: "died for want of memory",
     ),
-    ClassRule(Category.GPU_FAULT, Severity.MEDIUM, lambda f: f.fault.source is Speaker.CUDA, _words),
+    ClassRule(
+        Category.GPU_FAULT, Severity.MEDIUM, lambda f: f.fault.source is Speaker.CUDA, _words, is_asynchronous=True
+    ),
     ClassRule(Category.USE_AFTER_FREE, Severity.HIGH, _in_freed_block, _block_evidence),
     ClassRule(
         Category.OUT_OF_BOUNDS_WRITE,

@@ -6,18 +6,17 @@ from collections.abc import Iterator, Mapping
 
 from fuzzcrash.case.config import Mode
 from fuzzcrash.native import sources
-from fuzzcrash.native.sources import KERNELS
 from fuzzcrash.native.symbols import function_at
 from fuzzcrash.sandbox.environment import Environment
+from fuzzcrash.sandbox.runtime import TENSORFLOW, Runtime
+from fuzzcrash.triage.diagnose.blame import blame
 from fuzzcrash.triage.diagnose.crash_log import Fault, parse
 from fuzzcrash.triage.diagnose.diagnosis import culprit
-from fuzzcrash.triage.diagnose.owners import TENSORFLOW, owner
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category
 
 _XLA_KERNELS = "tensorflow/compiler/tf2xla/kernels/"
 _FRAME = re.compile(r"^fuzzcrash: in (\S+) at (.*)\+(0x[0-9a-f]{1,15})$", re.MULTILINE)
-_OF_A_KERNEL = re.compile(r"::(Compute\w*|CreateOpKernel|GetNext\w*|ThreadFn)$")
 _HELPERS = re.compile(
     r"tensorflow/core/((framework|platform|lib|util)/|common_runtime/(?!\w+_pass))"
     r"|tensorflow/tsl/|third_party/xla/(xla/tsl|third_party)/"
@@ -44,22 +43,25 @@ def _op(finding: Finding) -> str:
     return finding.identity.op or ""
 
 
-def _was_in_a_kernel(finding: Finding, fault: Fault) -> bool:
-    """Without a stack that shows the fault's own place, the op that was running is all that is known."""
+def _was_in_a_kernel(finding: Finding, fault: Fault, runtime: Runtime) -> bool:
+    """Whether a kernel was running. That is assumed where the stack does not show the place of the fault."""
     is_blind = fault.found_late or fault.guessed or finding.identity.category in _NOTICED_ELSEWHERE
-    return bool(is_blind or not fault.frames or any(_OF_A_KERNEL.search(frame.function) for frame in fault.frames))
+    return bool(
+        is_blind or not fault.frames or any(runtime.kernel_entries.search(frame.function) for frame in fault.frames)
+    )
 
 
-def _kernel_file(finding: Finding, libraries: Mapping[str, str]) -> str:
+def _kernel_file(finding: Finding, libraries: Mapping[str, str], runtime: Runtime) -> str:
     case, fault = finding.case, parse(finding.diagnosis.log)
     in_xla = bool(case and (case.config.mode is Mode.XLA or case.side == "xla"))
-    under = _XLA_KERNELS if in_xla else KERNELS
+    under = _XLA_KERNELS if in_xla else runtime.kernel_folder
     stack = [] if fault.found_late or fault.guessed else list(_files_of_the_stack(finding, libraries, under))
-    registered = {path for file in libraries.values() for path in sources.of_library(file).kernel_files(_op(finding))}
+    known = map(sources.of_library, libraries.values())
+    registered = {path for one in known for path in one.kernel_files(_op(finding), runtime.kernel_folder)}
     if kernels := [(function, path) for function, path in stack if path.startswith(under)]:
         own = [path for function, path in kernels if path in registered or "Mkl" in function or in_xla]
         return own[0] if own else registered.pop() if len(registered) == 1 else kernels[-1][1]
-    if not _was_in_a_kernel(finding, fault):
+    if not _was_in_a_kernel(finding, fault, runtime):
         # The fault is in a pass over the graph, in a shape function or in the binding.
         return next((path for name, path in stack if name == culprit(fault) and not _HELPERS.match(path)), "")
     if in_xla or (case and case.side) or any("Mkl" in frame.function for frame in fault.frames):
@@ -73,12 +75,15 @@ def _file_of_the_check(name: str, libraries: Mapping[str, str]) -> str:
 
 
 def add_source(finding: Finding, environment: Environment) -> None:
-    """Set the file, and the line if its own CHECK has failed. Both stay None where the wheel does not tell."""
-    libraries = {os.path.basename(path): path for path in environment.wheel_libraries()}
+    """Set a finding's source file, and the line if a CHECK there has failed. Each is None if it is not known."""
+    wheel, code = environment.wheel_libraries(), blame(finding)
+    # Other code may still fail inside one of TensorFlow's kernels.
+    runtime = code if isinstance(code, Runtime) and code.covered else TENSORFLOW
+    libraries = {os.path.basename(path): path for path in wheel if wheel[path] is runtime}
     name, _, line = finding.diagnosis.site.partition(":")
-    path = _kernel_file(finding, libraries)
+    path = _kernel_file(finding, libraries, runtime)
     # A log has the bare name of a CHECK's file, and an add-on may have a file of the same name.
-    if not path and owner(finding) == TENSORFLOW:
+    if not path and code is runtime:
         path = _file_of_the_check(name, libraries)
     finding.diagnosis.source = path or None
     finding.diagnosis.source_line = int(line) if name == os.path.basename(path) and line.isdecimal() else None

@@ -1,24 +1,25 @@
-"""Which libraries of a stack belong to TensorFlow's own wheel. A stored log has the names of files, and no paths."""
+"""Which libraries of a stack belong to a runtime's own wheel. A stored log has the names of files, and no paths."""
 
 import os
 import re
 
-# These must match from the start, or `my_tf_ops.so` would pass for TensorFlow.
-_KNOWN_BY_NAME = re.compile(
-    r"libtensorflow(_cc|_framework)?\.so|libtfkernel_|(lib)?_pywrap_|_tensorflow_(lite_)?wrap_"
-    r"|(_tf_stack|libpywrap_tflite_common|_xla_ops|_audio_microfrontend_op)\.so"
-)
-_IN_THE_WHEEL = re.compile(r"/(site|dist)-packages/(tensorflow(_core)?|(tensorflow|tf_nightly)(_[cg]pu)?\.libs)/")
+from fuzzcrash.sandbox.runtime import RUNTIMES
+
 _RAW_FRAME = re.compile(r"^fuzzcrash: frame 0x[0-9a-f]+ (/.*)", re.MULTILINE)
 _NOTE = "fuzzcrash: TensorFlow's wheel holds "
+
+
+def _is_known_by_name(library: str) -> bool:
+    return any(runtime.library_names.match(library) for runtime in RUNTIMES)
 
 
 def notes(raw_log: str) -> str:
     """A line for each library in a child's stack that only its path shows to be the wheel's."""
     paths = dict.fromkeys(map(os.path.normpath, _RAW_FRAME.findall(raw_log)))
-    names = (os.path.basename(path) for path in paths if _IN_THE_WHEEL.search(path))
-    return "".join(f"\n{_NOTE}{name}\n" for name in names if not _KNOWN_BY_NAME.match(name))
+    names = (os.path.basename(path) for path in paths if any(runtime.folders.search(path) for runtime in RUNTIMES))
+    return "".join(f"\n{_NOTE}{name}\n" for name in names if not _is_known_by_name(name))
 
 
-def is_tensorflows(library: str, log: str) -> bool:
-    return bool(_KNOWN_BY_NAME.match(library)) or f"\n{_NOTE}{library}\n" in log
+def is_in_the_wheel(library: str, log: str) -> bool:
+    """Whether a library of a stored log is a runtime's, by its name or by one of the log's `notes`."""
+    return _is_known_by_name(library) or f"\n{_NOTE}{library}\n" in log

@@ -7,6 +7,7 @@ from fuzzcrash.case.model import Case, Const, Container, DeepList, Ref, Tensor, 
 from fuzzcrash.case.traits import waits_by_design
 from fuzzcrash.sandbox.out_of_memory import died_of_a_refusal, largest_refusal, refused_an_address
 from fuzzcrash.sandbox.outcome import Outcome
+from fuzzcrash.triage.finding import subjects
 
 # A smaller request may be an ordinary buffer that met a tight cap.
 _SMALLEST_WILD = 1 << 30
@@ -52,7 +53,7 @@ def _elements(value: Value) -> tuple[object, ...]:
 
 
 def _hides_its_numbers(value: Value) -> bool:
-    """Encoded data, text with digits and the result of an earlier call may each hold any size."""
+    """Whether a value may hold any size, as encoded data, text with digits and the result of an earlier call may."""
     items = _elements(value)
     has_data = any(isinstance(item, bytes) and len(item) > 1 for item in items)
     has_digits = any(isinstance(item, str) and any(map(str.isdigit, item)) for item in items)
@@ -62,7 +63,7 @@ def _hides_its_numbers(value: Value) -> bool:
 def most_bits_asked(case: Case) -> float:
     """The logarithm of the most bytes that a case could be asking for. It errs upwards, and may be infinite."""
     values = list(_values(case))
-    if case.runs_a_model or waits_by_design(case) or any(map(_hides_its_numbers, values)):
+    if not subjects.of_case(case).names_its_ops or waits_by_design(case) or any(map(_hides_its_numbers, values)):
         return math.inf
     shifts = [one for value in values for one in _lone(value) if isinstance(one, int) and 0 < one <= _WIDEST_SHIFT]
     # Each number may count twice, as the side of a square does, and one may be a number of bits.

@@ -1,5 +1,7 @@
 """Find two numbers of a failing call that must agree and do not, such as an index and the size that bounds it.
 
+Such a pair is a tie, and each of the two is one of its ends. To mend a call is to change it so that it returns.
+
 The evidence is that either end can be made to fit the other, and the call then returns. Valid calls only give hints.
 Sizes are often equal by chance, so a place is not named if some call returns with that place still at odds.
 """
@@ -13,8 +15,8 @@ from fuzzcrash.case import expressions
 from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.generate.sweep import ties
 from fuzzcrash.generate.sweep.ties import Move, Part, Place, Way
+from fuzzcrash.triage.finding.causes import Cause, CauseKind
 from fuzzcrash.triage.finding.departures import argument_name, changed_arguments
-from fuzzcrash.triage.finding.finding import Cause, CauseKind
 
 _LARGEST_SIZE, _LONGEST_LIST = 1 << 12, 64
 _LARGEST_FACTOR, _HIGHEST_RANK = 8, 5
@@ -162,7 +164,7 @@ class End(NamedTuple):
 
 
 class Tie(NamedTuple):
-    """The first end is the one that a reader would mend, because that changes the fewest arguments."""
+    """Two ends that must agree. `wrong` is the one that a reader would mend, as that changes the fewest arguments."""
 
     wrong: End
     other: End
@@ -200,7 +202,7 @@ def _are_on_one_axis(one: End, other: End) -> bool:
 
 
 def _is_askew(one: End, other: End) -> bool:
-    """A tensor that is too small is mended on any axis, so ends on one axis are likelier than ends on two."""
+    """Whether two ends lie on different axes. Such a tie is less likely: any axis mends a tensor that is too small."""
     return len(_axes(one, other) - {None}) > 1
 
 
@@ -269,7 +271,7 @@ class TieSearch:
         return next((result for result in results if result is not Result.RAISES), Result.RAISES)
 
     def _with_its_bound_places(self, tie: Tie) -> Tie | None:
-        """The tie with only those places of its other end named that cannot be at odds with the first, if any is."""
+        """The tie, naming only those places of its other end that must agree with the first. None if none must."""
         (wrong, other), case = tie, self._case
         is_the_larger = other.size(case) > wrong.size(case)
         agreeing = (tie if is_the_larger else Tie(other, wrong)).mended(case)
@@ -321,7 +323,7 @@ class TieSearch:
         return Tie(End.of(first), rest) if terms and self._mends_too(End.of(first), rest) is Result.RETURNS else None
 
     def _effort(self, tie: Tie) -> tuple[int, bool]:
-        """Of two mends of as many arguments, the one that makes a number smaller is the easier to believe."""
+        """A sort key for mends: fewest changed arguments first, and then one that makes a number smaller."""
         case = self._case
         return len(changed_arguments(case, tie.mended(case))), tie.wrong.size(case) < tie.other.size(case)
 
@@ -363,7 +365,7 @@ class TieSearch:
 
 
 def _ends(first: Group, old: int, new: int, second: Group, number: int) -> tuple[int, End, End] | None:
-    """The simplest rule by which `number` in the second group asks for `new` in the first, after its rank."""
+    """The rank and the ends of the simplest rule by which `number` in `second` asks for `new` in `first`."""
     is_a_size = second[0].part in (Part.SIZE, Part.LENGTH)
     if number == new != 0:
         return 0, End.of(first), End.of(second)

@@ -19,8 +19,9 @@ from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.explain.broken_tie import Result, Tie, TieSearch
+from fuzzcrash.triage.finding.causes import Cause, CauseKind
 from fuzzcrash.triage.finding.departures import Contrast, argument_name, retyped
-from fuzzcrash.triage.finding.finding import Cause, CauseKind, Finding
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 SECONDS_FOR_A_CAUSE = 16.0
@@ -43,7 +44,7 @@ _BY_SUSPICION = (
     CauseKind.VALUE,
 )
 Taken = Mapping[int, int]
-"""The steps that each departure has taken, by its position."""
+"""How many steps each departure (see `departures.py`) has taken, by its position."""
 
 
 class Explanation(NamedTuple):
@@ -63,7 +64,7 @@ class Laboratory:
         self._is_large = not is_affordable(finding.case)
         own = finding.case.config.guard
         # A case that has only moved its bad access to the other end of the block is not mended.
-        others = examiner.guards if finding.is_memory_error and not finding.needs_gpu else ()
+        others = examiner.guards_for(finding.case) if finding.is_memory_error else ()
         self._guards = list(dict.fromkeys([own, *others] if own else [*others, own]))
 
     def _result(self, case: Case) -> Result:
@@ -101,7 +102,7 @@ def tamed(case: Case) -> Case:
 
 
 def _contrasts(case: Case, valid: Sequence[Case]) -> Iterator[Contrast]:
-    """The nearest valid calls first, each in the failing call's sizes and dtypes before its own."""
+    """The case beside each valid call, nearest first. Each call comes in the case's sizes and dtypes, then its own."""
     contrasts = [(Contrast(case, one), one) for one in valid]
     contrasts.sort(key=lambda pair: (pair[1].apis() != case.apis(), len(pair[0].departures)))
     for contrast, one in contrasts[:_MOST_VALID_CALLS]:
@@ -111,6 +112,8 @@ def _contrasts(case: Case, valid: Sequence[Case]) -> Iterator[Contrast]:
 
 
 class _Inquiry:
+    """Searches the cases between one valid call and the failing one for the steps that cause the bug."""
+
     def __init__(self, contrast: Contrast, laboratory: Laboratory) -> None:
         self._contrast, self._laboratory = contrast, laboratory
         self._all = {at: len(one.steps) for at, one in enumerate(contrast.departures)}
@@ -137,7 +140,7 @@ class _Inquiry:
         return {}
 
     def several(self) -> Taken:
-        """Steps are added until the bug shows. The last one is needed, and goes first in the next round."""
+        """Steps that cause the bug only together. Each round adds steps until it shows, and keeps the last one."""
         needed: dict[int, int] = {}
         while len(needed) < _MOST_PARTS:
             taken = dict(needed)
@@ -170,7 +173,7 @@ class _Inquiry:
 
 
 def _of_its_setting(case: Case, valid: Sequence[Case]) -> Cause | None:
-    """The cause where the failing case fails with a valid call's arguments too."""
+    """The cause of a bug that shows with a valid call's arguments too: another call of the case, or its mode."""
     main, usual = case.calls[case.main], {api for one in valid for api in one.apis()}
     for name, value in main.args:
         if isinstance(value, Ref) and (maker := case.calls[value.call].api) not in usual:
@@ -196,7 +199,7 @@ def _inquiries(case: Case, valid: Sequence[Case], laboratory: Laboratory) -> Ite
 
 
 def _of_two_dtypes(case: Case, laboratory: Laboratory) -> Iterator[Explanation]:
-    """A handle's maker and its user each name a dtype, which no signature ties."""
+    """Causes in which the call that makes a handle and the call that uses it name different dtypes."""
     named = [(slot, slot.value.name) for slot in slots(case) if isinstance(slot.value, DType)]
     for (maker, right), (user, wrong) in itertools.combinations(named, 2):
         mended = fill(case, user, maker.value)

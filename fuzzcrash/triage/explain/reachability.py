@@ -9,7 +9,9 @@ from fuzzcrash.case.model import Call, Case, Ref, Tensor, Value, walk
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form, in_mode
 from fuzzcrash.triage.confirm.confirm import Examiner
-from fuzzcrash.triage.finding.finding import FailsIn, Finding, Reach, Trigger
+from fuzzcrash.triage.finding import subjects
+from fuzzcrash.triage.finding.causes import FailsIn, Reach, Trigger
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Kind
 
 
@@ -53,7 +55,7 @@ def _trigger(case: Case, valid: Sequence[Case], fails: Callable[[Case], bool]) -
 
 
 def _in_a_graph(case: Case, examiner: Examiner, fails: Callable[[Case], bool]) -> FailsIn:
-    """Shape inference can refuse a call that a model with unknown shapes would make, so it is tried both ways."""
+    """Whether an eager failure shows in a graph too. Shape inference may refuse it, so unknown shapes are tried too."""
     unshaped = in_form(case, "unshaped", ("tensor", "numpy"))
     ways = [case, unshaped, in_form(unshaped, "unshaped", ("list",))]
     if any(map(fails, ways)):
@@ -63,7 +65,7 @@ def _in_a_graph(case: Case, examiner: Examiner, fails: Callable[[Case], bool]) -
 
 
 def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach:
-    """`valid` holds accepted calls of the finding's API."""
+    """What triggers a crash, and in which modes. `valid` holds accepted calls of the finding's API."""
     case = finding.case
     if case is None or finding.identity.kind is not Kind.CRASH:
         return Reach()
@@ -72,8 +74,8 @@ def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach
         seen = None if other == case else examiner.observe(other)
         return other == case or bool(seen and finding.identity.is_same(seen.identity))
 
-    if case.runs_a_model:
-        graph = FailsIn.BOTH if finding.repro.op_script else FailsIn.GRAPH
+    if known := subjects.of_case(case).fails_in(finding):
+        graph = known
     elif case.side not in ("", "gpu"):
         graph = FailsIn.XLA if case.side == "xla" else FailsIn.GRAPH
     elif case.config.mode != Mode.EAGER:

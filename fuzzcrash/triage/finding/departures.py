@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fuzzcrash.case import dtypes, expressions, render
 from fuzzcrash.case.model import Call, Case, Const, DeepList, DType, Ref, Seq, Tensor, Value, tensor, walk
-from fuzzcrash.triage.finding.finding import CauseKind
+from fuzzcrash.triage.finding.causes import CauseKind
 
 _LARGE_NUMBER, _LARGE_SIZE, _MOST_SHOWN = 1 << 12, 1 << 8, 6
 _LONGEST_NUMBER = 10**32
@@ -23,7 +23,7 @@ class Step(NamedTuple):
     kind: CauseKind
     state: object
     words: str
-    """What the argument is like after it."""
+    """Describes the argument after this step."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,15 @@ class Departure:
     part: str
     valid: object
     steps: tuple[Step, ...]
-    """The last gives the failing call's own."""
+    """The last step leads to what the failing call has."""
 
     def state(self, taken: int) -> object:
         return self.steps[taken - 1].state if taken else self.valid
 
 
 def _listed(items: Sequence[object]) -> str:
-    return f"[{', '.join([*map(_shown, items[:_MOST_SHOWN]), *['...'] * (len(items) > _MOST_SHOWN)])}]"
+    rest = ", ..." if len(items) > _MOST_SHOWN else ""
+    return f"[{', '.join(map(_shown, items[:_MOST_SHOWN]))}{rest}]"
 
 
 def _shown(value: object) -> str:
@@ -61,7 +62,7 @@ def _shown(value: object) -> str:
         case int() if abs(value) < _LONGEST_NUMBER:
             return expressions.constant(value)
         case None | int() | complex() | str() | bytes():
-            return f"{value!r:.32}{'...' * (len(repr(value)) > 32)}"
+            return f"{value!r:.32}{'...' if len(repr(value)) > 32 else ''}"
     return f"a {type(value).__name__.lower().replace('deeplist', 'deeply nested list')}"
 
 
@@ -84,7 +85,7 @@ def _number_steps(valid: Sequence[object], failing: Sequence[object], verb: str)
             now = [failing[at] if at in changed else old for at, old in enumerate(now)]
             new = list(dict.fromkeys(_shown(failing[at]) for at in changed))[:3]
             usual = f", and a valid call has {_listed(valid) if valid[1:] else _shown(valid[0])}" if valid else ""
-            yield Step(kind, tuple(now), f"{verb} {', '.join(new)}{usual * (kind is CauseKind.VALUE)}")
+            yield Step(kind, tuple(now), f"{verb} {', '.join(new)}{usual if kind is CauseKind.VALUE else ''}")
 
 
 def _shape_steps(valid: tuple[int, ...], failing: tuple[int, ...]) -> Iterator[Step]:
@@ -108,7 +109,7 @@ def _whole_steps(valid: Value | None, failing: Value | None) -> Iterator[Step]:
     elif isinstance(valid, Seq) and isinstance(failing, Seq):
         items = tuple(itertools.islice(itertools.cycle(valid.items or failing.items), len(failing.items)))
         if len(items) != len(valid.items):
-            words = f"has {len(items)} item{'s' * (len(items) != 1)}, and a valid call has {len(valid.items)}"
+            words = f"has {len(items)} item{'' if len(items) == 1 else 's'}, and a valid call has {len(valid.items)}"
             yield Step(CauseKind.SIZE if items else CauseKind.EMPTY, replace(failing, items=items), words)
         old, new = ([one.value for one in side if isinstance(one, Const)] for side in (items, failing.items))
         if len(old) == len(new) == len(items):
@@ -128,13 +129,13 @@ def _whole_steps(valid: Value | None, failing: Value | None) -> Iterator[Step]:
 
 
 def _as_tensor(value: Value | None, like: Value | None) -> Value | None:
-    """A number or a flat list that stands for a tensor, as one. A tensor gets the values that its script shows."""
+    """A number or a flat list as a tensor, if `like` is one. A tensor gets the values that its script shows."""
     if isinstance(value, Tensor):
         return expressions.as_written(value)
     items = value.items if isinstance(value, Seq) else [value]
     numbers = [one.value for one in items if isinstance(one, Const) and isinstance(one.value, int | float | bytes)]
     if isinstance(like, Tensor) and len(numbers) == len(items):
-        return tensor(like.dtype, [len(items)] * isinstance(value, Seq), numbers or [0], "list")
+        return tensor(like.dtype, [len(items)] if isinstance(value, Seq) else [], numbers or [0], "list")
     return value
 
 
@@ -202,7 +203,7 @@ class Contrast:
                 self._pairs[at, index, None] = name, _as_tensor(old, new), _as_tensor(new, old)
 
     def _dtype_words(self, place: Place, old: Tensor, new: Tensor) -> str:
-        """It names an argument that had the same dtype in the valid call, and now has another."""
+        """Describes a changed dtype. It names any argument that shared the valid dtype, and now differs from this."""
         for other, (name, valid, failing) in self._pairs.items():
             had, has = (getattr(one, "dtype", None) or getattr(one, "name", None) for one in (valid, failing))
             if other != place and "(" not in name and had == old.dtype and has not in (None, new.dtype):
@@ -217,8 +218,8 @@ class Contrast:
         ):
             yield "whole", old, _whole_steps(old, new)
             return
-        retyped = [Step(CauseKind.DTYPE, new.dtype, self._dtype_words(place, old, new))] * (old.dtype != new.dtype)
-        yield "dtype", old.dtype, iter(retyped)
+        if old.dtype != new.dtype:
+            yield "dtype", old.dtype, iter([Step(CauseKind.DTYPE, new.dtype, self._dtype_words(place, old, new))])
         yield "shape", old.shape, _shape_steps(old.shape, new.shape)
         length = max(len(old.values), len(new.values)) if new.size else 0
         values = list(itertools.islice(itertools.cycle(new.values), min(length, new.size)))

@@ -3,7 +3,8 @@
 import hashlib
 import re
 
-from fuzzcrash.triage.finding.finding import CauseKind, Finding
+from fuzzcrash.triage.finding.causes import CauseKind
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Category, Kind, Severity
 
 NAME = re.compile(r"family_[0-9a-f]{8}")
@@ -29,12 +30,12 @@ _CONDITION = re.compile(r"(Check failed: .*? (?:[<>=!]=|[<>]) \S+|.* is OK)?")
 
 
 def mistake(finding: Finding) -> str:
-    """Its cause in the words that its whole family shares, or ""."""
+    """A finding's cause in the words that its whole family shares, or ""."""
     return _MISTAKES[finding.diagnosis.cause.kind] if finding.diagnosis.cause else ""
 
 
 def _key(finding: Finding) -> tuple[str, ...]:
-    """The fault, the mistake, and what makes kernels related."""
+    """What the members of a family share: the fault, the mistake in the input, and what relates their kernels."""
     identity, diagnosis, cause = finding.identity, finding.diagnosis, mistake(finding)
     file = diagnosis.source or identity.op or identity.api
     if identity.category is Category.FAILED_CHECK:
@@ -58,6 +59,6 @@ def _key(finding: Finding) -> tuple[str, ...]:
 
 
 def family(finding: Finding) -> str:
-    """Its name depends on the finding alone, and so changes when that gains its cause."""
+    """The name of a finding's family. It depends on that finding alone, and changes when its cause is found."""
     apart = finding.environment.model_hash, finding.needs_gpu, [*finding.environment.modules[:1]]
     return f"family_{hashlib.sha256(ascii((list(map(str, _key(finding))), apart)).encode()).hexdigest()[:8]}"

@@ -59,7 +59,7 @@ LAYOUT_DEPENDENT = (
     Category.HEAP_CORRUPTION,
     Category.OUT_OF_BOUNDS_READ,
 )
-"""Whether these kill plain TensorFlow depends on what lies next to the block."""
+"""Whether a fault of these classes kills plain TensorFlow depends on what lies next to the block."""
 MEMORY_ERRORS = (*LAYOUT_DEPENDENT, Category.WILD_ADDRESS, Category.GPU_FAULT)
 _RANKED = (*MEMORY_ERRORS, Category.WRONG_SHAPE, Category.WRONG_VALUES, Category.UNINITIALISED)
 # One missing bounds check gives a null, near or wild address as the index varies, so these share a signature.
@@ -103,15 +103,14 @@ class Signature(NamedTuple):
 
     @staticmethod
     def of_death(category: Category, place: str, site: str = "", error: str = "") -> "Signature":
-        return Signature(
-            _MEMORY if category in _BAD_ACCESSES else category,
-            site=site if category is Category.FAILED_CHECK else "",
-            error=error if category is Category.GPU_FAULT else "",
-            place=place,
-        )
+        details = {Category.FAILED_CHECK: {"site": site}, Category.GPU_FAULT: {"error": error}}.get(category, {})
+        return Signature(_MEMORY if category in _BAD_ACCESSES else category, place=place, **details)
 
     def in_the_way(self, *words: str) -> "Signature":
-        """That of one among several wrong answers of an op. Those out of the default view are not told apart."""
+        """The signature with `words` added, which tell one way of being wrong from an op's other wrong answers.
+
+        Only wrong values and wrong shapes are told apart. The other classes are not in the default view.
+        """
         way = ", ".join(filter(None, words))
         is_told_apart = self.difference in (Category.WRONG_VALUES, Category.WRONG_SHAPE) and "(" not in self.place
         return self._replace(place=f"{self.place} ({way})") if way and is_told_apart else self
@@ -122,7 +121,7 @@ class Signature(NamedTuple):
 
 
 class CrashKey(NamedTuple):
-    """What a lane examines only once. It is finer than a signature, because a repeat can make a better finding."""
+    """A lane examines one crash of each key. A key is finer than a signature, as a repeat may make a better finding."""
 
     signature: Signature
     category: Category
@@ -157,7 +156,7 @@ class Identity:
 
     @property
     def rank(self) -> tuple[int, int]:
-        """Sorts the most serious first. Within a severity, the class that says more comes first."""
+        """A sort key that puts the most serious first. Within a severity, the class that says more comes first."""
         return list(Severity).index(self.severity), (*_RANKED, self.category).index(self.category)
 
     def crash_key(self, needs_guard: bool = False, on_gpu: bool = False) -> CrashKey:
@@ -171,7 +170,7 @@ class Identity:
         return self.rank[0] < other.rank[0]
 
     def _is_another_access(self, seen: "Identity") -> bool:
-        """Whether one case has made two kinds of bad access. The layout of the heap can blur all but these."""
+        """Whether two bad accesses of one case differ by more than the layout of the heap can explain."""
         classes = {self.category, seen.category}
         if classes == {Category.WILD_ADDRESS}:
             return self.severity is not seen.severity

@@ -21,7 +21,7 @@ class Replay(NamedTuple):
 
 
 def version_key(version: str) -> list[int]:
-    """Sorts a nightly before a release candidate, and both before their release."""
+    """A sort key that puts a nightly before a release candidate, and both before their release."""
     numbers = [int(part) for part in re.findall(r"\d+", version[:40], re.ASCII)] + [0] * 3
     return [
         *numbers[:3],

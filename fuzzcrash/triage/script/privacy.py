@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fuzzcrash.case.private_data import PrivateData
 from fuzzcrash.triage.diagnose.crash_log import OF_THE_SHIM
+from fuzzcrash.triage.finding import subjects
 from fuzzcrash.triage.finding.finding import Finding, Privacy
 
 NOTICES = {
@@ -12,14 +13,15 @@ NOTICES = {
     Privacy.CARRIED: "PRIVATE: this carries whole files that it needs, which may be a model with its weights.",
     Privacy.UNCHECKED: "PRIVATE: this may hold data from an example or the model. `fuzzcrash minimize` takes it out.",
 }
+# No stored field lists the files that an imported script carries, so they are read from its call to `unpack_files`.
 _CARRIED_FILE = re.compile(r"""(?:^unpack_files\(\{|['"], )['"]([^'"\n]+)['"]: b['"]""", re.MULTILINE)
 
 
 def of_its_script(finding: Finding) -> Privacy:
     if not finding.case and any(not name.endswith(".py") for name in _CARRIED_FILE.findall(finding.repro.statements)):
         return Privacy.CARRIED
-    is_of_a_model = finding.environment.model or finding.repro.privacy is Privacy.NEEDED
-    return finding.repro.privacy if is_of_a_model else Privacy.CLEAN
+    may_hold_some = subjects.of_finding(finding).has_private_data or finding.repro.privacy is Privacy.NEEDED
+    return finding.repro.privacy if may_hold_some else Privacy.CLEAN
 
 
 def of_its_ops_script(finding: Finding) -> Privacy:
@@ -32,7 +34,7 @@ def notice(*states: Privacy) -> str:
 
 
 def cleared(finding: Finding, private: PrivateData) -> Finding:
-    """A model's finding as it may be stored. One that no experiment has cleared loses each private value untried."""
+    """A finding as it may be stored. If no experiment has shown which private values it needs, all are blanked."""
     if not finding.case or of_its_script(finding) is not Privacy.UNCHECKED:
         return finding
     finding = finding.copy()

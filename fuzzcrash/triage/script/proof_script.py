@@ -1,10 +1,10 @@
-"""The lines that a proof adds to a script. They show that a bad access happens, and steer and print nothing."""
+"""The lines that a proof adds to a script. They show that a bad access happens, and neither exploit it nor print it."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.triage.finding.finding import Proof, Way
+from fuzzcrash.triage.finding.proofs import Proof, Way
 
 COMPILE = ["cc", "-shared", "-fPIC", "-O1", "-fno-builtin", "-x", "c", "-", "-o"]
 """The command that builds a guard allocator from its standard input. The library's path comes last."""
@@ -61,7 +61,7 @@ class Treatment(NamedTuple):
     before_import: str = ""
     """What must run before TensorFlow is imported."""
     statements: str = ""
-    """What takes the place of the case's own."""
+    """The statements that replace those of the case."""
 
 
 def allocator_source(proof: Proof) -> str:

@@ -5,19 +5,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from fuzzcrash.case import expressions, render
+from fuzzcrash.case.config import Device
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.harness.supervise import IN_A_CHILD
 from fuzzcrash.harness.tf.packages import WRAPPER_MAKER
 from fuzzcrash.sandbox.environment import Environment
-from fuzzcrash.sandbox.models import model_source
+from fuzzcrash.sandbox.runtime import runtime_of
+from fuzzcrash.triage.finding import subjects
+from fuzzcrash.triage.finding.comparisons import Comparison, Differs, Expected
 from fuzzcrash.triage.finding.departures import changed_arguments
-from fuzzcrash.triage.finding.finding import NO_DEVICE_CODE, Comparison, Differs, Expected, Finding, Proof
-from fuzzcrash.triage.script import privacy, requests
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.proofs import Proof
+from fuzzcrash.triage.script import privacy
 from fuzzcrash.triage.script.proof_script import Treatment, treatment
 
 # Unlike `replay`, this needs only the script, which is all that a report carries.
-_UNDER_GUARD_PAGES = "fuzzcrash import THIS_FILE"
+_UNDER_GUARD_PAGES = {Device.CPU: "fuzzcrash import THIS_FILE", Device.GPU: "fuzzcrash import THIS_FILE --device dry"}
+# On a machine with a GPU, plain TensorFlow would run a CPU's op there.
+_KEEP_TO_THE_DEVICE = {Device.CPU: {"CUDA_VISIBLE_DEVICES": '"-1"'}, Device.GPU: {}}
 _LONGEST_MEND = 200
 _NO_TREATMENT = Treatment()
 
@@ -45,9 +51,8 @@ def header(finding: Finding) -> list[str]:
     lines = list(filter(None, [privacy.notice(privacy.of_its_script(finding))]))
     lines += [finding.diagnosis.title, f"TensorFlow {finding.tensorflow}{other}, {finding.environment.device.upper()}"]
     lines += cause_lines(finding)
-    lines += [NO_DEVICE_CODE] if finding.diagnosis.dry else []
-    lines += [f"It fails {where}."] if (where := finding.place_in_the_model()) else []
-    lines += filter(None, [requests.shapes_in_words(finding)])
+    lines += filter(None, [finding.caveat])
+    lines += subjects.of_finding(finding).remarks(finding)
     lines += (
         ["Run it in a folder that holds the files and modules which it names."] if finding.environment.folders else []
     )
@@ -60,8 +65,14 @@ def header(finding: Finding) -> list[str]:
         lines += filter(None, [treatment(proof).note])
     elif finding.repro.guard and not proof:
         lines += ["Seen under guard pages. Plain TensorFlow may run on, so see the fault with:"]
-        lines += [f"  {_UNDER_GUARD_PAGES}{' --device dry' if finding.needs_gpu else ''}"]
+        lines += [f"  {_UNDER_GUARD_PAGES[finding.config().device]}"]
     return lines
+
+
+def title_in(script: str) -> str:
+    """The title in the `header` of a script, or "". The script of a model's op is stored only as text."""
+    found = re.search(r"^# (.*)\n# TensorFlow ", script, re.MULTILINE)
+    return found[1] if found else ""
 
 
 def _assertions(comparison: Comparison, side: str) -> list[str]:
@@ -118,8 +129,7 @@ def without_its_proof(finding: Finding, environment: Environment) -> str:
 def of_a_proof(proof: Proof, environment: Environment, header: Iterable[str] = ()) -> str:
     case = proof.case
     assert case
-    # On a machine with a GPU, plain TensorFlow would run the op there.
-    variables = {} if case.needs_gpu else {"CUDA_VISIBLE_DEVICES": '"-1"'}
+    variables = dict(_KEEP_TO_THE_DEVICE[case.process.device])
     if proof.pinned:
         variables["TF_NUM_INTRAOP_THREADS"] = f'"{case.config.threads}"'
         variables |= {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": '"1"'} if case.config.onednn else {}
@@ -136,10 +146,11 @@ def _variables(case: Case) -> dict[str, str]:
 
 
 def _package_ops(case: Case, environment: Environment) -> Iterator[str]:
-    """A package does not export its ops, so the script makes their wrappers."""
+    """The statements that make a wrapper for each op of a package that a case calls. A package does not export them."""
     used = {api: environment.package_ops[api] for api in case.apis() if api in environment.package_ops}
     yield from dict.fromkeys(statement for statement, _ in used.values() if statement)
-    yield from [WRAPPER_MAKER] * any(wrapper.startswith("op_wrapper(") for _, wrapper in used.values())
+    if any(wrapper.startswith("op_wrapper(") for _, wrapper in used.values()):
+        yield WRAPPER_MAKER
     for owner in dict.fromkeys(api.rpartition(".")[0] for api in used):
         yield f"{owner} = types.SimpleNamespace("
         yield from (f"    {api[len(owner) + 1 :]}={text}," for api, (_, text) in used.items() if api.startswith(owner))
@@ -156,21 +167,18 @@ def standalone(
 ) -> str:
     """A standalone script. It loads only those modules and libraries that it uses and that `environment` has."""
     statements = statements or render.body(case)
-    roots = {api.partition(".")[0] for api in case.apis()}
-    model = environment.model if case.runs_a_model else None
-    roots |= {*environment.libraries, *(name.partition(".")[0] for name in environment.modules)} if model else set()
-    setup = [*_package_ops(case, environment), *(model_source.of_a_script(model, case.apis()) if model else ())]
+    modules, libraries = subjects.add_ons(case, environment)
+    setup = [*_package_ops(case, environment), *subjects.of_case(case).prelude(case, environment)]
     variables = {**(variables or {}), **_variables(case)}
-    imports = {*added.imports, *["os"] * bool(variables), *["types"] * bool(setup)}
+    imports = {*added.imports, *(["os"] if variables else []), *(["types"] if setup else [])}
     lines = [*map(render.comment, header), *(f"import {name}" for name in sorted(imports))]
     lines += filter(None, [added.before_import])
     if variables:
         lines += ["", *(f'os.environ["{name}"] = {value}' for name, value in variables.items())]
     lines += ["import numpy as np"] if re.search(r"\bnp\.[\w.]+\(", "".join([*setup, statements])) else []
-    lines += ["import tensorflow as tf"]
-    lines += [f"import {module}" for module in environment.modules if module.partition(".")[0] in roots]
+    lines += runtime_of(case.apis()).imports
+    lines += [f"import {module}" for module in modules]
     lines += [""]
     lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if case.side == "python" else []
-    for name, path in environment.libraries.items():
-        lines += [f"{name} = tf.load_op_library({expressions.constant(path)})"] if name in roots else []
+    lines += [f"{name} = tf.load_op_library({expressions.constant(path)})" for name, path in libraries.items()]
     return "\n".join([*lines, *setup, statements, ""])
