@@ -10,7 +10,6 @@ import traceback
 from typing import Any
 
 from . import cover, native_calls, protocol, survive
-from .survive import Run
 from .tf import gpu, shorthand
 
 _LONGEST_ERROR = 500
@@ -63,10 +62,11 @@ def _leave_no_state(context: Any) -> None:
 
 
 def _run_batches(
-    channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], run: Run
+    channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], device: gpu.Device
 ) -> None:
     """Standard error is emptied before each case, so at a crash it holds that case's words alone."""
     context = sys.modules["tensorflow.python.eager.context"].context()
+    run = survive.Survivor(_run, options["survives"]).run if options["survives"] else _run
     counter = cover.Counter() if options["cover"] else None
     while True:
         try:
@@ -83,8 +83,7 @@ def _run_batches(
             if os.lseek(2, 0, os.SEEK_END):
                 os.ftruncate(2, 0)
             line = run(source, names)
-            if options["gpu"]:
-                gpu.end_on_a_fault(line[1:].decode(errors="replace") if line.startswith(protocol.RAISED) else "")
+            device.end_on_a_fault(line[1:].decode(errors="replace") if line.startswith(protocol.RAISED) else "")
             if isinstance(source, str) and source.endswith(protocol.STATEFUL):
                 _leave_no_state(context)
             fresh = counter.take() if counter else 0
@@ -94,18 +93,19 @@ def _run_batches(
         channel.sendall(b".")
 
 
-def work(channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any]) -> None:
+def work(
+    channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], device: gpu.Device
+) -> None:
     """Run the batches that a lane sends, until it hangs up."""
     names["note"] = lambda text: board.add(protocol.NOTE + text.encode())
     names["share"] = names.update
+    names["__device__"] = device
     context = sys.modules["tensorflow.python.eager.context"].context()
     names["once"] = shorthand.Memo(names, context)
     runtime = sys.modules["tensorflow.python.pywrap_tfe"]
     if options["direct"] and hasattr(runtime, "TFE_ContextSetRunEagerOpAsFunction"):
         context.ensure_initialized()
         runtime.TFE_ContextSetRunEagerOpAsFunction(context._handle, False)
-    if options["placed"] and options["gpu"]:
-        placement = names["tf"].device("/GPU:0")
-        placement.__enter__()
-    run = survive.Survivor(_run, options["survives"]).run if options["survives"] else _run
-    _run_batches(channel, board, names, options, run)
+    if options["placed"]:
+        device.place_ops()
+    _run_batches(channel, board, names, options, device)

@@ -103,7 +103,13 @@ def _failed_to_import_tensorflow(error: BaseException) -> bool:
     return "tensorflow" in names and "tensorflow" not in sys.modules
 
 
-def run(job: dict[str, Any], names: dict[str, Any], note: Note, rewrite: Callable[[Any], Any] | None = None) -> None:
+def run(
+    job: dict[str, Any],
+    names: dict[str, Any],
+    note: Note,
+    device: gpu.Device,
+    rewrite: Callable[[Any], Any] | None = None,
+) -> None:
     """Run the file at the job's "path", or else its "source". `rewrite` makes a syntax tree of either."""
     scope, first = _become_main(job, names), os.getpid()
 
@@ -123,8 +129,8 @@ def run(job: dict[str, Any], names: dict[str, Any], note: Note, rewrite: Callabl
     except SystemExit as error:
         ending = _ending(error.code)
     except BaseException as error:
-        if job["gpu"]:
-            gpu.end_on_a_fault(str(error))
+        with contextlib.suppress(Exception):  # The script's own exception may fail to give its text.
+            device.end_on_a_fault(str(error))
         mark = protocol.NO_TENSORFLOW if _failed_to_import_tensorflow(error) else protocol.ENDED
         ending = mark + child.describe(error).decode()
     note_of_the_first(ending)
@@ -158,5 +164,5 @@ def run_in_fork(job: dict[str, Any], names: dict[str, Any]) -> None:
             suite_clock.start(clock)
         recorder = learner if job["learn_in"] else record.Recorder(note_for_a_while, job["modules"], libraries)
         given["__record__"], rewrite = recorder.wrap, record.rerouted
-    run(job, given, note, rewrite)
+    run(job, given, note, names["__device__"], rewrite)
     os._exit(0)

@@ -6,6 +6,7 @@ Thread pools do not survive a fork, so the server imports TensorFlow but never r
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -42,42 +43,43 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
     for name, path in config["libraries"].items():
         protocol.send(status, {"loading": path})
         names[name] = tf.load_op_library(path)
-    if config["gpu"] and config["gpu"]["dry"]:
-        gpu.load_real_cudnn()
+    gpu.device_of(config).preload()
     native_calls.prepare_for_forks(os.path.dirname(tf.__file__ or ""))
     importlib.import_module("tensorflow.python.framework.kernels").get_all_registered_kernels()
     return names
 
 
 def _writable(config: dict[str, Any], forks: bool) -> list[str]:
-    return [*config["shared"], *(gpu.writable(config["gpu"], forks) if config["gpu"] else [])]
+    return [*config["shared"], *gpu.device_of(config).writable(forks)]
 
 
 def _own_shared_memory(config: dict[str, Any]) -> None:
     """Let `multiprocessing` make its locks, unless the real folder is needed: by MPS, or for what lies in it."""
     places = [config["scratch"], __file__, *sys.path, *config.get("folders", ()), *config.get("libraries", {}).values()]
     needed = any(os.path.realpath(place).startswith(contain.SHARED_MEMORY) for place in places)
-    refused = needed or "mounts" in config["without"] or (config["gpu"] and config["gpu"]["mps"])
+    refused = needed or "mounts" in config["without"] or gpu.device_of(config).needs_shared_memory
     config["shared"] = [] if refused else contain.own_shared_memory()
 
 
 def _cut_network(config: dict[str, Any]) -> list[str]:
     contain.step_back()
-    pin = config["gpu"]
-    unix = "" if not pin or pin["dry"] else "connect" if pin["mps"] or pin["sanitized"] else "make"
-    return contain.cut_network(config["without"], unix)
+    return contain.cut_network(config["without"], gpu.device_of(config).unix_sockets)
 
 
-def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> None:
-    """Narrow the sandbox to one run, and arm the fault reporter."""
+@functools.lru_cache(maxsize=None)
+def _installed() -> list[str]:
+    """The paths that Python and TensorFlow read. Finding them scans the disk, so a server does it for all its forks."""
+    return installation.readable()
+
+
+def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> gpu.Device:
+    """Narrow the sandbox to one run and arm the fault reporter. Then start the run's device, and return it."""
     writable = _writable(config, forks=False)
     layers = contain.confine_writes(folder, config["without"], writable)
     if layers != config.get("files", layers):
         raise OSError("the file sandbox that held for the server failed for its child")
     if options["readable"] and "landlock" in layers:
-        contain.confine_reads(
-            [folder, *writable, *options["readable"], *installation.readable()], installation.listable()
-        )
+        contain.confine_reads([folder, *writable, *options["readable"], *_installed()], installation.listable())
     tempfile.tempdir = folder
     native_calls.guard_pages(options["guard"], options["reuse"])
     native_calls.watch(options["watch"], options["steps"])
@@ -85,8 +87,9 @@ def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, paren
     contain.limit_resources(options["memory"])
     contain.die_with_parent(parent)
     native_calls.report_faults()
-    if options["gpu"]:
-        gpu.pin(options["gpu"], bool(options["guard"]))
+    device = gpu.device_of(options)
+    device.start(guarded=bool(options["guard"]))
+    return device
 
 
 def _be_child(
@@ -99,10 +102,10 @@ def _be_child(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.dup2(log, 2)
         os.environ.update(options["environment"])
-        _shut_in(config, options, folder, parent)
+        device = _shut_in(config, options, folder, parent)
         connection, results = socket.socket(fileno=channel), protocol.Board(board)
         connection.sendall(b".")
-        child.work(connection, results, names, options)
+        child.work(connection, results, names, options, device)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -147,6 +150,9 @@ def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
                 breakpoints.arm(options["cover"], files[-1])
                 names["breakpoints"] = breakpoints
                 os.close(files.pop())
+            if options["readable"]:
+                with contextlib.suppress(OSError):  # The child then meets the error itself, and reports it.
+                    _installed()
             pid = os.fork()
             if not pid:
                 for inherited in [listener, woken, wake, lane, *lanes.values()]:
@@ -210,5 +216,5 @@ def run_script(config: dict[str, Any]) -> None:
     _cut_network(config)
     _own_shared_memory(config)
     supervisor = supervise.fork_supervised(config["parent"])
-    _shut_in(config, config["options"], config["scratch"], supervisor)
-    script.run(job, {}, lambda text: board.add(text.encode()))
+    device = _shut_in(config, config["options"], config["scratch"], supervisor)
+    script.run(job, {}, lambda text: board.add(text.encode()), device)
