@@ -85,11 +85,11 @@ class Prober:
 def _from_numbers(seed: Case, log: Log[Site], run: Callable[[Case, Watch], Log[Site]], rng: Random) -> Leads:
     """Move a few of the seed's numbers by one, each in a run of its own."""
     leads: Leads = defaultdict(list)
-    reached, numbers = Watch(list({site for site, _ in log})), list(operands.numbers(seed))
-    for number in rng.sample(numbers, min(len(numbers), WEIGHTS.numbers_of_a_probe)):
+    reached, variables = Watch(list({site for site, _ in log})), operands.variables(seed)
+    for variable in rng.sample(variables, min(len(variables), WEIGHTS.numbers_of_a_probe)):
         # A number may stand at either end of what is valid. A size of zero would take another way through the kernel.
-        step = rng.choice((-1, 1)) if number.value > 1 else 1
-        if is_affordable(moved := number.put(number.value + step)):
-            for site, make in operands.solutions(number, step, log, run(moved, reached)):
+        step = rng.choice((-1, 1)) if variable.value > 1 else 1
+        if is_affordable(moved := variable.set_to(variable.value + step)):
+            for site, make in operands.solutions(variable, step, log, run(moved, reached)):
                 leads[site].append(make)
     return leads

@@ -91,7 +91,7 @@ def test_a_size_that_two_arguments_share_is_solved_for_in_both():
     def case(size):
         return Case((call("any", x=tensor("float32", [size, 2]), y=tensor("float32", [size])),))
 
-    *_, shared = operands.numbers(case(3))
+    *_, shared = operands.variables(case(3))
     before, after = {("site", 0): Compared(12, 400, 8)}, {("site", 0): Compared(16, 400, 8)}
     assert [make() for _, make in operands.solutions(shared, 1, before, after)] == [case(100), case(101)]
 

@@ -4,17 +4,18 @@ A number of the case is moved by one. Where that moves the gap between two opera
 that closes the gap. Bytes need no second run: an operand that stands in a string is replaced by the other.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Const, Tensor, Value
-from fuzzcrash.case.slots import Slot, fill, slots
+from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.generate.formats.havoc import strings, with_string
+from fuzzcrash.generate.sweep import ties
+from fuzzcrash.generate.sweep.ties import Part, Place
 
 K = TypeVar("K")
-_MOST_LISTED, _MOST_AXES = 16, 6
 _LARGEST_SIZE = 1 << 16
 _MOST_PLACES = 8
 _ORDERS: tuple[Literal["little", "big"], ...] = ("little", "big")
@@ -36,68 +37,48 @@ Log = dict[tuple[K, int], Compared]
 """What one run compared, by the place of the comparison and how often it had run before."""
 
 
-class Number(NamedTuple):
-    """One size, element or attribute of a case."""
+class Variable(NamedTuple):
+    """An integer of a case that a probe may set: one size, element or attribute, or a size in all its places."""
 
+    case: Case
+    places: tuple[Place, ...]
     value: int
-    put: Callable[[int], Case]
-    """Gives the case with another value in its place."""
-    bounds: tuple[int, int]
+
+    def set_to(self, new: int) -> Case:
+        return ties.apply(self.case, ties.move_to(self.places, self.value, new))
+
+    def can_be(self, new: int) -> bool:
+        part, holder = self.places[0].part, self.places[0].slot.value
+        if part is Part.SIZE:
+            return 0 <= new <= _LARGEST_SIZE
+        low, high = dtypes.INTEGER_RANGES[holder.dtype if isinstance(holder, Tensor) else "int64"]
+        return low <= new <= high
 
 
-def _with_size(case: Case, slot: Slot, t: Tensor, axis: int, size: int) -> Case:
-    return fill(case, slot, t.change(shape=(*t.shape[:axis], size, *t.shape[axis + 1 :])))
+def variables(case: Case) -> list[Variable]:
+    """Each integer of a case alone, and then each size that several places share, so that those can stay equal."""
+    alone: list[Variable] = []
+    sizes: dict[int, list[Place]] = defaultdict(list)
+    for place, number in ties.numbers(case):
+        if place.part is not Part.LENGTH:
+            alone.append(Variable(case, (place,), number))
+        if place.part is Part.SIZE:
+            sizes[number].append(place)
+    return alone + [Variable(case, tuple(places), size) for size, places in sizes.items() if len(places) > 1]
 
 
-def _with_element(case: Case, slot: Slot, t: Tensor, index: int, number: int) -> Case:
-    values = t.listed() if t.size <= _MOST_LISTED else list(t.values)
-    values[index] = number
-    return fill(case, slot, t.change(values=values))
+def solutions(variable: Variable, step: int, before: Log[K], after: Log[K]) -> Iterator[tuple[K, Callable[[], Case]]]:
+    """Yield each comparison that changed when `step` was added to the variable, with a maker of a case that may flip it.
 
-
-def _with_constant(case: Case, slot: Slot, number: int) -> Case:
-    return fill(case, slot, Const(number))
-
-
-def _with_size_everywhere(case: Case, old: int, new: int) -> Case:
-    def change(value: Value) -> Value:
-        if isinstance(value, Tensor) and old in value.shape:
-            return value.change(shape=[new if size == old else size for size in value.shape])
-        return value
-
-    return case.with_calls(call.map(change) for call in case.calls)
-
-
-def numbers(case: Case) -> Iterator[Number]:
-    """Yield the integers of a case. A size that stands in several places is also one number, so that they agree."""
-    sizes: list[int] = []
-    for slot in slots(case):
-        if isinstance(value := slot.value, Const) and type(value.value) is int:
-            yield Number(value.value, partial(_with_constant, case, slot), dtypes.INTEGER_RANGES["int64"])
-        elif isinstance(value, Tensor):
-            sizes += value.shape[:_MOST_AXES]
-            for axis, size in enumerate(value.shape[:_MOST_AXES]):
-                yield Number(size, partial(_with_size, case, slot, value, axis), (0, _LARGEST_SIZE))
-            if value.dtype in dtypes.INTEGERS:
-                elements = value.listed() if value.size <= _MOST_LISTED else value.values[:_MOST_LISTED]
-                for index, element in enumerate(elements):
-                    assert isinstance(element, int)
-                    put = partial(_with_element, case, slot, value, index)
-                    yield Number(element, put, dtypes.INTEGER_RANGES[value.dtype])
-    for size in dict.fromkeys(size for size in sizes if sizes.count(size) > 1):
-        yield Number(size, partial(_with_size_everywhere, case, size), (0, _LARGEST_SIZE))
-
-
-def solutions(number: Number, step: int, before: Log[K], after: Log[K]) -> Iterator[tuple[K, Callable[[], Case]]]:
-    """Yield each comparison that `step` moved, with a way to make its operands meet, or just pass."""
-    low, high = number.bounds
+    `before` and `after` are the logs of the two runs. The case makes the operands equal, or takes one just past the other.
+    """
     for key, compared in before.items():
         if key in after and (slope := (after[key].gap - compared.gap) * step):
-            meeting = number.value - compared.gap // slope
+            meeting = variable.value - compared.gap // slope
             # An equality needs the value itself, and an inequality may need the one beyond it.
-            for value in meeting, meeting + (1 if meeting > number.value else -1):
-                if low <= value <= high and value - number.value not in (0, step):
-                    yield key[0], partial(number.put, value)
+            for value in meeting, meeting + (1 if meeting > variable.value else -1):
+                if variable.can_be(value) and value - variable.value not in (0, step):
+                    yield key[0], partial(variable.set_to, value)
 
 
 def _encodings(compared: Compared) -> Iterator[tuple[bytes, bytes]]:

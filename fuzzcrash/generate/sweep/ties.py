@@ -156,8 +156,13 @@ def _way(old: int, new: int) -> Way:
     return Way.ZERO if not new else Way.NEGATIVE if new < 0 else Way.SMALLER if new < old else Way.LARGER
 
 
-def _to_each(places: Iterable[Place], old: int, news: Iterable[int]) -> list[Move]:
-    return [Move(tuple(places), _way(old, new), new) for new in dict.fromkeys(news) if new != old]
+def move_to(places: Iterable[Place], old: int, new: int) -> Move:
+    """The move that sets an integer, which is `old` in all of these places, to `new`."""
+    return Move(tuple(places), _way(old, new), new)
+
+
+def _to_each(places: Sequence[Place], old: int, news: Iterable[int]) -> list[Move]:
+    return [move_to(places, old, new) for new in dict.fromkeys(news) if new != old]
 
 
 def parts_of_a_tie(tie: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
@@ -193,13 +198,16 @@ def _of_ties(found: Sequence[tuple[Place, int]]) -> Iterator[Move]:
         tie = tie if size > 1 else [place for place in tie if place.part is Part.SIZE]
         for places in {ascii([(*p.slot[:2], *p[1:]) for p in part]): part for part in parts_of_a_tie(tie)}.values():
             if len(places) > 1:
-                yield from _to_each(places, size, [*_grown(size, places), max(size - 1, 1), *[0] * (len(places) > 2)])
+                yield from _to_each(places, size, [*_grown(size, places), max(size - 1, 1)])
+            if len(places) > 2:
+                yield from _to_each(places, size, [0])
 
 
 def _of_one_number(place: Place, old: int, largest: int, is_own: bool) -> list[Move]:
     """A call that only makes a handle is another target's, so it gets no extreme number here."""
     if place.part is Part.SIZE:
-        return _to_each([place], old, [old + 1, max(old - 1, 1), 1, old + _PAST_A_PACKET, *[0] * is_own])
+        sizes = [old + 1, max(old - 1, 1), 1, old + _PAST_A_PACKET]
+        return _to_each([place], old, [*sizes, 0] if is_own else sizes)
     if place.part is Part.LENGTH:
         return _to_each([place], old, [old + 1, old - 1, 0]) if is_own else []
     near = [old + 1, max(old - 1, 1), largest + 1]
@@ -210,8 +218,13 @@ def _of_ranks(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
     for shape in dict.fromkeys(tensor.shape for _, tensor in tensors):
         alike = [Place(slot, Part.SHAPE) for slot, tensor in tensors if tensor.shape == shape]
         others = [shape[1:], shape[:-1], (), (math.prod(shape),), (1, *shape), (*shape, 1), (*shape, 2)]
-        for places in [(place,) for place in alike] + [tuple(alike)] * (len(alike) > 1):
-            for new in dict.fromkeys([*others, *[(0,)] * (not shape)]):
+        if not shape:
+            others.append((0,))
+        groups: list[tuple[Place, ...]] = [(place,) for place in alike]
+        if len(alike) > 1:
+            groups.append(tuple(alike))
+        for places in groups:
+            for new in dict.fromkeys(others):
                 if len(new) != len(shape):
                     yield Move(places, Way.LOWER_RANK if len(new) < len(shape) else Way.HIGHER_RANK, new)
 
@@ -225,7 +238,10 @@ def _empty_but_huge(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
 def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
     for shape in dict.fromkeys(tensor.shape for _, tensor in tensors if tensor.shape):
         alike = [Place(slot, Part.SHAPE) for slot, tensor in tensors if tensor.shape == shape]
-        for places in [tuple(alike)] + [(place,) for place in alike[:2]] * (len(alike) > 1):
+        groups = [tuple(alike)]
+        if len(alike) > 1:
+            groups += [(place,) for place in alike[:2]]
+        for places in groups:
             yield from (Move(places, Way.EMPTY_BUT_HUGE, new) for new in _empty_but_huge(shape))
     for (one, _), (other, _) in itertools.pairwise(tensors[:2]):
         yield Move((Place(one, Part.SHAPE), Place(other, Part.SHAPE, 1)), Way.EMPTY_BUT_HUGE, (_HUGE, 0))
