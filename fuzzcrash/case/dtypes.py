@@ -24,7 +24,7 @@ ALL = DATA + HANDLES
 
 
 def width(dtype: str) -> int:
-    """The bytes of one element. A string's text is elsewhere."""
+    """The size of one element in bytes. For a string it is the size of the header, without the text."""
     return {"bool": 1, "string": 24}.get(dtype) or int(dtype.lstrip(string.ascii_lowercase)) // 8
 
 

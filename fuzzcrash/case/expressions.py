@@ -12,6 +12,7 @@ _HIGHEST_NUMPY_RANK = 32
 
 
 def _integer(number: int) -> str:
+    """An integer as source text. One at or beside a large power of two is written that way, as in `2**31 - 1`."""
     size = abs(number)
     for offset in (0, 1, -1) if size >= 2**16 - 1 else ():
         if (size + offset).bit_count() == 1:
@@ -65,7 +66,7 @@ def fits_numpy(tensor: Tensor) -> bool:
 
 
 def _filler(tensor: Tensor) -> str | None:
-    """ "zeros" or "ones", if that is all there is to the values."""
+    """The word "zeros" or "ones" if the tensor holds nothing else, and otherwise None."""
     if not tensor.size:
         return "zeros"
     if len(tensor.values) > 1 or not tensor.shape or tensor.dtype == "string":
@@ -90,7 +91,7 @@ def _overflows(value: dtypes.Scalar) -> bool:
 
 
 def as_written(tensor: Tensor) -> Tensor:
-    """The tensor with the values that its expression shows. `tf.constant` refuses what NumPy rounds to infinity."""
+    """The tensor with infinity for each value beyond float32, which `tf.constant` would refuse."""
     if tensor.dtype not in ("float32", "bfloat16") or is_plain(tensor) or not any(map(_overflows, tensor.values)):
         return tensor
     return tensor.change(values=[value * math.inf if _overflows(value) else value for value in tensor.values])  # type: ignore[operator]

@@ -1,4 +1,4 @@
-"""Recognise pieces of some private tensors, such as a user's examples, in a case or a text."""
+"""Recognise pieces of private tensors, such as a user's examples, in a case or a text, so that none is stored."""
 
 import math
 import re
@@ -9,13 +9,13 @@ from fuzzcrash.case.model import Case, Tensor, Value
 
 FILLER = b"a"
 _PIECE_OF_A_STRING, _PIECE_IN_A_TEXT = 4, 8
-"""The fewest bytes in a row that count as copied. A message shares short runs with any English text."""
+"""The fewest bytes in a row that count as copied: in a tensor, and in a message, where short runs match by chance."""
 _LARGEST_PLAIN_NUMBER = 16
 _NUMBER = re.compile(r"(?<![\w.])\d{1,40}(\.\d+)?")
 
 
 def is_plain(value: Scalar) -> bool:
-    """Whether a value tells nothing of where it came from: filler, a small integer, a limit or no number at all."""
+    """Whether a value reveals nothing: filler bytes, a small integer, 2**n or 2**n - 1, an infinity or NaN."""
     if isinstance(value, bytes):
         return not value.strip(FILLER + b"\0")
     if isinstance(value, complex):
@@ -47,6 +47,7 @@ class PrivateData:
         return bool(self._strings or self._sizes)
 
     def has(self, value: Scalar) -> bool:
+        """Whether one element of a tensor is, or holds a piece of, the private data."""
         if isinstance(value, bytes):
             return any(piece in self._pieces and not is_plain(piece) for piece in _pieces(value, _PIECE_OF_A_STRING))
         return abs(value) in self._sizes and not is_plain(value)

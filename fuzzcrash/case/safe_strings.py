@@ -8,12 +8,13 @@ _HOST = re.compile(rb"localhost|\[?::|\d+\.\d+\.\d+\.\d+|[\w.-]+:\d+\Z|([a-z0-9-
 
 
 def is_harmless(text: bytes | str) -> bool:
-    """Whether a string is no URL, host, absolute path or way up. The sandbox is not the only guard against those."""
+    """Whether a string is not a URL, a host name, an absolute path, or a path with ".." in it."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
     return not (data.startswith((b"/", b"~")) or b".." in data or b"://" in data or _HOST.match(data))
 
 
 def defuse(data: bytes) -> bytes:
+    """The data, with underscores for the characters that would make it a path, a URL or a host name."""
     return data if is_harmless(data) else re.sub(rb"[./:~]|^l", b"_", data)
 
 

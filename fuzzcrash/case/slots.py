@@ -1,4 +1,4 @@
-"""Slots: the places in a case that hold a value, so that one of them can be changed."""
+"""Slots: the positions in a case that hold a value, such as an argument or an item of a list."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -50,7 +50,7 @@ def fill(case: Case, slot: Slot, value: Value) -> Case:
 
 
 def value_at(case: Case, slot: Slot) -> Value | None:
-    """What another case of the same calls has in a slot. None if its list is too short."""
+    """The value that a changed copy of a case has in one of its slots. None if a list has become too short."""
     value = case.calls[slot.call].args[slot.path[0]][1]
     for index in slot.path[1:]:
         if not isinstance(value, Container) or index >= len(value.items):

@@ -1,4 +1,9 @@
-"""What can be told of a case without running it, and the same case in another form or mode."""
+"""What can be told of a case without running it, and the same case in another form or mode.
+
+A *trait* is one rough fact about a case, such as "`grad` has rank 1" or "axis 0 of `input` is empty". The search keeps
+a seed for each new trait, and avoids the traits of cases that keep crashing. A case is *ordinary* if none of its traits
+is extreme, so that a real program might make it.
+"""
 
 import math
 import re
@@ -59,10 +64,10 @@ _STORED_FORMS = {aspect: _stored_form(aspect) for aspect in Aspect}
 
 
 class Trait(NamedTuple):
-    """One rough fact about a case, such as "`grad` has rank 1". Cases that share a trait often share a fate."""
+    """One rough fact about one argument of a case. Cases that share a trait often end in the same way."""
 
     argument: str
-    """The position of its call, and its keyword."""
+    """The position of the argument's call and then its keyword, as in "0grad"."""
     aspect: Aspect
     detail: str = ""
     """The value, the rank, the length, or the position of the axis or the element."""
@@ -133,7 +138,7 @@ def is_ordinary(case: Case) -> bool:
 
 
 def asks_for_much(case: Case) -> bool:
-    """Whether a case that is slow may simply have been told to do a lot. A few sizes multiply to any amount."""
+    """Whether a case has a number large enough to explain why it is slow. A few sizes multiply to any amount."""
     parts = list(case.values())
     numbers = [part.value for part in parts if isinstance(part, Const)]
     numbers += [part.depth for part in parts if isinstance(part, DeepList)]
@@ -142,6 +147,7 @@ def asks_for_much(case: Case) -> bool:
 
 
 def in_form(case: Case, form: str, instead_of: Sequence[str] = ("tensor",)) -> Case:
+    """The case with its tensors passed in another form, for example as NumPy arrays. See `model.FORMS`."""
     def change(value: Value) -> Value:
         return replace(value, form=form) if isinstance(value, Tensor) and value.form in instead_of else value
 
@@ -163,7 +169,7 @@ _RETURNS_DATASET = re.compile(
 
 
 def returns_dataset(call: Call) -> bool:
-    """A dataset does nothing until it is iterated."""
+    """Whether a call returns a dataset, which does nothing until it is iterated."""
     return bool(_RETURNS_DATASET.search(call.api)) and not call.void
 
 
@@ -193,7 +199,7 @@ _WAITS_BY_DESIGN = re.compile(
 
 
 def waits_by_design(case: Case) -> bool:
-    """Whether it uses a queue, a dataset or the like, or a function of ours, which may never end."""
+    """Whether a case may rightly never end: it uses a queue, a dataset or the like, or passes a function."""
     return any(map(_WAITS_BY_DESIGN.search, case.apis())) or any(isinstance(part, Function) for part in case.values())
 
 

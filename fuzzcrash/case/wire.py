@@ -1,6 +1,7 @@
-"""The search's quick way to say a tensor or a plain call. Compiling the text would cost more than most kernels.
+"""Send a tensor or a plain call to a child as data, because compiling its source would cost more than most kernels.
 
-`harness/tf/shorthand.py` reads it. Whatever fails is run again as the text of its script.
+`harness/tf/shorthand.py` reads this form, and keeps each value that it has built in a memo, under a key. Only the
+search uses it. A case that fails is run again as the text of its script.
 """
 
 import json
@@ -30,8 +31,8 @@ def _key(tensor: Tensor) -> str | None:
 
 
 def key(tensor: Tensor) -> str | None:
-    """What the child remembers a tensor by. None for one that is large, or that a call may change."""
-    # A mutation keeps most arguments, and so do the keys of those.
+    """The key of a tensor in the child's memo. None for a tensor that is large, or that a call may change."""
+    # A mutated case shares most of its tensors with its seed, so their keys are cached by identity.
     if (known := _keys.get(id(tensor))) is None:
         if len(_keys) > _MOST_KEYS:
             _keys.clear()

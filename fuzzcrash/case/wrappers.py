@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Wrapper(NamedTuple):
-    """The texts are templates.
+    """The source templates of one wrapper: the line that opens its block, and the expression that follows the block.
 
     `{name}` is the tape or the function, `{result}` what the step is applied to, and `{keywords}` its other arguments.
     `{x}` is the first tensor that the block uses, `{floats}` all those that have a gradient, and `{writer}` the

@@ -18,7 +18,7 @@ class CallSearch(Explorer):
     def __init__(self, ctx: MutationContext, known: TargetState, brief: Brief) -> None:
         super().__init__(ctx, known, brief)
         self._drawn: list[tuple[Case, int]] = []
-        """Calls that Hypothesis has drawn, each with its uses so far. One runs first as it is, and then mutated."""
+        """Whole calls that Hypothesis has drawn, each with the number of its use. Use 0 runs it as it is."""
 
     def _guess(self) -> Case:
         return guess(self._ctx.target, self._rng)

@@ -1,4 +1,14 @@
-"""What all searches share: keeping seeds, going on from errors, sweeping, and avoiding what keeps killing children."""
+"""What all searches share: keeping seeds, going on from errors, sweeping, and avoiding what keeps killing children.
+
+A *seed* is a case that is kept so that others can be made from it. A target's `TargetState` holds four kinds:
+
+- A valid call was accepted, and is ordinary: nothing in it is empty, huge or NaN.
+- A broken seed was accepted although it is not ordinary. It leads to bugs that need two things wrong.
+- A coverage seed was the first case to reach some block of machine code.
+- An error seed raised an error. One is kept for each message, and is repaired in order to get past that check.
+
+A trait (see `case/traits.py`) is *deadly* once too large a share of the cases that have it have killed their child.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -18,9 +28,10 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 MOST_VALID, MOST_ERRORS = 24, 48
 _WORTH_OF_A_BLOCK = 0.05
-"""In new error messages."""
+"""The progress that a new block of machine code counts for, where a new error message counts as 1."""
 _TRIES_FOR_A_CASE = 16
 _FIRST_BASES = 3
+"""How many valid calls the sweep is offered before it is offered the coverage seeds."""
 
 
 class Explorer(ABC):
@@ -37,7 +48,7 @@ class Explorer(ABC):
         self._sweep = Sweep(ctx.target, known.sweep, onednn, ctx.rng) if brief.learning and brief.sweeps else None
         self._suggested: list[Case] = []
         self._seeds: dict[int, Seed] = {}
-        """By the id of the case, which the seed keeps alive."""
+        """The `Seed` of each case, by the case's id. The seed keeps the case alive, so the id stays its own."""
         self._seen: set[Trait] | None = None
         """The traits of all seeds."""
         self._dtype_variants: list[Proposal] = []
@@ -66,6 +77,7 @@ class Explorer(ABC):
         return is_affordable(case)
 
     def _may_sweep(self, case: Case) -> bool:
+        """Whether a case that the sweep has made can be given to the target."""
         return True
 
     def _is_ordinary(self, proposal: Proposal) -> bool:
@@ -105,7 +117,7 @@ class Explorer(ABC):
         return proposal
 
     def _from_an_error_seed(self) -> Proposal:
-        """Go on from an error that few cases reach, because its check lies behind the others."""
+        """Repair or mutate an error seed. Rare errors are preferred, because their checks come after the others."""
         ctx, seeds = self._ctx, list(self.known.error_seeds.values())
         start = self._rng.choices(seeds, [seed.hits**-WEIGHTS.rarity_of_an_error for seed in seeds])[0]
         if ctx.chance(WEIGHTS.mutate_error_seed):
@@ -115,7 +127,7 @@ class Explorer(ABC):
             case = self._repair(Seed(case), start.error)
         return Proposal(case, Source.REPAIR, start.case, error_seed=start)
 
-    def _swept(self, sweep: Sweep, size: int) -> list[Proposal]:
+    def _batch_from_the_sweep(self, sweep: Sweep, size: int) -> list[Proposal]:
         known = self.known
         sweep.offer([*known.valid[:_FIRST_BASES], *known.coverage_seeds, *known.valid[_FIRST_BASES:]])
         steps = sweep.take(size, [trait for trait, risk in self._deadly.items() if risk > 0.5])
@@ -137,7 +149,7 @@ class Explorer(ABC):
         """The next cases. Most of those that look like ones that have cost a child before are passed over."""
         proposals: list[Proposal] = []
         is_due = self.known.proven and self._ctx.chance(WEIGHTS.sweep)
-        if self._sweep and is_due and (proposals := self._swept(self._sweep, size)):
+        if self._sweep and is_due and (proposals := self._batch_from_the_sweep(self._sweep, size)):
             return proposals
         for _ in range(size * _TRIES_FOR_A_CASE):
             self._ctx.edges = 0
@@ -152,7 +164,7 @@ class Explorer(ABC):
         return proposals or [Proposal(in_mode(self._guess(), self._mode), Source.GUESS)]
 
     def _rate_traits(self) -> None:
-        """Once a trait is deadly, each further death halves the share of its cases that run."""
+        """Work out which traits are deadly. Each further death halves the share of a trait's cases that run."""
         runs, deaths = self.known.runs, self.known.deaths
         self._deadly = {
             trait: 1 - 0.5 ** min(count, 7)
@@ -173,7 +185,7 @@ class Explorer(ABC):
                 known.deaths.update(proposal.traits)
                 self._rate_traits()
                 return
-        if proposal.source in (Source.EXTENSION, Source.SHARDED):  # They would make slow seeds.
+        if proposal.source in (Source.EXTENSION, Source.SHARDED):  # These cases are too slow to be seeds.
             return
         if proposal.source is not Source.DTYPE_VARIANT:
             self._note_blocks(proposal.case, outcome)
@@ -199,6 +211,7 @@ class Explorer(ABC):
         seeds[key] = ErrorSeed(proposal.case, error)
 
     def _note_blocks(self, case: Case, outcome: Outcome) -> None:
+        """If a case has reached new blocks, count that as progress, keep the case, and queue it in other dtypes."""
         known = self.known
         if not (outcome.fresh and self._brief.covering):
             return
@@ -209,9 +222,9 @@ class Explorer(ABC):
             variants = in_other_dtypes(Seed(case), self._ctx.target)
             self._dtype_variants += [Proposal(variant, Source.DTYPE_VARIANT, case) for variant in variants]
         if outcome.ending is Ending.RAISED and (seed := known.error_seeds.get(template(outcome.text))):
-            # It got further than the others that end in this error.
+            # This case has got further than the others that end in this error, so it becomes that error's seed.
             seed.case, seed.error, seed.hits = case, outcome.text, (seed.hits + 1) // 2
-        # A decoder gives one message for all that it refuses, so only blocks tell such cases apart.
+        # A decoder gives one message for all that it refuses, so a parser's cases are kept even if they raise.
         kept = outcome.ending is Ending.RETURNED or (self._parses and WEIGHTS.havoc)
         if kept and case.calls[case.main].api == self._ctx.target.name:
             if len(known.coverage_seeds) >= MOST_COVERAGE_SEEDS:
@@ -231,8 +244,9 @@ class Explorer(ABC):
             return
         self._seen |= described
         self.progress += 10 if ordinary and not known.valid else 0.05
-        will_do = not known.valid and len(known.accepted_broken) > 8 and self._does_work(case)
-        kept = known.valid if ordinary or will_do else known.accepted_broken
+        # A target that has accepted no ordinary call after several broken ones must make do with a broken one.
+        is_good_enough = not known.valid and len(known.accepted_broken) > 8 and self._does_work(case)
+        kept = known.valid if ordinary or is_good_enough else known.accepted_broken
         if len(kept) >= MOST_VALID:
             del kept[self._rng.randrange(MOST_VALID // 3, MOST_VALID)]
         kept.append(case)

@@ -1,4 +1,7 @@
-"""Search: what a lane needs from any kind of target, which is the next cases, and a place to report how they ended."""
+"""The `Search` protocol: how a lane gets the next cases for any kind of target, and reports how they ended.
+
+A *lane* is one of a campaign's parallel workers. A *slice* is the short time that a lane spends on one target.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,10 +42,11 @@ class Proposal:
     parent: Case | None = None
     """The case that it was made from."""
     edges: int = 0
-    """How many drawn edge cases went into it since then."""
+    """How many edge cases (see `mutate/edges.py`) were put into the parent to make it."""
     error_seed: ErrorSeed | None = None
-    """The error that it is to get past."""
+    """For a repair, the seed of the error that it is meant to get past."""
     step: Step | None = None
+    """For a case from the sweep, where in the sweep it stands."""
     _traits: set[Trait] | None = None
 
     @property

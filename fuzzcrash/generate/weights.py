@@ -1,7 +1,8 @@
 """How often the search does each thing. `bench/feedback.py --weight NAME=VALUE` varies one.
 
-A float is a probability, unless its group says otherwise. An integer is a weight among those of its group, and is
-named after what it chooses.
+A float is a probability, unless its group says otherwise. An integer is a weight among those of its group, and has the
+name of the function that it chooses, so that function's docstring explains it. `explorer.py` defines the kinds of seed,
+and `sweep/sweep.py` the words of the sweep.
 """
 
 import functools
@@ -25,10 +26,10 @@ class Weights:
     dtype_variant: float = 0.15
     """Rerunning a case in other dtypes covers much code but finds few bugs, so its share is capped."""
     draw_calls: float = 1 / 800
-    """Hypothesis draws a batch of whole calls. One draw costs as much as five eager calls."""
+    """The chance of having Hypothesis draw a batch of whole calls. One draw costs as much as five eager calls."""
     drawn_call: float = 0.5
     large_enough_to_shard: float = 0.15
-    """Only where kernels have several threads."""
+    """A valid call is grown until a thread pool would split it. This is done only where kernels have threads."""
     accepted_seed: float = 0.86
     error_seed: float = 0.55
     broken_guess: float = 0.7
@@ -40,7 +41,7 @@ class Weights:
     calls_in_a_draw: int = 8
     uses_of_a_drawn_call: int = 6
     rarity_of_an_error: float = 0.8
-    """An error seed is chosen in proportion to its hits to the power of minus this."""
+    """An error seed is chosen in proportion to `hits ** -rarity_of_an_error`."""
     deadly_share: float = 0.12
     """The share of a trait's cases that must have died before the search steers clear of it."""
 
@@ -54,8 +55,9 @@ class Weights:
     deaths_of_a_move: int = 2
     """After this many crashes, moves of one kind are passed over."""
     deaths_in_steering: int = 4
+    """How many crashes triage spends on steering a finding towards a worse fault."""
     neighbours_of_a_slice: int = 3
-    """How many cases beside a target's crashes open each of its later slices. Most of them cost a child."""
+    """How many cases next to a target's known crashes open each of its later slices. Most kill their child."""
     exact_reads: int = 24
     """How many reads of each kernel the search checks. Confirmation checks many more."""
     exact_bounds: int = 1
@@ -63,9 +65,9 @@ class Weights:
 
     # The schedule. None is a probability.
     worth_of_the_python_api: float = 0.25
-    """Beside an op with three arguments."""
+    """The time that a Python target gets, where an op with three arguments gets 1."""
     most_shift: float = 2.5
-    """The factor by which a mode's yield may change its share of the time."""
+    """The largest factor by which a mode's results may raise or lower its share of the time."""
     most_for_untried_ties: float = 3.0
     most_for_unseen_code: float = 1.5
 
@@ -77,7 +79,7 @@ class Weights:
     repair_again: float = 0.2
     # In a traced mode. Unknown shapes get past shape inference, and constants are folded.
     skip_ordinary: float = 0.75
-    """A compile costs as much as a hundred eager calls, too much to spend on an ordinary one."""
+    """An ordinary case is dropped. Compiling it would cost as much as a hundred eager calls."""
     unknown_shapes: float = 0.34
     constants: float = 0.22
 
@@ -142,7 +144,7 @@ class Weights:
     use_object: float = 0.15
     trace_an_op: float = 0.025
     trace_python: float = 0.15
-    """Of the extensions in eager mode. One costs as much as hundreds of calls."""
+    """The share of the extensions in eager mode that trace a function. One costs as much as hundreds of calls."""
     extend_emptied_call: float = 0.35
     """Most kernels accept an empty tensor by returning early, and so leave it to whatever comes next."""
     extend_broken_seed: float = 0.7
@@ -187,7 +189,7 @@ class Weights:
     file_content: float = 0.35
     lying_field: float = 0.25
     kernel_constant: float = 0.14
-    """An integer at or beside a constant that the kernel has compared one way only."""
+    """An integer is set at or beside a constant from a comparison in the kernel that has only gone one way."""
 
     # Edge cases of a shape.
     zero_dimension: int = 40
@@ -201,13 +203,13 @@ class Weights:
     empty_but_huge_shape: int = 2
     high_rank: int = 3
     empty_at_highest_rank: int = 2
-    # Of an integer.
+    # Edge cases of an integer.
     small_integer: int = 30
     near_bound: int = 20
     neighbour: int = 8
     widest_limit: int = 10
     large_integer: int = 32
-    # Of a float, a string and a dtype.
+    # Edge cases of a float, a string and a dtype.
     special_float: int = 2
     any_float: int = 3
     corrupt_bytes: int = 7
@@ -215,28 +217,28 @@ class Weights:
     kernel_dtype: int = 70
     any_dtype: int = 18
     common_dtype: int = 12
-    # Of a list of integers, and of the length of any list.
+    # Edge cases of a list of integers, and of the length of any list.
     repeated_axis: int = 2
     other_permutation: int = 2
     other_integers: int = 8
     empty_list: int = 1
     shorter_list: int = 1
     longer_list: int = 1
-    # Of the indices of a sparse or ragged tensor.
+    # Edge cases of the indices of a sparse or ragged tensor.
     out_of_order: int = 2
     repeated_entry: int = 1
     shifted_entries: int = 3
     overshoot: int = 2
-    # Of a plain Python value.
+    # Edge cases of a plain Python value.
     beyond_the_dtype: int = 6
     beyond_any_dtype: int = 8
     no_elements: int = 6
     uneven_list: int = 3
     other_python_type: int = 3
     deep_list: int = 1
-    # Of a size whose count of bytes wraps.
+    # Edge cases of a size whose count of bytes wraps.
     wrapping_size: int = 1
-    # Of several arguments that must agree.
+    # Edge cases of several arguments that must agree.
     same_size: int = 1
     degenerate: int = 1
 

@@ -1,4 +1,8 @@
-"""Open a slice by running one seed with the target's one-way comparisons watched, to learn what would turn them."""
+"""The probe: log the operands of a kernel's comparisons while a seed runs, and suggest cases that may flip them.
+
+A probe runs at the start of a slice. It watches only the *one-way* comparisons, which are those whose branch has always
+gone the same way so far. `generate/sweep/operands.py` works out the cases.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -20,13 +24,15 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 
 _FEWEST_CALLS = 100
 """A shorter slice would leave no room for the cases that a probe proposes."""
-_CASES_OF_A_COMPARISON = 4
-_NOTHING = Watch([])
-Leads = dict[Site, list[Callable[[], Case]]]
-"""For each comparison, ways to make a case that may turn it."""
+_MOST_CASES_PER_COMPARISON = 4
+_STOP_WATCHING = Watch([])
+"""Setting a watch returns the log of the one before, so an empty watch is how a log is read."""
+_Candidates = dict[Site, list[Callable[[], Case]]]
+"""For each comparison, functions that make a case which may flip it."""
 
 
 class _Died(Exception):
+    """The child has ended during a probe."""
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
@@ -35,10 +41,13 @@ class Prober:
     def __init__(self, child: SearchChild, coverage: Coverage) -> None:
         self._child, self._coverage = child, coverage
         self._tries: Counter[Site] = Counter()
-        """Many comparisons can never turn, so those that have had the fewest cases go first."""
+        """How many probes have suggested cases for each comparison.
+
+        Many can never flip, so the least tried go first.
+        """
 
     def probe(self, work: Slice, search: Search, result: SliceResult) -> Outcome | None:
-        """Give the search cases that may turn a comparison. Returns the failure, if a case ended the child."""
+        """Give the search cases that may flip a comparison. Returns the failure, if a case ended the child."""
         rng, known = Random(f"{work.seed} probe"), search.known
         seeds = known.coverage_seeds or known.valid
         suited = work.feedback == "coverage" and work.mode is Mode.EAGER and work.calls >= _FEWEST_CALLS
@@ -56,40 +65,40 @@ class Prober:
             (outcome,) = self._child.run(work, [case], result)
             result.accepted += outcome.ending is Ending.RETURNED
             search.learn(Proposal(case, Source.OPERANDS), outcome)
-            if outcome.failed or (outcome := self._child.ask(work, _NOTHING.source)).failed:
+            if outcome.failed or (outcome := self._child.ask(work, _STOP_WATCHING.source)).failed:
                 raise _Died(outcome)
             return watch.read(outcome.text)
 
         seed = rng.choice(seeds)
         try:
             log = run(seed, Watch(sites))
-            leads = _from_numbers(seed, log, run, rng) if log else {}
+            candidates = _from_numbers(seed, log, run, rng) if log else {}
         except _Died as death:
             return death.outcome
         if havoc.is_parser(work.target) and chance(rng, WEIGHTS.operands_in_bytes):
             for (site, _), compared in log.items():
-                leads.setdefault(site, []).extend(operands.replacements(seed, compared))
-        search.suggest(self._choose(leads, rng))
+                candidates.setdefault(site, []).extend(operands.replacements(seed, compared))
+        search.suggest(self._choose(candidates, rng))
         return None
 
-    def _choose(self, leads: Leads, rng: Random) -> list[Case]:
+    def _choose(self, candidates: _Candidates, rng: Random) -> list[Case]:
         chosen: dict[Case, None] = {}
-        for site in sorted(leads, key=self._tries.__getitem__):
-            if len(chosen) < WEIGHTS.cases_of_a_probe and leads[site]:
+        for site in sorted(candidates, key=self._tries.__getitem__):
+            if len(chosen) < WEIGHTS.cases_of_a_probe and candidates[site]:
                 self._tries[site] += 1
-                rng.shuffle(leads[site])
-                chosen |= dict.fromkeys(make() for make in leads[site][:_CASES_OF_A_COMPARISON])
+                rng.shuffle(candidates[site])
+                chosen |= dict.fromkeys(make() for make in candidates[site][:_MOST_CASES_PER_COMPARISON])
         return list(chosen)
 
 
-def _from_numbers(seed: Case, log: Log[Site], run: Callable[[Case, Watch], Log[Site]], rng: Random) -> Leads:
-    """Move a few of the seed's numbers by one, each in a run of its own."""
-    leads: Leads = defaultdict(list)
+def _from_numbers(seed: Case, log: Log[Site], run: Callable[[Case, Watch], Log[Site]], rng: Random) -> _Candidates:
+    """Move a few of the seed's integers by one, each in a run of its own, and solve for what that changes."""
+    candidates: _Candidates = defaultdict(list)
     reached, variables = Watch(list({site for site, _ in log})), operands.variables(seed)
     for variable in rng.sample(variables, min(len(variables), WEIGHTS.numbers_of_a_probe)):
         # A number may stand at either end of what is valid. A size of zero would take another way through the kernel.
         step = rng.choice((-1, 1)) if variable.value > 1 else 1
         if is_affordable(moved := variable.set_to(variable.value + step)):
             for site, make in operands.solutions(variable, step, log, run(moved, reached)):
-                leads[site].append(make)
-    return leads
+                candidates[site].append(make)
+    return candidates

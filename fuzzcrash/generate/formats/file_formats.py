@@ -1,4 +1,4 @@
-"""Real content for string inputs: small images, sound, text and serialized protos, with headers that can lie."""
+"""Real content for string inputs: small images, sound, text and serialized protos, whose headers can be made wrong."""
 
 import base64
 import gzip
@@ -11,7 +11,7 @@ from random import Random
 from fuzzcrash.case.safe_strings import defuse
 
 Field = Callable[[int], int]
-"""Gives the number to write into a header, from the right one. A corrupting builder sometimes lies."""
+"""Takes the right number for a header's field, and returns the one to write. `int` keeps every field right."""
 
 
 def _pack(layout: str, *numbers: int) -> bytes:

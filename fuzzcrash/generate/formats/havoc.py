@@ -1,4 +1,4 @@
-"""Stacks of blind changes to the bytes that a parser reads. Coverage decides which results are kept."""
+"""Havoc, as in AFL: a few blind changes at once to the bytes that a parser reads. Coverage decides what is kept."""
 
 import contextlib
 import re
@@ -44,7 +44,7 @@ def strings(case: Case) -> list[String]:
 
 
 def with_string(case: Case, string: String, data: bytes) -> Case:
-    """The case with other bytes in one string. Nothing may change them after they have been defused."""
+    """The case with other bytes in one string. Paths and host names are taken out last, so that none can come back."""
     old = string.slot.value
     assert isinstance(old, Tensor)
     values = list(old.values)

@@ -1,4 +1,7 @@
-"""Guess a model's inputs from the ops that take them, and keep any case to what would reach the model."""
+"""Guess a model's inputs from the ops that take them, and fit any case to what a server would pass to the model.
+
+An *open* size is one that the model declares as None, such as that of the batch.
+"""
 
 import itertools
 import math
@@ -23,7 +26,7 @@ _SMALL = 16
 
 
 def fitted(value: Tensor, declared: Input) -> Tensor:
-    """The nearest tensor that the input takes."""
+    """The tensor in the input's dtype, and with each size that the input's declared shape fixes."""
     shape: Sequence[int] = value.shape
     if declared.shape is not None:
         given = [*shape, *[1] * len(declared.shape)]
@@ -31,20 +34,20 @@ def fitted(value: Tensor, declared: Input) -> Tensor:
     return value.change(declared.dtype, shape, form="tensor")
 
 
-def _is_a_shape(sizes: Sequence[int]) -> bool:
-    """A server cannot parse a tensor if a product of its first sizes overflows, even where a later one is zero."""
+def _is_parsable(sizes: Sequence[int]) -> bool:
+    """Whether a server can parse the shape: no product of its first sizes may overflow, even before a zero."""
     return max(itertools.accumulate(sizes, operator.mul), default=1) < 2**63
 
 
 def _can_be_sent(value: Tensor, declared: Input) -> bool:
     is_small = value.size <= max(_MOST_ELEMENTS, _LARGEST_BATCH * math.prod(filter(None, declared.shape or ())))
-    return is_small and _is_a_shape(value.shape)
+    return is_small and _is_parsable(value.shape)
 
 
 def conformed(case: Case, entry: Entry, parent: Case, any_shape: bool = False) -> Case:
-    """The case as the model would be given it. An input that cannot be made to fit keeps the parent's value.
+    """The case with each changed input fitted to the signature. One that cannot fit keeps its value in `parent`.
 
-    An input leaves its declared shape only with `any_shape`, and one that is outside it may stay there.
+    An input may leave its declared shape only with `any_shape`, or if it was outside that shape in `parent` already.
     """
     args = []
     for declared in entry.inputs:
@@ -69,7 +72,7 @@ def misfit(case: Case, entry: Entry) -> str:
         value = given.pop(declared.name, None)
         if not (isinstance(value, Tensor) and (value.form, value.dtype) == ("tensor", declared.dtype)):
             return declared.name
-        if (entry.checks_shapes and not fits(value.shape, declared.shape)) or not _is_a_shape(value.shape):
+        if (entry.checks_shapes and not fits(value.shape, declared.shape)) or not _is_parsable(value.shape):
             return declared.name
     return next(iter(given), "")
 
@@ -81,14 +84,14 @@ def empty_inputs(case: Case, entry: Entry) -> set[str]:
 
 
 def _suggestions(declared: Input, b: CallBuilder) -> Iterator[Tensor]:
-    """What the name of each op's argument suggests, and then the input's own name."""
+    """Yield likely values for an input: from the name of each op argument that it feeds, then from its own name."""
     for op, argument in [*((use.op, use.argument) for use in declared.uses), ("sparse", declared.key)]:
         if (rule := prior(op, "op", argument)) and isinstance(value := lift(rule(b)), Const | Seq | Tensor):
             yield as_tensor(value, declared.dtype)
 
 
-def _open_sizes(declared: Input, size: int, rng: Random) -> list[int]:
-    """A shape for it. With every open size the same, most checks that two agree pass by themselves."""
+def _guess_shape(declared: Input, size: int, rng: Random) -> list[int]:
+    """A shape for the input. Most open sizes become `size`, so that most checks that two sizes agree pass."""
     wanted, fixed = wanted_shape(declared.uses), declared.shape
     if fixed is None:
         return [size if one < 0 else one for one in wanted] if wanted else [size] * rng.randrange(5)
@@ -104,7 +107,7 @@ def _open_sizes(declared: Input, size: int, rng: Random) -> list[int]:
 
 
 def _partition(declared: Input, size: int) -> Tensor | None:
-    """Row splits of a fixed length must still end at the count of values."""
+    """Row splits that end at `size`, if the input is used as row splits and has a fixed length. Otherwise None."""
     is_splits = any("splits" in use.argument or "partition" in use.argument for use in declared.uses)
     if is_splits and declared.shape and len(declared.shape) == 1 and (length := declared.shape[0]):
         return tensor(declared.dtype, [length], [size * at // max(length - 1, 1) for at in range(length)])
@@ -123,9 +126,10 @@ def _structure(part: Part, dtype: str, size: int) -> Tensor:
 
 
 def guess_input(declared: Input, target: Target, size: int, rng: Random, field: Field = int) -> Tensor:
+    """A likely value for one input. `size` stands for each open size, and `field` may corrupt a string's header."""
     if declared.part and declared.part.role is not Role.VALUES:
         return fitted(_structure(declared.part, declared.dtype, size), declared)
-    shape, b = _open_sizes(declared, size, rng), CallBuilder(target, rng)
+    shape, b = _guess_shape(declared, size, rng), CallBuilder(target, rng)
     if declared.dtype == "string":
         writer = Writer(rng, size, field)
         return tensor("string", shape, [defuse(writer.content(declared.uses)) for _ in range(rng.choice((1, 1, 2)))])
@@ -142,6 +146,7 @@ def guess_input(declared: Input, target: Target, size: int, rng: Random, field: 
 
 
 def guess_size(entry: Entry, rng: Random) -> int:
+    """A value for the open sizes: a small number, or a first size that another input fixes."""
     shapes = [one.part.shape if one.part else one.shape for one in entry.inputs]
     fixed = [size for shape in shapes for size in (shape or ())[:1] if size and size <= _SMALL]
     return rng.choice([1, 2, 2, 3, *fixed])

@@ -26,7 +26,7 @@ def failed_node(error: str) -> str:
 
 
 def refused_inputs(entry: Entry, error: str) -> list[str]:
-    """The inputs that reach the node of an error, or else all."""
+    """The names of the inputs that flow into the node which raised `error`, or all of them if that is unknown."""
     return entry.inputs_of(failed_node(error)) or [one.name for one in entry.inputs]
 
 
@@ -36,7 +36,10 @@ def _entry(ctx: MutationContext) -> Entry:
 
 
 def _any_input(seed: Seed, ctx: MutationContext, kinds: tuple[str, ...] = dtypes.DATA) -> tuple[Input, Tensor]:
-    """One of these dtypes if there is one. Integers and strings steer kernels, and so come twice as often."""
+    """Choose an input, of one of these dtypes if there is one.
+
+    Integers and strings steer kernels, and so are chosen twice as often as floats.
+    """
     inputs = [one for one in _entry(ctx).inputs if one.dtype in kinds] or list(_entry(ctx).inputs)
     declared = ctx.rng.choices(inputs, [1 if one.dtype in dtypes.FLOATS else 2 for one in inputs])[0]
     value = seed.case.calls[0].get(declared.name)
@@ -66,6 +69,7 @@ def shape_of_an_input(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def order_of_an_input(seed: Seed, ctx: MutationContext) -> Case:
+    """Put an integer input out of order, as if it held the indices of a sparse or a ragged tensor."""
     declared, value = _any_input(seed, ctx, dtypes.INTEGERS)
     fits = value.dtype in dtypes.INTEGERS and value.shape and 0 < value.size <= _MOST_REORDERED
     return _with(seed, declared, invariants.broken(value, ctx) if fits else value)
@@ -82,7 +86,7 @@ _MUTATIONS = Weighted(values_of_an_input, shape_of_an_input, order_of_an_input, 
 
 
 def mutate(seed: Seed, ctx: MutationContext) -> Case:
-    """One mutation, and now and then a few. One that the declared shapes undo does not count."""
+    """One mutation, and now and then a few. One that fitting to the declared shapes undoes is tried again."""
     case, ctx.numbers, any_shape = seed.case, seed.numbers, ctx.chance(WEIGHTS.outside_the_declared_shape)
     for _ in range(_MOST_TRIES):
         case = model_inputs.conformed(_MUTATIONS.choose(ctx.rng)(seed, ctx), _entry(ctx), seed.case, any_shape)
@@ -92,7 +96,7 @@ def mutate(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def _with_a_named_size(seed: Seed, names: list[str], numbers: list[int], rng: Random) -> Case | None:
-    """An input may hold a shape, as that of a sparse tensor does. Turn a size that an error names into another."""
+    """Where an input holds a shape, replace a size that the error names by another number from the error."""
     options = []
     for slot in seed.slots:
         value = slot.value

@@ -16,7 +16,7 @@ from fuzzcrash.generate.formats.file_formats import Field, proto, varint
 from fuzzcrash.sandbox.models.model import Use
 
 SIDES = (8, 32, 96, 224)
-"""For an image whose size the model leaves open. Each convolution without padding needs a larger one."""
+"""The heights and widths to try where the model leaves them open. Unpadded convolutions need larger ones."""
 _MOST_ELEMENTS = 1 << 18
 _PNG_COLOURS = {1: 0, 2: 4, 3: 2, 4: 6}
 _DATA_TYPES = "float32 float64 int32 uint8 int16 int8 string complex64 int64 bool".split()
@@ -24,7 +24,7 @@ _DATA_TYPES = "float32 float64 int32 uint8 int16 int8 string complex64 int64 boo
 
 
 def wanted_shape(uses: Sequence[Use]) -> list[int] | None:
-    """The shape that a tensor is given next, or is said to have. A size that is left open is -1."""
+    """The shape that the graph gives a tensor next, or asserts that it has. A size that is left open is -1."""
     for use in uses:
         if use.op == "EnsureShape" and use.attrs.get("shape") is not None:
             return [-1 if size is None else size for size in use.attrs["shape"]]
@@ -35,7 +35,10 @@ def wanted_shape(uses: Sequence[Use]) -> list[int] | None:
 
 @dataclass(frozen=True)
 class Writer:
-    """`size` stands for each count that the model leaves open, and `field` may lie about any number."""
+    """Writes a string that the op which uses it can decode. Each method below is for one kind of op.
+
+    `size` stands for each count that the model leaves open, and `field` may replace any number by a wrong one.
+    """
 
     rng: Random
     size: int
@@ -49,7 +52,7 @@ class Writer:
         return min(self.field(right) % (2 * right + 8), _MOST_ELEMENTS)
 
     def image(self, use: Use) -> bytes:
-        """Most image ops take a PNG, whatever their name says, and that is the one format that we can size."""
+        """An image of the shape that the graph expects. It is a PNG, which most image ops take whatever their name."""
         shape = [size for size in wanted_shape(use.then.get(0, ())) or () if size > 0]
         if re.search("Bmp|WebP|Crop|Extract", use.op) or (not shape[1:] and self.rng.getrandbits(1)):
             return file_formats.content(use.op, self.rng, self.field)

@@ -49,14 +49,14 @@ class SignatureSearch(Explorer):
         return model_mutations.repaired(seed, error, self._ctx)
 
     def _may_run(self, case: Case) -> bool:
-        """A model's fixed shapes may be of any size, and its own mutations bound the open ones."""
+        """Always: a model's fixed shapes may be of any size, and its mutations already bound the open ones."""
         return True
 
     def _may_sweep(self, case: Case) -> bool:
         return not model_inputs.misfit(case, self._entry) and is_affordable(case)
 
     def _is_ordinary(self, proposal: Proposal) -> bool:
-        """The valid inputs of a model are often large, which those of an op need never be."""
+        """A model's valid inputs are often large, so a large axis is ordinary in a guess or a repair."""
         if model_inputs.outside(proposal.case, self._entry):
             return False
         if proposal.source in (Source.GUESS, Source.REPAIR):

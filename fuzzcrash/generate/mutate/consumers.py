@@ -1,4 +1,7 @@
-"""Consumers: ordinary calls that take a result and trust it to be well formed."""
+"""Consumers: ordinary calls that take the target's result and trust it to be well formed.
+
+A kernel may accept a broken input and return a broken result, which crashes only the op that uses it next.
+"""
 
 import re
 from collections.abc import Callable
@@ -66,7 +69,7 @@ RAGGED: tuple[Consumer, ...] = (
 
 
 def fused(b: CallBuilder, result: Ref, rank: int) -> Ref:
-    """A layer that suits the rank. In a graph its ops are fused into kernels that no eager call reaches."""
+    """Pass the result to a layer that suits its rank. In a graph, ops are fused into kernels that no eager call has."""
     layers = [_layer("Dense", 2)] * 3 + [_layer("BatchNormalization"), _layer("LayerNormalization")]
     if 3 <= rank <= 5:
         layers += [_layer(f"Conv{rank - 2}D", 2, 1)] * 3

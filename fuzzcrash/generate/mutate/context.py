@@ -18,15 +18,15 @@ DrawEdge = Callable[[EdgeCase[Any]], Callable[..., Any]]
 
 @dataclass(slots=True)
 class MutationContext:
-    """Hypothesis draws what goes wrong, and `rng` chooses where."""
+    """The state that mutations share. `draw` gives an edge case, which is what goes wrong, and `rng` chooses where."""
 
     target: Target
     rng: Random
     draw: DrawEdge
     constants: Sequence[int] = ()
-    """Those that the target's kernel compares with, and has compared one way only."""
+    """The constants in those comparisons of the target's kernel that have only gone one way so far."""
     numbers: Sequence[int] = (1,)
-    """The sizes and integers of the case, which is where its bounds are."""
+    """The sizes and integers of the case. An index is most likely to be out of bounds next to one of them."""
     param: Param | None = None
     """The parameter whose value is being changed."""
     edges: int = 0
@@ -41,6 +41,7 @@ class MutationContext:
         return chance(self.rng, probability)
 
     def edge(self, kinds: Weighted[EdgeCase[T]]) -> Callable[..., T]:
+        """Choose one of these edge cases by weight, and return it as a function that breaks a value."""
         self.edges += 1
         return self.draw(kinds.choose(self.rng))
 
@@ -55,6 +56,7 @@ class MutationContext:
         return self.edge(edges.STRINGS)(old, self.rng.randrange(len(old) + 1))
 
     def header_field(self, right: int) -> int:
+        """The number to write into a file's header: usually the right one, and now and then an edge case."""
         return self.integer() if self.chance(WEIGHTS.lying_field) else right
 
     def scalar(self, old: dtypes.Scalar) -> dtypes.Scalar:

@@ -1,7 +1,11 @@
 """The edge cases, each a Hypothesis strategy.
 
-An edge case says what goes wrong, such as "the third dimension is zero", and not in which argument. It is a function
-from an ordinary value to a broken one, and Hypothesis draws its other parameters. So one draw fits any target.
+An *edge case* says what goes wrong, such as "the third dimension is zero", and not in which argument. It is a function
+from an ordinary value to a broken one, and Hypothesis draws its other parameters. For example, one draw of
+`zero_dimension` is `partial(zero_dimension, axis=2)`, which turns the shape (4, 3, 5) into (4, 3, 0). So one draw fits
+any target.
+
+An edge case's name is also that of its weight in `weights.py`, and seeds its draws. Renaming it changes the cases.
 """
 
 import math
@@ -25,13 +29,13 @@ MOST_DIMENSIONS = 254
 _ALIGNMENT, _PAGE = 64, 4096
 # An overrun must clear a tensor's alignment before anything can see it, at 4, 2 or 1 bytes for an element.
 # The last two sizes no longer fit a byte, and a page.
-_TELLING_SIZES = (*(_ALIGNMENT // width + 1 for width in (4, 2, 1)), 2**8 + 1, _PAGE + 1)
+_SIZES_THAT_SHOW_AN_OVERRUN = (*(_ALIGNMENT // width + 1 for width in (4, 2, 1)), 2**8 + 1, _PAGE + 1)
 LIMITS = tuple(
     sign * 2**bits + offset for bits in (7, 8, 15, 16, 31, 32, 62, 63) for sign in (1, -1) for offset in (-1, 0, 1)
 )
 """Where each integer type ends, or overflows when doubled, and the neighbours."""
 
-_UNDECLARED = dtypes.DATA + dtypes.DATA[:6] * 2
+_FALLBACK_DTYPES = dtypes.DATA + dtypes.DATA[:6] * 2
 """The dtypes to try where a target does not list its own. The common ones count three times."""
 
 axes = st.integers(0, 11)
@@ -87,13 +91,13 @@ def zero_dimension(shape: Shape, axis: int) -> Shape:
 
 @edge_case(axis=axes, to_one=st.booleans())
 def smaller_dimension(shape: Shape, axis: int, to_one: bool) -> Shape:
-    """Arguments that agreed on this size no longer do."""
+    """One size shrinks by one, or to 1, so that it no longer agrees with the other arguments."""
     return _with_size(shape, axis, lambda size: 1 if to_one else max(size - 1, 0))
 
 
-@edge_case(84, axis=axes, growth=st.sampled_from([(1, 1), (2, 0), *((0, size) for size in _TELLING_SIZES)]))
+@edge_case(84, axis=axes, growth=st.sampled_from([(1, 1), (2, 0), *((0, size) for size in _SIZES_THAT_SHOW_AN_OVERRUN)]))
 def larger_dimension(shape: Shape, axis: int, growth: tuple[int, int]) -> Shape:
-    """`growth` is a factor and a term. A large tensor grows less, so that it stays quick to build."""
+    """One size becomes `factor * size + term`. A large tensor grows less, so that it stays quick to build."""
     factor, term = growth
     term = term if math.prod(shape) < _ALIGNMENT else min(term, 2**8 + 1)
     return _with_size(shape, axis, lambda size: factor * size + term)
@@ -174,7 +178,7 @@ HUGE_SHAPES = Weighted(huge_beside_zero)
 ZERO_SHAPES = Weighted(zero_dimension)
 EMPTY_SHAPES = Weighted(zero_dimension, huge_beside_zero, empty_at_highest_rank)
 WHOLE_SHAPES = Weighted(other_shape, empty_but_huge_shape, high_rank)
-"""Those that do not depend on the shape that they replace."""
+"""The edge cases that do not depend on the shape that they replace."""
 
 
 @edge_case(number=st.sampled_from([0, 0, -1, -1, -2, 1, 2, 3]))
@@ -216,7 +220,8 @@ def wrapping_size(unit: int, step: int) -> int:
 WRAPPING_SIZES = Weighted(wrapping_size)
 
 
-# Not finite, signed zeros, the ends of float32, a square that underflows, beyond int32, and beyond float32.
+# These are signed zeros, NaN and the infinities, the ends of float32, a number whose square underflows, and numbers
+# beyond int32 and beyond float32.
 @edge_case(
     number=st.sampled_from(
         [0.0, -0.0, -1.0, math.nan, math.inf, -math.inf, 1e-45, 3e38, -3e38, 1e-20, 1e10, -1e10, 1e300]
@@ -256,7 +261,7 @@ STRINGS = Weighted(corrupt_bytes, odd_string)
 @edge_case(position=st.integers(0, 59))
 def kernel_dtype(allowed: Sequence[str], position: int) -> str:
     """A dtype that the op has a kernel for. Given to one argument alone, it disagrees with the others."""
-    options = allowed if len(allowed) > 1 else _UNDECLARED
+    options = allowed if len(allowed) > 1 else _FALLBACK_DTYPES
     return options[position % len(options)]
 
 
@@ -316,7 +321,11 @@ LENGTHS = Weighted(empty_list, shorter_list, longer_list)
 
 
 def resized(value: Value, old: int, new: int, axis: int | None, in_values: bool) -> Value:
-    """One size changes wherever it stands, or at one axis, so that the arguments that must agree still do."""
+    """The value with the size `old` changed to `new`, on every axis or on one.
+
+    It is applied to all of a call's arguments, so that those which must agree still do. With `in_values`, a short
+    vector of integers is taken for a shape, and its elements change instead.
+    """
 
     def sized(sizes: Sequence[Any]) -> list[int]:
         places = range(len(sizes)) if axis is None else [axis % len(sizes)] if sizes else []

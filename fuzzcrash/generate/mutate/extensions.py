@@ -1,6 +1,7 @@
-"""Extensions: what a program goes on to do with a call that was accepted, most often a broken one.
+"""Extensions: add what a program would do next with an accepted call, most often a broken one.
 
-An extended case runs once and never becomes a seed, so the weights alone decide how much time these take.
+An extension takes the call's gradient, passes its result on, or puts it in a loop or a branch. An extended case runs
+once and never becomes a seed, so the weights alone decide how much time these take.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from fuzzcrash.generate.target_state import TargetState
 from fuzzcrash.generate.weights import WEIGHTS, Weighted
 
 Extension = Callable[[Case, MutationContext], Case | None]
-"""Returns None for a case that it does not suit."""
+"""A function that extends a case. It returns None for a case that it does not suit."""
 _TRIES = 3
 
 
@@ -53,7 +54,7 @@ def _perhaps_differentiated(case: Case | None, ctx: MutationContext) -> Case | N
 
 
 def take_gradient(case: Case, ctx: MutationContext) -> Case | None:
-    """Now and then of the second order, or with an incoming gradient that need not have the result's shape."""
+    """Take the gradient: now and then of the second order, or with an incoming one of the wrong shape."""
     first = next((value for value in case.values() if isinstance(value, Tensor)), None)
     if first and ctx.chance(WEIGHTS.incoming_gradient):
         shape = ctx.rng.choice([first.shape, ctx.shape()])
@@ -119,11 +120,11 @@ def _choose(ctx: MutationContext, mode: Mode) -> Extension | None:
 
 
 def _has_extreme_shape(case: Case) -> bool:
-    """Such a shape aborts most of the ops that follow, whose own fuzzing finds that at less cost."""
+    """Whether a tensor has a huge axis or rank. That would abort most later ops, which their own fuzzing finds."""
     return any(trait.aspect in (Aspect.LARGE_AXIS, Aspect.HIGH_RANK) for trait in traits(case))
 
 
-def _start(known: TargetState, ctx: MutationContext) -> Case:
+def _case_to_extend(known: TargetState, ctx: MutationContext) -> Case:
     if ctx.chance(WEIGHTS.extend_emptied_call):
         # The first ones come from the corpus, and are the most natural.
         return reshape_alike(Seed(ctx.rng.choice(known.valid[:3])), ctx, edges.ZERO_SHAPES)
@@ -133,11 +134,11 @@ def _start(known: TargetState, ctx: MutationContext) -> Case:
 
 
 def extended(known: TargetState, ctx: MutationContext, mode: Mode) -> Case | None:
-    """An extended case if it is the turn of one, which is seldom."""
+    """An extended case, if chance makes one due. Most of the time this returns None."""
     if not known.valid or not (extension := _choose(ctx, mode)):
         return None
     for _ in range(_TRIES):
-        case = _start(known, ctx)
+        case = _case_to_extend(known, ctx)
         if case.calls[-1].api != "predict" and (not _has_extreme_shape(case) or ctx.chance(WEIGHTS.extend_extreme)):
             return extension(in_mode(case, mode) if extension is splice.after else case, ctx)
     return None

@@ -1,4 +1,7 @@
-"""Sparse and ragged tensors whose parts each have a fit shape, and together break what kernels take for granted."""
+"""Break what kernels assume of the indices of sparse and ragged tensors: that they are sorted, unique and in range.
+
+Every shape stays right, so these cases get past the checks on shapes.
+"""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +28,7 @@ def out_of_order(rows: Rows, position: int, whole: bool) -> Rows:
 
 @edge_case(position=axes)
 def repeated_entry(rows: Rows, position: int) -> Rows:
-    """The count stays, so the values still match it."""
+    """One entry takes the value of the one before it. The count stays, so the values still match it."""
     at = position % len(rows)
     return [rows[at] if index == (at + 1) % len(rows) else row for index, row in enumerate(rows)]
 
@@ -38,7 +41,7 @@ def shifted_entries(rows: Rows, by: int, start: int) -> Rows:
 
 @edge_case(by=st.sampled_from([1, 17, 4097]))
 def overshoot(rows: Rows, by: int) -> Rows:
-    """Both ends are right, which is all that a quick check reads, and an entry between them is past the last."""
+    """An entry in the middle is larger than the last. Both ends stay right, which is all that a quick check reads."""
     middle = len(rows) // 2
     return [*rows[:middle], [number + by for number in rows[-1]], *rows[middle + 1 :]]
 

@@ -51,13 +51,14 @@ class Seed:
         self.case, self.main = case, case.main
         self.slots = slots(case)
         self.tensors = [slot for slot in self.slots if isinstance(slot.value, Tensor)]
-        # The target's own arguments come first, and a long list counts as much as one tensor.
+        # The target's own arguments count three times, and a long list counts about as much as one tensor.
         self.weighted = [
             slot
             for slot in self.slots
             for _ in range((3 if slot.call >= self.main else 1) * _weight(slot))
             if not isinstance(slot.value, Ref) or slot.call >= self.main
         ]
+        """The slots that `break_one` picks from. Each is repeated as often as its weight says."""
         self.sizes = [size for slot in self.tensors for size in _tensor(slot).shape[:6]] or [1]
         constants = [slot.value.value for slot in self.slots if isinstance(slot.value, Const)]
         self.numbers = self.sizes + [number for number in constants if type(number) is int]
@@ -81,6 +82,7 @@ def _everywhere(case: Case, change: Callable[[Value], Value]) -> Case:
 
 
 def break_one(seed: Seed, ctx: MutationContext) -> Case:
+    """Break one argument, or one item of a list. Each other mutation falls back on this where it does not apply."""
     if not seed.weighted:
         return set_parameter(seed, ctx)
     slot = ctx.rng.choice(seed.weighted)
@@ -120,7 +122,7 @@ def grown_to_shard(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def retype(seed: Seed, ctx: MutationContext) -> Case:
-    """Swap one dtype for another: in every call, or in the target's alone, which sets it against its handles."""
+    """Swap one dtype for another: in every call, or only in the target's, so that it disagrees with its handles."""
     if not seed.tensors:
         return break_one(seed, ctx)
     slot = ctx.rng.choice(seed.tensors)
@@ -131,7 +133,7 @@ def retype(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def in_other_dtypes(seed: Seed, target: Target) -> list[Case]:
-    """The same call in each dtype that an op has a kernel for. Each is a copy of the code, with blocks of its own."""
+    """The same call in each other dtype that the op has a kernel for. Each kernel has machine code of its own."""
     params = [(_tensor(slot).dtype, target.param(slot.name)) for slot in seed.tensors if slot.call == seed.main]
     swaps = dict.fromkeys((old, new) for old, param in params if param for new in param.dtypes if new != old)
     return [_retyped(seed, target, old, new, handles_too=True) for old, new in swaps if new in dtypes.DATA]
@@ -171,7 +173,7 @@ def _builder(seed: Seed, ctx: MutationContext) -> CallBuilder:
 
 
 def _put(seed: Seed, builder: CallBuilder, name: str, value: Value) -> Case:
-    """Give the main call a value that the builder's calls make, and drop the calls that only made the old one."""
+    """Give the main call an argument that the builder's calls make, and drop the calls that only made the old one."""
     case, main = insert_calls(seed.case, seed.main, builder.calls), seed.main + len(builder.calls)
     old = case.calls[main].needs()
     case = case.with_call(main, case.calls[main].put(name, value))
@@ -249,7 +251,7 @@ def through_a_model(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def splice_operation(seed: Seed, ctx: MutationContext) -> Case:
-    """Put another operation on the target's handle before it."""
+    """Before the target's call, put another operation on the same handle."""
     fits = ctx.target.relatives and len(seed.case.calls) < _MOST_CALLS
     return (splice.before(seed.case, ctx) if fits else None) or break_one(seed, ctx)
 
@@ -277,7 +279,10 @@ def break_invariant(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def aim_axis(seed: Seed, ctx: MutationContext) -> Case:
-    """Make a tensor empty, and name its empty axis. A result without that axis is not empty, and may be too large."""
+    """Make a tensor empty, and pass its empty axis as the `axis` argument.
+
+    A result without that axis is not empty, and may be huge.
+    """
     names = [param.name for param in ctx.target.params if _AXIS.fullmatch(param.name)]
     data = next((slot for slot in seed.tensors if slot.call >= seed.main and slot.name not in names), None)
     if not (names and data) or seed.case.calls[seed.main].api != ctx.target.name:
@@ -296,7 +301,7 @@ def aim_axis(seed: Seed, ctx: MutationContext) -> Case:
 
 
 def _with_dtype(case: Case, ctx: MutationContext, choices: tuple[str, ...]) -> Case:
-    """The case with one of these as its target's `dtype`, if it has that parameter and chance wills."""
+    """Now and then, set the target's `dtype` parameter to one of these, if it has that parameter."""
     call = case.calls[case.main]
     if call.api != ctx.target.name or not ctx.target.param("dtype") or not ctx.chance(WEIGHTS.ask_for_a_dtype):
         return case

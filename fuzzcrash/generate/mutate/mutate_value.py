@@ -33,7 +33,7 @@ def reshape(t: Tensor, ctx: MutationContext) -> Tensor:
 
 
 def one_element(t: Tensor, ctx: MutationContext) -> Tensor:
-    """Half of the time it is the first or the last, which is where splits and offsets have their bounds."""
+    """Break one element. Half of the time it is the first or the last, where splits and offsets have their bounds."""
     values = t.listed() if 0 < t.size <= 64 else list(t.values)
     index = ctx.rng.choice((0, -1, *[ctx.rng.randrange(len(values))] * 2))
     values[index] = ctx.scalar(values[index])
@@ -45,7 +45,7 @@ def every_element(t: Tensor, ctx: MutationContext) -> Tensor:
 
 
 def several_elements(t: Tensor, ctx: MutationContext) -> Tensor:
-    """An integer vector may be a permutation or a list of axes, and so may take the length of its new values."""
+    """Break several elements. An integer vector may be a list of axes, so it may also change its length."""
     if t.dtype not in dtypes.INTEGER_RANGES:
         return t.change(values=[ctx.scalar(t.values[0]) for _ in range(ctx.rng.choice((1, 2, 3)))])
     numbers = ctx.edge(edges.INTEGER_LISTS)(t.listed() if t.size <= 64 else t.values)
@@ -61,7 +61,7 @@ def change_values(t: Tensor, ctx: MutationContext) -> Tensor:
 
 
 def other_dtype(t: Tensor, ctx: MutationContext) -> Value:
-    """A wider integer is of use only with a value that needs it."""
+    """Change the dtype. An int64 often gets a broken element too, since only a large value makes use of its width."""
     changed = t.change(dtype=ctx.dtype())
     return one_element(changed, ctx) if changed.dtype == "int64" and ctx.chance(WEIGHTS.widen_value_too) else changed
 
@@ -99,7 +99,10 @@ _PYTHON_VALUES: tuple[Callable[[Value, MutationContext], object], ...] = (
 
 
 def other_type(value: Value, ctx: MutationContext) -> Value:
-    """Python takes anything, and passes much of it on. An op's attributes take None for an unknown size."""
+    """Pass a value of another Python type.
+
+    The Python API takes anything, and passes much of it on. An op's attribute only takes None for an unknown size.
+    """
     if ctx.target.kind == "op":
         return Const(None) if ctx.param and "shape" in ctx.param.kind else any_break(value, ctx)
     return as_tensor(value) if ctx.chance(WEIGHTS.as_tensor) else lift(ctx.rng.choice(_PYTHON_VALUES)(value, ctx))
@@ -116,7 +119,7 @@ def change_length(s: Seq, ctx: MutationContext) -> Value:
 
 
 def every_item(s: Seq, ctx: MutationContext) -> Value:
-    """The same break in each item, or in all but the ends, which is where a window keeps its spatial sizes."""
+    """Break each item of a list, or all but the ends. The middle is where a window keeps its spatial sizes."""
     if not s.items or not isinstance(s.items[0], Const):
         return Seq(tuple(any_break(item, ctx) for item in s.items), s.is_tuple)
     if isinstance(s.items[0].value, int) and ctx.chance(WEIGHTS.as_permutation):
@@ -127,7 +130,7 @@ def every_item(s: Seq, ctx: MutationContext) -> Value:
 
 
 def other_keys(d: Dict, ctx: MutationContext) -> Value:
-    """One entry goes, or takes another key or the key of another."""
+    """Drop one entry of a dict, or give it another key, which may be that of another entry."""
     if not d.keys:
         return lift({"a": 1})
     at, key = ctx.rng.randrange(len(d.keys)), ctx.rng.choice([*d.keys, "", "z", "a\0", None])

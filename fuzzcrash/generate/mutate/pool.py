@@ -1,7 +1,7 @@
 """Draw from Hypothesis outside a test, and keep a pool of drawn edge cases.
 
-A draw costs more than a call, so each is used many times, in many arguments of many targets. The schedule names a new
-pool every few hundred slices.
+A draw costs more than a call, so each is used many times, in many arguments of many targets. A pool is named by a key,
+which seeds its draws. The schedule changes the key every few hundred slices.
 """
 
 import functools

@@ -23,7 +23,7 @@ def beyond_the_dtype(dtype: str, above: bool, depth: int) -> Value:
 
 @edge_case(number=st.sampled_from([2**63, 2**64, -(2**64), 2**100, 2**200]), depth=_depths, more=st.booleans())
 def beyond_any_dtype(dtype: str, number: int, depth: int, more: bool) -> Value:
-    """With `more`, another item follows it, which a careless loop converts while the error is still pending."""
+    """An integer that no dtype holds. With `more`, a second item follows, which a loop may convert regardless."""
     return _inside(depth - 1, [number, 1]) if depth and more else _inside(depth, number)
 
 
@@ -34,7 +34,7 @@ def no_elements(dtype: str, depth: int) -> Value:
 
 @edge_case(value=st.sampled_from([[[1], [1, 2]], [[], [1]], [1, [2]], [[1], 2], [1, 0.5], [1, "a"], [1, None], [1j]]))
 def uneven_list(dtype: str, value: list[object]) -> Value:
-    """Its rows differ in length or in depth, or its items in type."""
+    """A list whose rows differ in length or in depth, or whose items differ in type."""
     return lift(value)
 
 
@@ -43,7 +43,7 @@ def other_python_type(dtype: str, value: object) -> Value:
     return lift(value)
 
 
-# Beyond the ranks of NumPy and of TensorFlow, beyond Python's limit on recursion, and beyond the C stack.
+# These depths are beyond the ranks of NumPy and of TensorFlow, Python's limit on recursion, and the C stack.
 @edge_case(depth=st.sampled_from([33, 65, MOST_DIMENSIONS, MOST_DIMENSIONS + 2, 2000, codec.DEEPEST_LIST]))
 def deep_list(dtype: str, depth: int) -> Value:
     return DeepList(depth)

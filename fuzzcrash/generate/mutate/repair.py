@@ -1,4 +1,8 @@
-"""Repairs: an error message says which argument is wrong, and often what it should be."""
+"""Repairs: change a case so that it gets past the check that refused it.
+
+An error message says which argument is wrong, and often what it should be. For "grad must be 4-dimensional", the
+likeliest repair gives `grad` four axes. A repair is only a guess, and a wrong one just raises again.
+"""
 
 import functools
 import re
@@ -28,7 +32,7 @@ def without_boilerplate(error: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def template(error: str) -> str:
-    """An error without what varies from one call to the next. A new template is a check that was not reached before."""
+    """An error message without its numbers, shapes and names. A new template is a check that was not reached before."""
     text = without_boilerplate(error)
     if found := re.match(r"\w+: at node (\S+): (.*)", text):
         return f"{found[1]} {template(found[2])}"  # A model may have one check in many nodes.
@@ -37,17 +41,18 @@ def template(error: str) -> str:
 
 
 class Hints(NamedTuple):
+    """What can be read from an error message about the value that is wanted."""
     text: str
-    """In lower case, with spaces for underscores."""
+    """The message in lower case, with spaces for underscores."""
     numbers: list[int]
     ranks: list[int]
     shapes: list[list[int]]
     dtypes: list[str]
     words: list[str]
     inputs: list[int]
-    """Positions, where the message counts the inputs and does not name them."""
+    """The positions of the inputs, where the message counts them and does not name them."""
     axis: int
-    """The dimension that it speaks of, or -1."""
+    """The dimension that the message speaks of, or -1."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -56,12 +61,18 @@ def read_hints(error: str) -> Hints:
     ranks = re.findall(r"(\d)[- ]?(?:D\b|d\b|dim)|(?:rank|ndim|dims?)\D{0,24}?(\d)\b", text, re.IGNORECASE)
     shapes = re.findall(r"[\[(]((?:\d{1,3}[, ]*){1,6})[\])]", text)
     words = re.findall(r"""["'`]([A-Za-z][\w-]{0,24})["'`]|\b([A-Z][A-Z_\d]{2,24})\b""", text)
+    sizes = [[int(size) for size in re.findall(r"\d+", shape)] for shape in shapes]
+    if "[]" in text or "()" in text:
+        sizes.append([])
+    named_dtypes = [_DTYPE_WORDS[word.lower()] for word in _DTYPES.findall(text)]
+    if "integer" in text:
+        named_dtypes.append("int32")
     return Hints(
         text.lower().replace("_", " "),
         [int(number) for number in re.findall(r"(?<![\w.])-?\d{1,4}(?![\d.]\d|\d)", text)][:12],
         [int(a or b) for a, b in ranks] + [rank for words, rank in _RANK_WORDS if re.search(words, text, re.I)],
-        [[int(size) for size in re.findall(r"\d+", shape)] for shape in shapes] + [[]] * ("[]" in text or "()" in text),
-        [_DTYPE_WORDS[word.lower()] for word in _DTYPES.findall(text)] + ["int32"] * ("integer" in text),
+        sizes,
+        named_dtypes,
         [a or b for a, b in words if is_harmless(a or b)],
         [int(position) for position in re.findall(r"(?:input #|In\[|[Ii]nput )(\d+)", text)],
         int([*re.findall(r"(?:dim_size\(|dims\(|shape\[|[Dd]imension |axis )(\d)\b", text), -1][0]),
@@ -143,7 +154,7 @@ def to_dtype(value: Value, hints: Hints, seed: Seed, rng: Random) -> Value | Non
 
 
 def to_python_type(value: Value, hints: Hints, seed: Seed, rng: Random) -> Value | None:
-    """What Python complains of is seldom the value: it wants a number, a list, or another kind of tensor."""
+    """Pass a number, a list or another kind of tensor. An error from Python is seldom about the value itself."""
     if not isinstance(value, Tensor):
         return (*value.items, None)[0] if isinstance(value, Seq) else None
     forms = [form for form in ("sparse", "ragged", "variable") if form in hints.text]

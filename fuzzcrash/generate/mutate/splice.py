@@ -1,4 +1,8 @@
-"""Several operations on one handle or object: another of its family goes before the target, or after it."""
+"""Splicing: run several operations on one handle or object, so that each meets the state that the last one left.
+
+A target's *relatives* are the other operations on the same kind of handle. `TensorListPushBack` is a relative of
+`TensorListStack`, for example. One of them is put before the target's call, or after it.
+"""
 
 import re
 from dataclasses import replace
@@ -21,12 +25,13 @@ _MAY_WAIT = re.compile(r"dequeue|take(_|Many|Grad)|MutexLock", re.IGNORECASE)
 
 
 def _relative(ctx: MutationContext) -> Target:
-    """One that waits on an empty queue costs a child, so it is mostly passed over."""
+    """Choose a relative of the target. One that may wait on an empty queue costs a child, so it is seldom chosen."""
     quick = [one for one in ctx.target.relatives if not _MAY_WAIT.search(one.name)]
     return ctx.rng.choice(quick if quick and not ctx.chance(WEIGHTS.splice_any_operation) else ctx.target.relatives)
 
 
 def _keyword(target: Target) -> str:
+    """The keyword under which the target takes its handle or object."""
     return target.handle.name if target.handle else "self"
 
 
@@ -38,7 +43,7 @@ def _successor(target: Target, position: int) -> Ref | None:
 
 
 def _builder(case: Case, relative: Target, ctx: MutationContext, first: int) -> CallBuilder:
-    """A builder whose data is like that which the case put in the handle, or like one row of it."""
+    """A builder whose data has the dtype and shape of the case's tensor of highest rank, or of one row of it."""
     b = CallBuilder(relative, ctx.rng, first)
     tensors = [value for value in case.values() if isinstance(value, Tensor)]
     if tensors and ctx.chance(WEIGHTS.parameter_like_the_case):
@@ -61,7 +66,10 @@ def _operate(b: CallBuilder, handle: Value, ctx: MutationContext) -> int:
 
 
 def _with_a_shared_handle(case: Case, keyword: str) -> Case:
-    """Each recipe for a handle makes a variable of its own, so one that two calls use needs a call to make it."""
+    """The case with its variable made by a call of its own, so that two calls can use the same one.
+
+    A tensor in the form "handle" would make a new variable at each use.
+    """
     main, held = case.main, case.calls[case.main].get(keyword)
     if not (isinstance(held, Tensor) and held.form == "handle"):
         return case
@@ -70,7 +78,7 @@ def _with_a_shared_handle(case: Case, keyword: str) -> Case:
 
 
 def before(case: Case, ctx: MutationContext) -> Case | None:
-    """None if the target takes no handle of a family."""
+    """The case with a relative's call before the target's. None if the target takes no handle, or has no relatives."""
     keyword = _keyword(ctx.target)
     case = _with_a_shared_handle(case, keyword)
     main, handle = case.main, case.calls[case.main].get(keyword)
@@ -83,7 +91,7 @@ def before(case: Case, ctx: MutationContext) -> Case | None:
 
 
 def after(case: Case, ctx: MutationContext) -> Case | None:
-    """One or two operations on what the target took or made. They meet whatever state it left."""
+    """The case with one or two calls of relatives after the target's, on the handle that it took or made."""
     if not ctx.target.relatives:
         return None
     keyword, iterated = _keyword(ctx.target), case.calls[-1].api == "iterate"

@@ -1,4 +1,8 @@
-"""A call under construction, with the choices that its arguments should agree on."""
+"""A call under construction, with the rank, size and dtype that its arguments should agree on.
+
+A *handle* is a resource or a variant, such as a queue or a dataset. No literal can give one, so a *producer* adds the
+calls that make it to a `CallBuilder`, and returns a reference to their result.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,10 +20,11 @@ _RANKS = (
     (r"1d|rnn|lstm|gru|attention|ctc|hsv|rgb|hue|saturation|contrast|jpeg|png|mfcc", 3),
     (r"mat|linalg|sparse|cholesky|svd|qr|eig|solve|softmax|dense|lu$", 2),
 )
+"""The rank that a target's data most likely has, by a pattern for the target's name. The first match wins."""
 
 
 class CallBuilder:
-    """Holds the calls that make a call's handles. They are numbered from `first`."""
+    """Collects the calls that make a target's handles. The first of them will have position `first` in the case."""
 
     def __init__(self, target: Target, rng: Random, first: int = 0) -> None:
         self.target, self.rng, self.first = target, rng, first
@@ -43,7 +48,7 @@ class CallBuilder:
         return [self.size] * self.rank
 
     def dtype_among(self, allowed: Sequence[str], group: str = "") -> str:
-        """The builder's dtype if it is allowed. One group always gets the same answer."""
+        """Usually the builder's dtype, if that is allowed. Inputs that share a type attribute, the `group`, get one."""
         if group not in self._groups or not group:
             usual = self.dtype if self.dtype in allowed or not allowed else allowed[0]
             self._groups[group] = (
@@ -52,6 +57,7 @@ class CallBuilder:
         return self._groups[group]
 
     def count(self, group: str, minimum: int | None) -> int:
+        """The length for a list. Lists that share a length attribute, the `group`, get the same one."""
         length = self._length if self.rng.random() < WEIGHTS.usual_length else self.rng.choice([0, 0, 1, 2])
         return self._counts.setdefault(group, max(length, minimum or 0))
 
@@ -93,4 +99,5 @@ Producer = Callable[[CallBuilder], Value]
 
 
 def producer(rules: tuple[tuple[str, Producer], ...], key: str) -> Producer:
+    """The producer of the first rule whose pattern matches `key`."""
     return next(make for pattern, make in rules if re.search(pattern, key))

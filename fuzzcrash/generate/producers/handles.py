@@ -11,7 +11,7 @@ from fuzzcrash.generate.weights import WEIGHTS
 _INT64 = DType("int64")
 
 
-def _old(b: CallBuilder) -> bool:
+def _takes_refs(b: CallBuilder) -> bool:
     """Whether the target takes the string refs of TensorFlow 1, and not resources."""
     return any(param.ref and param.dtypes == ("string",) for param in b.target.params)
 
@@ -51,13 +51,13 @@ def tensor_array(b: CallBuilder) -> Value:
 
 
 def stack(b: CallBuilder) -> Value:
-    made = b.op("Stack", elem_type=b.type) if _old(b) else b.op("StackV2", max_size=4, elem_type=b.type)
-    b.op("StackPush" if _old(b) else "StackPushV2", handle=made, elem=b.data())
+    made = b.op("Stack", elem_type=b.type) if _takes_refs(b) else b.op("StackV2", max_size=4, elem_type=b.type)
+    b.op("StackPush" if _takes_refs(b) else "StackPushV2", handle=made, elem=b.data())
     return made
 
 
 def queue(b: CallBuilder) -> Value:
-    suffix = "" if _old(b) else "V2"
+    suffix = "" if _takes_refs(b) else "V2"
     kind = b.rng.choice(["FIFOQueue", "FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue"])
     made = b.op(kind + suffix, component_types=[b.type], shapes=[b.shape])
     b.op(f"QueueEnqueueMany{suffix}", handle=made, components=[b.rows(4)])
@@ -65,7 +65,7 @@ def queue(b: CallBuilder) -> Value:
 
 
 def file_queue(b: CallBuilder) -> Value:
-    suffix = "" if _old(b) else "V2"
+    suffix = "" if _takes_refs(b) else "V2"
     name, made = data_files.file(b), b.op(f"FIFOQueue{suffix}", component_types=[DType("string")], shapes=[[]])
     b.op(f"QueueEnqueue{suffix}", handle=made, components=[name])
     return made
@@ -73,7 +73,7 @@ def file_queue(b: CallBuilder) -> Value:
 
 def reader(b: CallBuilder) -> Value:
     kinds = ["WholeFileReaderV2", "IdentityReaderV2", "TextLineReaderV2"]
-    return b.op("WholeFileReader" if _old(b) else b.rng.choice(kinds))
+    return b.op("WholeFileReader" if _takes_refs(b) else b.rng.choice(kinds))
 
 
 def barrier(b: CallBuilder) -> Value:
@@ -88,7 +88,7 @@ def accumulator(b: CallBuilder) -> Value:
         rows = {"gradient_indices": list(range(b.size)), "gradient_values": b.rows(), "has_known_shape": True}
         b.op("SparseAccumulatorApplyGradient", handle=made, local_step=1, gradient_shape=[b.size, *b.shape], **rows)
         return made
-    prefix = "" if _old(b) else "Resource"
+    prefix = "" if _takes_refs(b) else "Resource"
     made = b.op(f"{prefix}ConditionalAccumulator", dtype=b.type, shape=b.shape)
     b.op(f"{prefix}AccumulatorApplyGradient", handle=made, local_step=1, gradient=b.data())
     return made
@@ -96,14 +96,14 @@ def accumulator(b: CallBuilder) -> Value:
 
 def table(b: CallBuilder) -> Value:
     b.dtype = b.dtype if b.dtype in ("int64", "string") else "int64"
-    suffix, types = "" if _old(b) else "V2", {"key_dtype": b.type, "value_dtype": b.type}
+    suffix, types = "" if _takes_refs(b) else "V2", {"key_dtype": b.type, "value_dtype": b.type}
     if "Initialize" in b.target.name:
         return b.op(f"HashTable{suffix}", **types)
     kind = b.rng.choice(["HashTable", "MutableHashTable", "MutableDenseHashTable", "MutableHashTableOfTensors"])
     extra: dict[str, object] = {"value_shape": [1]} if kind.endswith("Tensors") else {}
     if "Dense" in kind:
         extra = {"empty_key": tensor(b.dtype, [], [-1]), "initial_num_buckets": 8}
-        extra |= {} if _old(b) else {"deleted_key": tensor(b.dtype, [], [-2])}
+        extra |= {} if _takes_refs(b) else {"deleted_key": tensor(b.dtype, [], [-2])}
     made = b.op(kind + suffix, **types, **extra)
     keys = tensor(b.dtype, [2], [1, 2])
     values = keys.change(shape=[2, 1]) if kind.endswith("Tensors") else keys
@@ -180,7 +180,7 @@ def summary_writer(b: CallBuilder) -> Value:
 
 
 def staged(b: CallBuilder) -> Value | None:
-    """For an op that takes from a store which it finds by name: the name, after a call that puts something there."""
+    """The `shared_name` for an op that takes from a staging area, after a call that fills it. None for other ops."""
     name, op = Const(f"{b.dtype}_{b.rank}"), b.target.op or ""
     if re.fullmatch(r"Unstage|StagePeek", op):
         b.op("Stage", values=[b.data()], shared_name=name)
@@ -208,7 +208,7 @@ def serialized_sparse(b: CallBuilder) -> Value:
 
 
 def session_handle(b: CallBuilder) -> Value:
-    """A session stores the tensor when the run that makes its handle ends."""
+    """The handle of a tensor in a session. The session stores the tensor when the run that makes the handle ends."""
     return output(b.call("evaluate", self=b.call("tf.compat.v1.get_session_handle", b.data())), "handle")
 
 

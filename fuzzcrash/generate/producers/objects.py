@@ -44,7 +44,7 @@ def python_table(b: CallBuilder) -> Value:
 
 
 def sparse_tensor(b: CallBuilder) -> Value:
-    """From its three parts, each of which a mutation can then break."""
+    """A sparse tensor that is built from its three parts, each of which a mutation can then break."""
     rank, size = max(b.rank, 1), max(b.size, 2)
     indices = tensor("int64", [2, rank], [0] * rank + [1] * rank)
     return b.call("tf.SparseTensor", indices=indices, values=b.data([2]), dense_shape=[size] * rank)
@@ -55,7 +55,7 @@ _PARTITIONS = {"row_splits": [0, 1, 3], "row_lengths": [1, 2], "value_rowids": [
 
 
 def ragged_tensor(b: CallBuilder) -> Value:
-    """Unchecked, as in a graph whose assertions are stripped."""
+    """A ragged tensor that is built without validation, as in a graph whose assertions are stripped."""
     way = b.rng.choice(["row_splits", *_PARTITIONS])
     partition = {way: tensor("int64", [len(_PARTITIONS[way])], _PARTITIONS[way])}
     return b.call(f"tf.RaggedTensor.from_{way}", values=b.data([3]), **partition, validate=False)
@@ -67,7 +67,7 @@ def row_partition(b: CallBuilder) -> Value:
 
 
 def components(b: CallBuilder, data: Value, count: list[int]) -> list[Value]:
-    """What one enqueues. A priority comes first."""
+    """The components to enqueue. A priority queue takes a priority before the data."""
     return [tensor("int64", count), data] if "Priority" in b.target.name else [data]
 
 

@@ -4,7 +4,7 @@ from fuzzcrash.case.model import DType, Seq, Value, lift, tensor
 from fuzzcrash.generate.producers.builder import CallBuilder
 
 _FEATURES = {"a": "float32", "i": "int64", "s": "string"}
-"""Those that `file_formats.example` holds."""
+"""The key and dtype of each feature that `file_formats.example` holds."""
 
 
 def nested(b: CallBuilder, leaf: Value) -> Value:

@@ -17,7 +17,7 @@ MOST_MUTATIONS = 24
 
 
 def of_a_crash(case: Case, ctx: MutationContext) -> Iterator[Case]:
-    """Cases one step from one that has crashed: each size as 1, last axes first, each other setting, and mutations."""
+    """Yield the cases one step from a crash: each size as 1, last axes first, each other setting, then mutations."""
     moves = [move for move in ties.moves(case, ctx.target) if len(move.places) == 1]
     to_one = [move for move in moves if move.new == 1 and move.places[0].part is Part.SIZE and move.way is Way.SMALLER]
     to_one.sort(key=lambda move: -move.places[0].position)

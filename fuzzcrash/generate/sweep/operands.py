@@ -1,7 +1,10 @@
-"""From the operands of comparisons to cases that may turn them the other way.
+"""Turn the logged operands of a kernel's comparisons into cases that may flip them, as RedQueen and CmpLog do.
 
-A number of the case is moved by one. Where that moves the gap between two operands, a straight line gives the value
-that closes the gap. Bytes need no second run: an operand that stands in a string is replaced by the other.
+For an integer of the case, two runs are compared: one as it is, and one with the integer moved by one. Suppose that
+with a size of 3 a comparison saw 12 against 400, and with a size of 4 it saw 16 against 400. A straight line through
+those points says that a size of 100 makes the operands equal.
+
+Bytes need no second run: where one operand stands in a string of the case, it is replaced by the other.
 """
 
 from collections import defaultdict
@@ -22,6 +25,7 @@ _ORDERS: tuple[Literal["little", "big"], ...] = ("little", "big")
 
 
 class Compared(NamedTuple):
+    """The two operands of one execution of a comparison."""
     left: int
     right: int
     width: int
@@ -29,6 +33,7 @@ class Compared(NamedTuple):
 
     @property
     def gap(self) -> int:
+        """Left minus right, as a signed number of the comparison's width."""
         half = 1 << 8 * self.width - 1
         return (self.left - self.right + half) % (2 * half) - half
 
@@ -68,9 +73,9 @@ def variables(case: Case) -> list[Variable]:
 
 
 def solutions(variable: Variable, step: int, before: Log[K], after: Log[K]) -> Iterator[tuple[K, Callable[[], Case]]]:
-    """Yield each comparison that changed when `step` was added to the variable, with a maker of a case that may flip it.
+    """Yield each comparison that adding `step` to the variable has changed, with a maker of a case that may flip it.
 
-    `before` and `after` are the logs of the two runs. The case makes the operands equal, or takes one just past the other.
+    `before` and `after` are the logs of the two runs.
     """
     for key, compared in before.items():
         if key in after and (slope := (after[key].gap - compared.gap) * step):

@@ -1,8 +1,14 @@
-"""The ways to break the ties of one valid call, listed in full.
+"""List every way to break the ties of one valid call.
 
-A tie is a number that stands in several places: the rows of `indices` and of `values`, say, or an index and the size
-that bounds it. A move changes the number in some of those places and not in the others. Whether the kernel then refuses
-the call tells whether it enforces the tie.
+A *tie* is a number that stands in several places of a call and should agree in all of them. In
+`UnsortedSegmentSum(data=ones([3, 2]), segment_ids=[0, 0, 1], num_segments=2)`, the first size of `data` and the length
+of `segment_ids` are tied at 3.
+
+A *place* is one size, element or attribute of one argument. A *move* sets one or more places to a new value, for
+example "`segment_ids` gets 4 elements, and `data` stays as it is". Whether the kernel then refuses the call tells
+whether it enforces the tie. Some moves break no tie: they change a rank, a dtype, a float or a setting.
+
+A stored sweep counts moves by their position in `moves`, so a change to that order misleads a campaign that resumes.
 """
 
 import itertools
@@ -18,18 +24,19 @@ from fuzzcrash.case.slots import Slot, fill, slots, value_at
 from fuzzcrash.catalog.targets import Target
 
 _MOST_AXES, _MOST_SLOTS, _MOST_PAIRS, _MOST_LISTED = 6, 48, 28, 64
-# This many more elements of four bytes clear any vector register, whose first byte is all that exact bounds check.
-_PAST_A_PACKET = 17
-_FAR = 1000
+# Exact bounds (see `harness/native/step.c`) check only the first byte of a vector load. Growing a size by this many
+# four-byte elements puts the start of at least one load out of bounds.
+_PAST_A_VECTOR_LOAD = 17
+_FAR_OUT_OF_RANGE = 1000
 _HUGE_SHAPES = 3
 _LIMITS = (2**31 - 1, -(2**31), 2**32, 2**62)
-# One overflows 32 bits, and its square 64. The other overflows 64 bits once it is multiplied by a small size.
+# _HUGE overflows 32 bits, and its square 64 bits. _VAST overflows 64 bits once it is multiplied by a small size.
 _HUGE, _VAST = 2**32 + 1, 2**62
 _FLOATS = (math.nan, math.inf, -1e9, 1e9, 0.0, -2.5, 2.5)
 
 
 class Part(Enum):
-    """What a change sets in an argument."""
+    """The part of an argument that a move sets."""
 
     SIZE = auto()
     ELEMENT = auto()
@@ -43,7 +50,10 @@ class Part(Enum):
 
 
 class Way(Enum):
-    """Where a move takes its number. One check tends to stop all the moves of an argument that go the same way."""
+    """The direction in which a move takes its value.
+
+    One check in a kernel tends to stop all the moves of an argument that go the same way.
+    """
 
     ZERO = auto()
     SMALLER = auto()
@@ -60,23 +70,28 @@ class Way(Enum):
 
 
 class Place(NamedTuple):
+    """One part of one argument, such as the size of axis 0 of `data`."""
     slot: Slot
     part: Part
     position: int = 0
-    """The axis or the element. For a shape, how many axes of size 1 go in after the first, as broadcasting has them."""
+    """The index of the axis or the element. For a shape, how many axes of size 1 are put in after the first."""
 
 
 New = dtypes.Scalar | str | tuple[int, ...]
 
 
 class Move(NamedTuple):
+    """A change that sets all of its places to one new value."""
     places: tuple[Place, ...]
     way: Way
     new: New
 
     @property
     def kind(self) -> str:
-        """What it has in common with the moves that one check would stop, in any call of the target."""
+        """A name that is shared by the moves which one check would stop, in any call of the target.
+
+        An example is "LARGER data.SIZE0". Campaigns store these names.
+        """
         places = (
             f"{one.slot.name}.{one.part.name}{one.position if one.part is Part.SIZE else ''}" for one in self.places
         )
@@ -84,6 +99,7 @@ class Move(NamedTuple):
 
 
 def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
+    """The tensor with another size on one axis."""
     shape = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
     if len(shape) == 1 and tensor.dtype in dtypes.INTEGERS and 1 < tensor.size <= _MOST_LISTED and size > 1:
         *head, last = values = tensor.listed()
@@ -94,6 +110,7 @@ def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
 
 
 def _changed(value: Value | None, place: Place, new: New) -> Value | None:
+    """The value with one part set to `new`, or None if the value has no such part."""
     match value, place.part, new:
         case Tensor(), Part.SHAPE, tuple():
             return value.change(shape=(*new[:1], *[1] * place.position, *new[1:]))
@@ -130,18 +147,21 @@ def apply(case: Case, move: Move) -> Case:
     return case
 
 
-def _elements(tensor: Tensor) -> Sequence[int]:
-    """The ends of a long tensor are where splits, offsets and sorted indices have their bounds."""
+def _movable_elements(tensor: Tensor) -> Sequence[int]:
+    """The positions of the elements that get moves.
+
+    A longer tensor gets them only at its ends, which is where splits, offsets and sorted indices have their bounds.
+    """
     return range(tensor.size) if tensor.size <= 6 else (0, 1, -2, -1) if tensor.size <= _MOST_LISTED else ()
 
 
 def numbers(case: Case) -> Iterator[tuple[Place, int]]:
-    """Each size, length and integer of a case, with its place."""
+    """Yield each size, list length, integer element and integer attribute of a case, with its place."""
     for slot in slots(case)[-_MOST_SLOTS:]:
         match value := slot.value:
             case Tensor():
                 yield from ((Place(slot, Part.SIZE, axis), size) for axis, size in enumerate(value.shape[:_MOST_AXES]))
-                for index in _elements(value) if value.dtype in dtypes.INTEGERS else ():
+                for index in _movable_elements(value) if value.dtype in dtypes.INTEGERS else ():
                     if isinstance(number := value.values[index % value.size % len(value.values)], int):
                         yield Place(slot, Part.ELEMENT, index), number
             case Const() if type(value.value) is int:
@@ -151,7 +171,7 @@ def numbers(case: Case) -> Iterator[tuple[Place, int]]:
 
 
 def _way(old: int, new: int) -> Way:
-    if abs(new) > _FAR:
+    if abs(new) > _FAR_OUT_OF_RANGE:
         return Way.LIMIT
     return Way.ZERO if not new else Way.NEGATIVE if new < 0 else Way.SMALLER if new < old else Way.LARGER
 
@@ -166,7 +186,10 @@ def _to_each(places: Sequence[Place], old: int, news: Iterable[int]) -> list[Mov
 
 
 def parts_of_a_tie(tie: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
-    """The sets of places that a kernel may check against each other and not against the rest, largest first."""
+    """Yield the subsets of a tie that a kernel may check against each other and not against the rest, largest first.
+
+    These are the whole tie, its sizes, the sizes on one axis, each of those without one argument, and some pairs.
+    """
     sizes = [place for place in tie if place.part is Part.SIZE]
 
     def from_the_end(place: Place) -> int:
@@ -185,36 +208,45 @@ def parts_of_a_tie(tie: Sequence[Place]) -> Iterator[tuple[Place, ...]]:
     yield from pairs[:: math.ceil(len(pairs) / _MOST_PAIRS) or 1]
 
 
-def _grown(size: int, places: Sequence[Place]) -> list[int]:
-    """Sixteen elements of four bytes fill a tensor's alignment, so that its guard page is exact and costs nothing."""
+def _larger_sizes(size: int, places: Sequence[Place]) -> list[int]:
+    """The larger values to try for a tied size: 16, or 4 if it stands on several axes of a tensor, and one more.
+
+    Sixteen elements of four bytes fill a tensor's alignment, so a plain guard page catches the first byte past it.
+    """
     most_axes = max(Counter(place.slot[:2] for place in places if place.part is Part.SIZE).values(), default=1)
     return [max(16 if most_axes == 1 else 4, size + 1), size + 1]
 
 
 def _of_ties(found: Sequence[tuple[Place, int]]) -> Iterator[Move]:
+    """Yield the moves that change a tied size in several of its places at once."""
     for size in dict.fromkeys(number for place, number in found if place.part is Part.SIZE):
         tie = [place for place, number in found if number == size and place.part is not Part.LENGTH]
         # A stride or an index of 1 is rarely a size.
         tie = tie if size > 1 else [place for place in tie if place.part is Part.SIZE]
         for places in {ascii([(*p.slot[:2], *p[1:]) for p in part]): part for part in parts_of_a_tie(tie)}.values():
             if len(places) > 1:
-                yield from _to_each(places, size, [*_grown(size, places), max(size - 1, 1)])
+                yield from _to_each(places, size, [*_larger_sizes(size, places), max(size - 1, 1)])
             if len(places) > 2:
                 yield from _to_each(places, size, [0])
 
 
 def _of_one_number(place: Place, old: int, largest: int, is_own: bool) -> list[Move]:
-    """A call that only makes a handle is another target's, so it gets no extreme number here."""
+    """The moves of a single place, which has the value `old`. `largest` is the largest size in the case.
+
+    `is_own` says that the place is in the target's call. An earlier call only makes a handle, and is fuzzed as a target
+    of its own, so it gets no extreme number here.
+    """
     if place.part is Part.SIZE:
-        sizes = [old + 1, max(old - 1, 1), 1, old + _PAST_A_PACKET]
+        sizes = [old + 1, max(old - 1, 1), 1, old + _PAST_A_VECTOR_LOAD]
         return _to_each([place], old, [*sizes, 0] if is_own else sizes)
     if place.part is Part.LENGTH:
         return _to_each([place], old, [old + 1, old - 1, 0]) if is_own else []
     near = [old + 1, max(old - 1, 1), largest + 1]
-    return _to_each([place], old, [*near, -1, 0, _FAR, -_FAR, *_LIMITS] if is_own else near)
+    return _to_each([place], old, [*near, -1, 0, _FAR_OUT_OF_RANGE, -_FAR_OUT_OF_RANGE, *_LIMITS] if is_own else near)
 
 
 def _of_ranks(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
+    """Yield the moves that add or drop axes: in each tensor alone, and in all the tensors of one shape."""
     for shape in dict.fromkeys(tensor.shape for _, tensor in tensors):
         alike = [Place(slot, Part.SHAPE) for slot, tensor in tensors if tensor.shape == shape]
         others = [shape[1:], shape[:-1], (), (math.prod(shape),), (1, *shape), (*shape, 1), (*shape, 2)]
@@ -230,7 +262,7 @@ def _of_ranks(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
 
 
 def _empty_but_huge(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """A tensor with no element is free to build, while the kernel still multiplies its other sizes."""
+    """Shapes with a zero beside huge sizes. Such a tensor is free to build, and the kernel still multiplies them."""
     inner = (1,) * max(len(shape) - 2, 0)
     return [(0, *[_HUGE] * max(len(shape) - 1, 2)), (_VAST, *inner, 0), (0, *shape[1:-1], _VAST), (_HUGE, *inner, 0)]
 
@@ -248,7 +280,11 @@ def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[
 
 
 def _of_dtypes(case: Case) -> Iterator[Move]:
-    """TensorFlow ties the dtypes of an op's inputs, but not those in a list, in an attribute or behind a handle."""
+    """Yield the moves to another dtype.
+
+    TensorFlow itself checks that the dtypes of an op's inputs agree, so only those in a list, in an attribute or behind
+    a handle are moved.
+    """
     for slot in slots(case)[-_MOST_SLOTS:]:
         value = slot.value
         is_untied = slot.call < case.main or len(slot.path) > 1 or getattr(value, "form", "") == "handle"
@@ -259,7 +295,10 @@ def _of_dtypes(case: Case) -> Iterator[Move]:
 
 
 def _of_conversions(own: Sequence[Slot]) -> Iterator[Move]:
-    """The binding converts a Python number to the dtype of the other arguments, which may not hold it."""
+    """Yield the moves that pass a Python integer which the dtype of the other arguments cannot hold.
+
+    These test the Python binding, which converts such a number before any kernel runs.
+    """
     floats = [slot for slot in own if isinstance(slot.value, Const) and isinstance(slot.value.value, float)]
     asked = [slot for slot in own if isinstance(slot.value, DType)]
     for dtype in dict.fromkeys(slot.value.dtype for slot in own if isinstance(slot.value, Tensor)) or [""]:
@@ -271,14 +310,17 @@ def _of_conversions(own: Sequence[Slot]) -> Iterator[Move]:
 
 
 def _of_other_values(slot: Slot, target: Target, largest: int) -> Iterator[Move]:
-    """A float can become an index too, as a box or a range does. A setting chooses another path through the kernel."""
+    """Yield the moves of floats, of all the elements of a tensor at once, and of booleans and named choices.
+
+    A float can become an index, as the corner of a box does. A setting chooses another path through the kernel.
+    """
     value, param = slot.value, target.param(slot.name)
     if isinstance(value, Tensor) and value.dtype in dtypes.FLOATS and value.size:
         yield from (Move((Place(slot, Part.EVERY_ELEMENT),), Way.FLOAT, new) for new in _FLOATS[:4])
         for index in (0, -1) if value.size > 1 else (0,):
             yield from (Move((Place(slot, Part.ELEMENT, index),), Way.FLOAT, new) for new in _FLOATS[4:])
     elif isinstance(value, Tensor) and value.dtype in dtypes.INTEGERS and value.size > 1:
-        yield from _to_each([Place(slot, Part.EVERY_ELEMENT)], 1, [0, -1, largest, _FAR, _LIMITS[0]])
+        yield from _to_each([Place(slot, Part.EVERY_ELEMENT)], 1, [0, -1, largest, _FAR_OUT_OF_RANGE, _LIMITS[0]])
     elif isinstance(value, Const) and isinstance(value.value, float):
         yield from (Move((Place(slot, Part.CONSTANT),), Way.FLOAT, new) for new in _FLOATS)
     elif isinstance(value, Const) and isinstance(value.value, bool):
@@ -310,10 +352,10 @@ def moves(case: Case, target: Target) -> list[Move]:
     ]
     so_far: Counter[str] = Counter()
 
-    def turn(move: Move) -> tuple[bool, bool]:
+    def priority(move: Move) -> tuple[bool, bool]:
         so_far[kind := move.kind] += 1
         is_repeat = so_far[kind] > (_HUGE_SHAPES if move.way is Way.EMPTY_BUT_HUGE else 1)
         return is_repeat, move.way not in (Way.SMALLER, Way.LARGER, Way.NEGATIVE)
 
     # All ops share one binding, so its faults are left to long visits.
-    return [*sorted(every, key=turn), *_of_conversions(own)]
+    return [*sorted(every, key=priority), *_of_conversions(own)]

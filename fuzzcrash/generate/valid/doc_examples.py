@@ -27,7 +27,7 @@ def _statements(doc: str) -> list[str]:
 
 
 def _fewer_values(value: Value) -> Value:
-    """Examples use random floats, and a few short ones do as well."""
+    """The tensor with only its first values, and floats cut short. Examples use random data, and a little will do."""
     if isinstance(value, Tensor) and value.dtype in dtypes.FLOATS:
         return value.change(
             values=[float(f"{item!s:.6}") if "e" not in str(item) else item for item in value.values[:16]]
@@ -42,7 +42,7 @@ def _is_small(case: Case) -> bool:
 
 
 def runs_something(case: Case) -> bool:
-    """A layer that is only built or only given a symbolic input runs no kernel, nor does a dataset that is not read."""
+    """Whether a case runs a kernel. A layer that is only built does not, nor does a dataset that is never read."""
     last = case.calls[-1].api
     return "tf.keras.Input" not in case.apis() and not re.search(r"\.layers\.[A-Z]|\.data\.experimental\.", last)
 
@@ -61,7 +61,7 @@ def _cases(recording: Recording) -> list[Case]:
 
 
 def from_documentation(sandbox: Sandbox, doc: str) -> list[Case]:
-    """The calls that a docstring's examples make, and the ops that those reach. They are yet to be proven."""
+    """The calls that a docstring's examples make, and the ops that those reach. None has been run as a case yet."""
     statements = _statements(doc)
     return _cases(record(replace(sandbox, limits=_LIMITS), statements, examples=True)) if statements else []
 

@@ -1,4 +1,11 @@
-"""Guess a valid call from a target's signature."""
+"""Guess a valid call from a target's signature.
+
+A value comes from the first of these that has one:
+
+- A *donor*, which is a valid call of a similar target. `Conv2D` can lend its `strides` to `Conv2DBackpropInput`.
+- A *prior*, which is a rule about the parameter's name (see `priors.py`).
+- The parameter's type, default and documentation.
+"""
 
 import re
 from collections.abc import Sequence
@@ -72,7 +79,7 @@ def _attribute(kind: str, param: Param, b: CallBuilder, hint: Value | None) -> V
     return Const(pick([False, True]))
 
 
-def _from_a_maker(param: Param, b: CallBuilder) -> Value | None:
+def _handle_from_the_package(param: Param, b: CallBuilder) -> Value | None:
     """A handle from another op of the same package, most likely from one whose name is like the target's."""
     makers = [one for one in b.target.makers if param.dtypes[0] in one.outputs]
     if not makers or not chance(b.rng, WEIGHTS.handle_of_the_package):
@@ -89,7 +96,7 @@ def _from_a_maker(param: Param, b: CallBuilder) -> Value | None:
 
 def _input(param: Param, b: CallBuilder, hint: Value | None) -> Value:
     if param.dtypes[0] in dtypes.HANDLES or (param.ref and param.dtypes == ("string",)):
-        return _from_a_maker(param, b) or producer(handles.HANDLES, f"{b.target.op}:{param.name}")(b)
+        return _handle_from_the_package(param, b) or producer(handles.HANDLES, f"{b.target.op}:{param.name}")(b)
     if isinstance(hint, Ref):
         return hint
     dtype, form = b.dtype_among(param.dtypes, param.group), "ref" if param.ref else "tensor"
@@ -175,6 +182,7 @@ def arguments(params: Sequence[Param], b: CallBuilder, donor: Call | None = None
 
 
 def _layer_use(b: CallBuilder, layer: Ref) -> Call:
+    """The call that applies a layer, or another callable object, to some data."""
     first, *others = b.target.inputs or [Param("inputs", "any")]
     b.dtype = "int32" if re.search("Embedding|Encoding|Integer|Hash", b.target.name) else b.dtype
     data = b.rng.choice([b.data()] * 4 + [guess_value(first, b), b.data([*b.shape[1:], 3])])

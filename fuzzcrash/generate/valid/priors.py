@@ -1,4 +1,7 @@
-"""What a parameter's name suggests for its value. A guess only has to be close: repair does the rest."""
+"""Priors: what a parameter's name suggests for its value. A guess only has to be close, since repair does the rest.
+
+A rule is a pattern for "target:parameter" in lower case, and a function that makes the value. The first match wins.
+"""
 
 import functools
 import re
@@ -140,7 +143,7 @@ PYTHON: tuple[tuple[str, Prior], ...] = (
     (r":value_range$", _any([0.0, 1.0])),
     (r":padding$", _any("SAME", "VALID", "same", "valid")),
 )
-"""For the Python API only, ahead of the rules for everything."""
+"""The rules for the Python API only. They are tried before those of `COMMON`."""
 
 COMMON: tuple[tuple[str, Prior], ...] = (
     (r"(restore|merge|load)\w*:(prefix|checkpoint_prefixes|ckpt_path)$", data_files.checkpoint),

@@ -33,20 +33,22 @@ def _renumbered(data: Any, order: list[int]) -> Any:
 
 @dataclass
 class Recording:
+    """The calls that a recorded process has made, by their numbers, and how that process ended."""
     outcome: Outcome
     calls: dict[int, dict[str, Any]] = field(default_factory=dict)
     raised: set[int] = field(default_factory=set)
     unknown_ops: set[str] = field(default_factory=set)
-    """Those that ran, and are no target."""
+    """The ops that ran and are not targets."""
     tests: list[str] = field(default_factory=list)
-    """Those that have started, where a suite is learnt from."""
+    """The tests that have started, if the recorded code is a test suite."""
     running: str = ""
-    """The one that had not finished when the process ended."""
+    """The test that had not finished when the process ended."""
     out_of_time: bool = False
     is_full: bool = False
     """Whether later calls were too many to note."""
 
     def _closure(self, numbers: set[int]) -> set[int]:
+        """These calls, and all whose results they need."""
         waiting = list(numbers)
         while waiting:
             needed = set(_needs(self.calls.get(waiting.pop(), {}).get("args"))) - numbers
@@ -55,7 +57,7 @@ class Recording:
         return numbers
 
     def case(self, number: int, with_users: bool = False) -> Case | None:
-        """One call, with the calls that made its handles. None if an argument is nothing that a recipe can say.
+        """One call, with the calls that made its handles. None if it has an argument that a case cannot hold.
 
         `with_users` adds the earlier calls that used those handles, and so may have changed them.
         """

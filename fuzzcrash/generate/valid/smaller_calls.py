@@ -1,4 +1,4 @@
-"""Forms of a real program's call that are small enough to mutate. Only running them tells which are still valid."""
+"""Shrink a real program's call until it is small enough to mutate. Only running the results tells which are valid."""
 
 from collections.abc import Iterator
 
@@ -10,12 +10,15 @@ _ENOUGH_FLOATS = 16
 
 
 def _is_blob(value: Tensor) -> bool:
-    """A vector of bytes is most often a serialized model, of which no part is valid."""
+    """Whether it is a vector of bytes. That is most often a serialized model, which is invalid once it is cut."""
     return value.dtype == "uint8" and len(value.shape) == 1
 
 
 def _with_sizes(case: Case, sizes: dict[int, int], wraps: bool) -> Case:
-    """A number that equals a size changes with it. With `wraps`, any other large integer is taken for an index."""
+    """The case with sizes replaced, in shapes and in integers that equal one.
+
+    With `wraps`, any other large integer is taken for an index, and is brought below the smallest new size.
+    """
     bound = min(sizes.values(), default=0)
 
     def number(item: object) -> object:
@@ -35,7 +38,7 @@ def _with_sizes(case: Case, sizes: dict[int, int], wraps: bool) -> Case:
 
 
 def forms(case: Case) -> Iterator[Case]:
-    """The smallest first, and the case itself last. Sizes that were equal stay so."""
+    """Yield smaller forms of a case, the smallest first and the case itself last. Sizes that were equal stay equal."""
     tensors = [value for value in case.values() if isinstance(value, Tensor)]
     all_sizes = {size for one in tensors if not _is_blob(one) for size in one.shape}
     for longest in _LONGEST_AXES:
