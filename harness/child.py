@@ -1,4 +1,7 @@
-"""The forked child: run the source texts that a lane sends, until one of them kills it."""
+"""The forked child: run the cases that a lane sends, until one of them kills it.
+
+A case comes as source text, or as a plain call in the form that `tf/shorthand.py` reads.
+"""
 
 from __future__ import annotations
 
@@ -13,18 +16,19 @@ from . import cover, native_calls, protocol, survive
 from .tf import gpu, shorthand
 
 _LONGEST_ERROR = 500
-_WHERE = re.compile(
+_TRACEBACK_LINES = re.compile(
     r"^( +File \".*(\n {4,}.*)*|.*(most recent call|in user code|Graph execution error).*)", re.MULTILINE
 )
 
 
 def _is_from_called_code(error: BaseException) -> bool:
-    """A source raises an exception itself at its top level, or through the assertions of NumPy."""
+    """Whether an error came from code that the source called, and not from its own `assert` or one of NumPy's."""
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
     return sum(name.partition(".")[0] not in ("numpy", "contextlib", __package__) for name in modules) > 1
 
 
 def describe(error: BaseException) -> bytes:
+    """An exception as one short line, without the traceback that TensorFlow puts into some messages."""
     try:
         message = str(getattr(error, "message", None) or error)
     except Exception:
@@ -32,7 +36,7 @@ def describe(error: BaseException) -> bytes:
     if message.startswith("{{function_node"):
         message = message.partition("}}")[2]
     elif "most recent call" in message or "in user code" in message:
-        message = _WHERE.sub("", message)
+        message = _TRACEBACK_LINES.sub("", message)
     text = " ".join(message[: 2 * _LONGEST_ERROR].split())[:_LONGEST_ERROR]
     if isinstance(error, AssertionError) and _is_from_called_code(error):
         text += protocol.IN_CALLED_CODE
@@ -40,6 +44,7 @@ def describe(error: BaseException) -> bytes:
 
 
 def _run(source: str | list[Any], names: dict[str, Any]) -> bytes:
+    """Run one case, and return its line for the board."""
     scope = dict(names)
     try:
         if isinstance(source, list):
@@ -55,7 +60,7 @@ def _run(source: str | list[Any], names: dict[str, Any]) -> bytes:
 
 
 def _leave_no_state(context: Any) -> None:
-    """A cached kernel owns its queue or table, which would still be there for the next case."""
+    """Drop the cached kernels. One may own a queue or a table, which the next case would otherwise find."""
     context._clear_caches()
     context.ensure_initialized()
     sys.modules["tensorflow.python.pywrap_tfe"].TFE_ContextClearCaches(context._handle)
@@ -64,7 +69,10 @@ def _leave_no_state(context: Any) -> None:
 def _run_batches(
     channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], device: gpu.Device
 ) -> None:
-    """Standard error is emptied before each case, so at a crash it holds that case's words alone."""
+    """Run each batch of cases.
+
+    Standard error is emptied before each, so after a crash it holds only that case's log.
+    """
     context = sys.modules["tensorflow.python.eager.context"].context()
     run = survive.Survivor(_run, options["survives"]).run if options["survives"] else _run
     counter = cover.Counter() if options["cover"] else None

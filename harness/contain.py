@@ -1,6 +1,7 @@
-"""Shut a process in: no network, no writes outside one folder, no core file, no life after its parent.
+"""Confine a process: no network, no writes outside one folder, no core file, and no life after its parent.
 
-Each layer is tried and the ones that hold are named, because containers and old kernels refuse some of them.
+A *layer* is one mechanism of the kernel: a network namespace or seccomp for the network, and Landlock or read-only
+mounts for files. Containers and old kernels refuse some, so each is tried, and those that took effect are returned.
 """
 
 from __future__ import annotations
@@ -163,8 +164,11 @@ def _landlock_version() -> int:
     return _checked("syscall", _LANDLOCK_CREATE, None, 0, 1)
 
 
-def _moves(version: int) -> int:
-    """Any Landlock layer refuses to move a file to another folder, unless it allows that itself, as version 2 can."""
+def _move_right(version: int) -> int:
+    """The right to move a file to another folder.
+
+    Every Landlock layer refuses that unless it grants it, from version 2.
+    """
     return _LANDLOCK_MOVE if version >= 2 else 0
 
 
@@ -186,7 +190,7 @@ def _landlock(folder: str, also: Sequence[str]) -> None:
     if version < _LANDLOCK_WITH_TRUNCATION:
         # This comes first: if it fails, the mounts must take over, and no process under Landlock can mount.
         _refuse_truncation()
-    writes = _LANDLOCK_WRITE_FILE | 0x1FF0 | _moves(version) | (version >= _LANDLOCK_WITH_TRUNCATION) << 14
+    writes = _LANDLOCK_WRITE_FILE | 0x1FF0 | _move_right(version) | (version >= _LANDLOCK_WITH_TRUNCATION) << 14
     # From version 6, signals and abstract sockets can be kept inside the sandbox too.
     handled = struct.pack("QQQ", writes, 0, 3) if version >= 6 else struct.pack("Q", writes)
     paths, in_a_folder = [folder, *_DEVICES, *also], writes & ~_LANDLOCK_MAKE_DEVICE
@@ -195,7 +199,7 @@ def _landlock(folder: str, also: Sequence[str]) -> None:
 
 def confine_reads(paths: Sequence[str], listable: Sequence[str]) -> None:
     """Allow reading these paths alone, and listing some more folders. It needs Landlock."""
-    reads = _LANDLOCK_READ_FILE | _LANDLOCK_READ_FOLDER | _moves(_landlock_version())
+    reads = _LANDLOCK_READ_FILE | _LANDLOCK_READ_FOLDER | _move_right(_landlock_version())
     allowed = dict.fromkeys(filter(os.path.isdir, listable), _LANDLOCK_READ_FOLDER)
     for path in filter(os.path.exists, [*paths, *_DEVICES]):
         allowed[path] = reads if os.path.isdir(path) else _LANDLOCK_READ_FILE
@@ -236,7 +240,7 @@ def own_shared_memory() -> list[str]:
 
 
 def _drop_capabilities() -> None:
-    """Give up root's power to undo the layers. Reading stays, since the target may be in another user's home."""
+    """Give up root's power to undo the layers. The right to read stays, as the target may be in another user's home."""
     header, sets = struct.pack("Ii", 0x20080522, 0), ctypes.create_string_buffer(24)
     _libc.capget(header, sets)
     read_anything = struct.unpack("6I", sets.raw)[1] & 1 << 2
@@ -258,7 +262,7 @@ def cut_network(without: Collection[str] = (), unix: str = "") -> list[str]:
     return layers
 
 
-def _first_layer_to_hold(folder: str, without: Collection[str], also: Sequence[str]) -> list[str]:
+def _first_working_layer(folder: str, without: Collection[str], also: Sequence[str]) -> list[str]:
     for name, apply in ("landlock", _landlock), ("mounts", _read_only_mounts):
         if name not in without:
             with contextlib.suppress(OSError):
@@ -268,12 +272,13 @@ def _first_layer_to_hold(folder: str, without: Collection[str], also: Sequence[s
 
 
 def confine_writes(folder: str, without: Collection[str] = (), also: Sequence[str] = ()) -> list[str]:
-    """Allow writes in `folder` and `also` alone, and work in the first. Return the layer in force, if any.
+    """Allow writes only in `folder` and in `also`, and work in `folder`. Return the layer in force, if any.
 
-    Raises OSError where only `also` keeps a layer from holding: the user has been told that there is one.
+    Raises OSError if a layer would work without `also` and fails with it. The user has been told that files are
+    protected, so the process must not go on without a layer.
     """
-    layers = _first_layer_to_hold(folder, without, also)
-    if also and not layers and _first_layer_to_hold(folder, without, ()):
+    layers = _first_working_layer(folder, without, also)
+    if also and not layers and _first_working_layer(folder, without, ()):
         raise OSError(f"the file sandbox cannot allow writes to {', '.join(also)}")
     os.chdir(folder)
     os.environ.update(HOME=folder, TMPDIR=folder)

@@ -1,4 +1,4 @@
-"""A fork server's side of block coverage. The breakpoints themselves are in cover.c."""
+"""The fork server's side of block coverage. The breakpoints themselves are in `native/cover.c`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ _SITE_SIZE, _ENTRY_SIZE = 40, 24
 
 
 class Breakpoints:
-    """The shared file holds a 32-bit offset for each block, and then a 16-bit number for the target that reached it."""
+    """The breakpoints on the basic blocks of the covered libraries.
+
+    All lanes share one file. It holds a 32-bit offset for each block, and then for each block the 16-bit number of the
+    target that first reached it, or 0.
+    """
 
     def __init__(self) -> None:
         self._token, self._shared = "", mmap.mmap(-1, 1)
@@ -47,7 +51,7 @@ class Breakpoints:
         return bytes((ctypes.c_char * (count * _ENTRY_SIZE)).in_dll(_process, "fuzzcrash_operands")).hex()
 
     def drop(self) -> None:
-        """Bring back the code as it was built."""
+        """Remove every breakpoint, which leaves the code as it was built."""
         if self._token:
             _process.fuzzcrash_uncover()
             self._shared.close()
@@ -62,8 +66,10 @@ class Counter:
         self._fresh = ctypes.c_uint32.in_dll(_process, "fuzzcrash_fresh")
 
     def credit(self, owner: int) -> None:
+        """Mark the blocks that are reached from now on with this target's number."""
         self._owner.value = owner
 
     def take(self) -> int:
+        """The number of new blocks since the last call."""
         fresh, self._fresh.value = self._fresh.value, 0
         return fresh

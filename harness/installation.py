@@ -1,4 +1,7 @@
-"""What a Python with TensorFlow reads in order to work, and a script's C compiler."""
+"""The paths that Python, TensorFlow and a C compiler must read in order to work.
+
+A process that runs a user's model may read only these and the model's own files.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ _OF_THE_SYSTEM = ("/proc", "/sys", "/dev/random", "/etc/ld.so.cache", "/etc/loca
 
 
 def _linked(place: str) -> list[str]:
-    """Some installers fill site-packages with links: to each package, or to each of its files."""
+    """The places that a site-packages folder links to. Some installers link each package, and some each file."""
     links = [entry.path for entry in os.scandir(place) if entry.is_symlink()]
     if not os.path.islink(os.path.join(place, "tensorflow", "__init__.py")):
         return links
@@ -22,7 +25,7 @@ def _linked(place: str) -> list[str]:
 
 
 def _code_in(place: str) -> list[str]:
-    """A folder on the search path may be a user's project, of which only the modules and packages are needed."""
+    """The code in a folder on the search path. The folder may be a user's project, whose other files stay closed."""
     if not os.path.isdir(place):
         return [place]
     if place.endswith("-packages") or os.path.isdir(os.path.join(place, "tensorflow")):
@@ -32,7 +35,7 @@ def _code_in(place: str) -> list[str]:
 
 
 def readable() -> list[str]:
-    """A prefix is not taken whole, because a project often lies under one: in /usr/src, or around its own venv."""
+    """The paths to allow. No prefix is allowed whole, because a project often lies under one, such as /usr/src."""
     prefixes = ["/", "/usr", "/usr/local", sys.prefix, sys.base_prefix]
     found = [os.path.join(prefix, name) for prefix in prefixes for name in _UNDER_A_PREFIX]
     found += [one for place in listable() for one in _code_in(place)]

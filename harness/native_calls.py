@@ -1,4 +1,4 @@
-"""Calls into native code: the preloaded shim, and TensorFlow's own libraries."""
+"""Calls into native code: the shim, which is our preloaded C library in `native/`, and TensorFlow's own libraries."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ def report_faults() -> None:
 
 
 def guard_pages(guard: str, reuse: bool) -> None:
-    """Guard every later tensor. A guard whose name ends in "-writes" lets reads pass."""
+    """Put guard pages around every later tensor. A guard whose name ends in "-writes" lets reads pass."""
     layout, writes_only, _ = guard.partition(_WRITES_ONLY)
     if guard and _process.fuzzcrash_guard(_GUARDS[layout], _MOST_EXCUSED_PAGES if writes_only else 0, reuse):
         raise MemoryError("no address space for guard pages")
 
 
 def watch(size: int, steps: int) -> None:
-    """Single-step the writes to later blocks of `size` bytes. With 0, exact bounds step reads instead."""
+    """Single-step the writes to later blocks of `size` bytes. With a size of 0, exact bounds check `steps` reads."""
     if has_shim():
         _process.fuzzcrash_watch(ctypes.c_size_t(size), steps)
 
@@ -49,7 +49,10 @@ def survive_faults(faults: int, pipe: int) -> None:
 
 
 def as_if_preloaded(library: str) -> None:
-    """Put the guard allocator of a proof in charge, as its script finds it once it has started itself again."""
+    """Hand all allocation to the small guard allocator that a proof's script carries.
+
+    That script preloads the library by starting itself again. A fork cannot, so this gives it the same state.
+    """
     loaded = ctypes.CDLL(library, os.RTLD_GLOBAL)
     # A function that the library lacks is found in the C library, which is what a preload would use too.
     functions = [ctypes.cast(getattr(loaded, name), ctypes.c_void_p) for name in _ALLOCATOR]
@@ -58,7 +61,7 @@ def as_if_preloaded(library: str) -> None:
 
 
 def shuffle_heap(seed: int) -> None:
-    """Leave holes of random sizes in the heap. Forks share one layout, and no other interpreter has it."""
+    """Leave holes of random sizes in the heap. All forks share one layout, and a crash must not depend on it."""
     rng, libc = random.Random(seed), ctypes.CDLL(None)
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     blocks = [libc.malloc(int(2 ** rng.uniform(3, 13))) for _ in range(_BLOCKS_IN_A_SHUFFLE)]
@@ -72,6 +75,7 @@ def refuse_blocks_above(size: int) -> None:
 
 
 def _call_if_exported(symbol: str, *arguments: int) -> None:
+    """Call a function of TensorFlow's libraries by its symbol, if this release has it."""
     with open("/proc/self/maps") as maps:
         libraries = sorted(set(re.findall(r"/.*(?:libtensorflow_|_pywrap_tensorflow_internal).*", maps.read())))
     for path in libraries:

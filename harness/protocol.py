@@ -1,6 +1,7 @@
-"""What crosses the process boundary: JSON messages on sockets, and the board of results in shared memory.
+"""What crosses the process boundary: JSON messages on sockets, and the board.
 
-Both sides import this module, and their Python versions may differ.
+The *board* is shared memory on which a child writes one line for each case that it finishes. The controller can still
+read it after the child has crashed. Both sides import this module, and their Python versions may differ.
 """
 
 from __future__ import annotations
@@ -12,14 +13,15 @@ import socket
 import struct
 from typing import Any, Sequence
 
+# The first byte of a line on the board: a case returned, a case raised, or a running case sends a note.
 RETURNED, RAISED, NOTE = b"=", b"!", b"#"
-# Comes before the line of a case that was the first to reach some blocks, with their number.
+# Starts a line with the number of blocks that the next line's case was the first to reach.
 FRESH = b"+"
-# The line of a case whose fault the child has survived, with the number of the signal.
+# Starts the line of a case whose fault the child has survived. The number of the signal follows.
 FAULTED = b"*"
-# What a script notes of itself. The last two are followed by the exception that ended it, if one did.
+# The notes that say how far a script has come. The last two are followed by the exception that ended it, if one did.
 IMPORTING, RUNNING, ENDED, NO_TENSORFLOW = "importing", "running", "ended ", "no tensorflow "
-# The name under which a script runs that has no file of the user's.
+# The file name of a script that is given as text, and not as a user's file.
 OWN_FILE = "fuzzcrash_script.py"
 # Ends the text of an AssertionError that the source did not raise itself.
 IN_CALLED_CODE = " (in the code that was called)"

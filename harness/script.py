@@ -1,4 +1,7 @@
-"""Run a script as `python script.py` would, and note how far it has come. One that notes no end was cut short."""
+"""Run a script as `python script.py` would, and write notes on the board that say how far it has come.
+
+If there is no note of its end, the script was cut short by a crash or a timeout.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +62,7 @@ def _ending(status: object) -> str:
 
 @contextlib.contextmanager
 def _noting_exits(note: Note) -> Iterator[None]:
-    """Python code that ends or replaces its process means to. Only a kernel that does so has crashed."""
+    """Note a call of `os._exit` or `os.exec*` as the script's end. An exit from native code still counts as a crash."""
     real = {name: getattr(os, name) for name in ("_exit", "execv", "execve")}
 
     def noting(name: str) -> Callable[..., Any]:
@@ -111,19 +114,19 @@ def run(
     rewrite: Callable[[Any], Any] | None = None,
 ) -> None:
     """Run the file at the job's "path", or else its "source". `rewrite` makes a syntax tree of either."""
-    scope, first = _become_main(job, names), os.getpid()
+    scope, own_pid = _become_main(job, names), os.getpid()
 
-    def note_of_the_first(text: str) -> None:
-        if os.getpid() == first:
+    def note_unless_forked(text: str) -> None:
+        if os.getpid() == own_pid:
             note(text)
 
     with open(scope["__file__"], "rb") as file:
         source = file.read() if job["path"] else job["source"]
     _keep_the_fault_reporter()
-    sys.meta_path.insert(0, _ImportNotes(note_of_the_first))
+    sys.meta_path.insert(0, _ImportNotes(note_unless_forked))
     note(protocol.RUNNING)
     try:
-        with _noting_exits(note_of_the_first):
+        with _noting_exits(note_unless_forked):
             exec(compile(rewrite(source) if rewrite else source, scope["__file__"], "exec", dont_inherit=True), scope)
         ending = protocol.ENDED
     except SystemExit as error:
@@ -133,7 +136,7 @@ def run(
             device.end_on_a_fault(str(error))
         mark = protocol.NO_TENSORFLOW if _failed_to_import_tensorflow(error) else protocol.ENDED
         ending = mark + child.describe(error).decode()
-    note_of_the_first(ending)
+    note_unless_forked(ending)
 
 
 def run_in_fork(job: dict[str, Any], names: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
-"""The fork server: shut itself in, import TensorFlow, and fork a child for each connection.
+"""The fork server: confine itself, import TensorFlow, and fork a child for each connection.
 
-Thread pools do not survive a fork, so the server imports TensorFlow but never runs an op.
+Thread pools do not survive a fork, so the server imports TensorFlow but never runs an op. The controller starts a
+process at one of three entry points: `serve`, `report_layers` or `run_script`.
 """
 
 from __future__ import annotations
@@ -54,7 +55,10 @@ def _writable(config: dict[str, Any], forks: bool) -> list[str]:
 
 
 def _own_shared_memory(config: dict[str, Any]) -> None:
-    """Let `multiprocessing` make its locks, unless the real folder is needed: by MPS, or for what lies in it."""
+    """Give the process a private /dev/shm, in which `multiprocessing` can make its locks.
+
+    This is skipped if the real one is needed: by the GPU's driver, or because something that we load lies in it.
+    """
     places = [config["scratch"], __file__, *sys.path, *config.get("folders", ()), *config.get("libraries", {}).values()]
     needed = any(os.path.realpath(place).startswith(contain.SHARED_MEMORY) for place in places)
     refused = needed or "mounts" in config["without"] or gpu.device_of(config).needs_shared_memory
@@ -72,7 +76,7 @@ def _installed() -> list[str]:
     return installation.readable()
 
 
-def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> gpu.Device:
+def _confine_to_one_run(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> gpu.Device:
     """Narrow the sandbox to one run and arm the fault reporter. Then start the run's device, and return it."""
     writable = _writable(config, forks=False)
     layers = contain.confine_writes(folder, config["without"], writable)
@@ -102,7 +106,7 @@ def _be_child(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.dup2(log, 2)
         os.environ.update(options["environment"])
-        device = _shut_in(config, options, folder, parent)
+        device = _confine_to_one_run(config, options, folder, parent)
         connection, results = socket.socket(fileno=channel), protocol.Board(board)
         connection.sendall(b".")
         child.work(connection, results, names, options, device)
@@ -113,7 +117,7 @@ def _be_child(
 
 
 def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
-    """Fork on request. A lane hears how its child ended, and a child ends when its lane hangs up."""
+    """Fork a child for each lane that connects. Tell the lane how its child ended, and end the child if it hangs up."""
     listener = socket.socket(fileno=config["listener"])
     woken, wake = socket.socketpair()
     wake.setblocking(False)
@@ -174,7 +178,7 @@ def _end_group(pid: int) -> None:
 
 
 def serve(config: dict[str, Any]) -> None:
-    """Be a fork server. The status socket hears what is being loaded, and then "ready" or "error"."""
+    """Be a fork server. The status socket is told what is being loaded, and then "ready" or "error"."""
     status = socket.socket(fileno=config["status"])
     _cut_network(config)
     _own_shared_memory(config)
@@ -197,7 +201,7 @@ def serve(config: dict[str, Any]) -> None:
 
 
 def report_layers(config: dict[str, Any]) -> None:
-    """Shut this process in as a server and then its child would be, with the same paths, and print what holds."""
+    """Confine this process as a server and then as its child would be, and print the layers that took effect."""
     network = _cut_network(config)
     _own_shared_memory(config)
     server, child = (
@@ -216,5 +220,5 @@ def run_script(config: dict[str, Any]) -> None:
     _cut_network(config)
     _own_shared_memory(config)
     supervisor = supervise.fork_supervised(config["parent"])
-    device = _shut_in(config, config["options"], config["scratch"], supervisor)
+    device = _confine_to_one_run(config, config["options"], config["scratch"], supervisor)
     script.run(job, {}, lambda text: board.add(text.encode()), device)

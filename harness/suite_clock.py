@@ -1,4 +1,7 @@
-"""Give each test of a suite its own time, and note which one is running. PYTEST_DONT_REWRITE: it is a plugin too."""
+"""Give each test of a suite its own time limit, and note which one is running.
+
+This module is also a pytest plugin that is imported early, and so needs this marker: PYTEST_DONT_REWRITE.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ _PLUGINS = "PYTEST_PLUGINS"
 
 
 class Clock:
-    """Passes on the notes of a script until its time is up. Each test that starts gets that time anew."""
+    """Passes on a script's notes until the time is up, and then ends it. Each test that starts gets the time anew."""
 
     def __init__(self, note: Callable[[str], None], seconds: float, done: Collection[str]) -> None:
         self._note, self._seconds, self._first = note, seconds, os.getpid()
@@ -30,7 +33,7 @@ class Clock:
             os._exit(0)
 
     def begin(self, test: str) -> None:
-        """Start the time of a test, or with "" that of whatever follows one."""
+        """Restart the time for a test, or with "" for the code that runs between tests."""
         self._deadline = time.monotonic() + self._seconds
         self._note(json.dumps({"test": test}))
 
@@ -39,7 +42,7 @@ _clock: Clock
 
 
 def start(clock: Clock) -> None:
-    """Have unittest and pytest tell a clock of their tests, whoever calls them."""
+    """Make unittest and pytest tell this clock when each test starts and ends, however they are run."""
     global _clock
     _clock, run = clock, unittest.TestCase.run
 

@@ -1,4 +1,4 @@
-"""Watch over a script's processes: a crash in any of them is the script's, and none of them outlives it."""
+"""Watch over a script's processes. A crash in any of them counts as the script's, and none of them outlives it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ def _children() -> list[int]:
 
 
 def _end_descendants() -> None:
-    """Each child that dies hands its own children to this process. Until one is reaped, its id is nobody else's."""
+    """Kill every descendant. This process adopts the children of each one that dies, so it repeats until none is left.
+
+    Only its own children are killed, and their ids cannot be reused until it has reaped them.
+    """
     with contextlib.suppress(ChildProcessError):
         while True:
             os.waitpid(-1, os.WNOHANG)
@@ -75,6 +78,7 @@ def _status(script: int) -> int:
 
 
 def _end_with(status: int) -> NoReturn:
+    """Exit with this status, or die of the signal if it is negative."""
     if status < 0:
         contain.default_action(-status)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -83,9 +87,10 @@ def _end_with(status: int) -> NoReturn:
 
 
 def fork_supervised(parent: int) -> int:
-    """Return in a new process, with the id of this one, which stays behind to watch it and ends as it does.
+    """Fork, and return only in the new process, with the id of the old one.
 
-    SIGTERM, or the end of `parent`, ends them all.
+    The old process stays behind as the supervisor, and ends in the same way as the new one does. SIGTERM, or the end of
+    `parent`, ends them all.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     contain.adopt_orphans()

@@ -1,7 +1,7 @@
-"""Run cases on a thread of their own, which a fault stops for good while the child goes on with another.
+"""Let a child survive a fault, by running cases on a thread that the fault stops for good. A new thread goes on.
 
-A guard page or a failed CHECK stops a kernel before it has done harm, so an experiment that crashes needs no fork.
-The stopped thread may still hold a lock. No verdict rests on this alone: a fresh fork confirms each result.
+A guard page or a failed CHECK stops a kernel before it has done harm, so an experiment that crashes needs no new fork.
+The stopped thread may still hold a lock. So no verdict rests on this alone: a fresh fork confirms each result.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from typing import Any, Callable, Dict
 from . import native_calls, protocol
 
 Run = Callable[[Any, Dict[str, Any]], bytes]
-"""Runs one source among some names, and returns its line for the board."""
+"""Runs one source with some global names, and returns its line for the board."""
 _NO_FAULT = 0
 
 
 class Survivor:
     def __init__(self, run: Run, faults: int) -> None:
-        """The child dies of the fault after the first `faults`, and of any fault that holds the GIL."""
+        """The child survives this many `faults`. It dies of the next, and of any on a thread that holds the GIL."""
         self._run = run
         self._start_thread(faults)
 

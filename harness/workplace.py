@@ -1,4 +1,4 @@
-"""A working folder for a script: it can read there what it could read in the user's, and can write."""
+"""A scratch working folder that mirrors the user's. A script can read the same files there, and can also write."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _LARGEST_COPY = 8 << 20
 
 
 def _mirror(folder: str, into: str, source: str) -> None:
-    """Link to each entry. A link cannot be written through, so the small ones that the source names are copied."""
+    """Link to each entry of a folder.
+
+    The sandbox refuses writes through a link, so small ones that `source` names are copied.
+    """
     pending, room = [(folder, into)], _MOST_ENTRIES
     while pending:
         folder, into = pending.pop()
@@ -33,7 +36,7 @@ def _mirror(folder: str, into: str, source: str) -> None:
 
 
 def enter(folders: Sequence[str], source: str) -> None:
-    """Work in a new folder, under the present one, that shows what `folders` hold. The first with a name gives it."""
+    """Move to a new folder that mirrors `folders`. Where several have an entry of one name, the first wins."""
     above = os.path.abspath("mirror")
     here = os.path.join(above, os.path.basename(folders[0]) or "root")
     os.makedirs(here)

@@ -148,6 +148,7 @@ def asks_for_much(case: Case) -> bool:
 
 def in_form(case: Case, form: str, instead_of: Sequence[str] = ("tensor",)) -> Case:
     """The case with its tensors passed in another form, for example as NumPy arrays. See `model.FORMS`."""
+
     def change(value: Value) -> Value:
         return replace(value, form=form) if isinstance(value, Tensor) and value.form in instead_of else value
 

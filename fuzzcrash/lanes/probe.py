@@ -33,6 +33,7 @@ _Candidates = dict[Site, list[Callable[[], Case]]]
 
 class _Died(Exception):
     """The child has ended during a probe."""
+
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 

@@ -16,7 +16,7 @@ enum { MOST_DIMENSIONS = 8 };
 static int bad_parameter(void) { return cudnn_major < 9 ? 3 : 2000; }
 int cudnn_unsupported(void) { return cudnn_major < 9 ? 9 : 3000; }
 
-/* The one beside the wheel, or else the system's. */
+/* The real cuDNN: the one that is installed beside TensorFlow's wheel, or else the system's. */
 static void *real_cudnn(void) {
     const char *folder = getenv("FUZZCRASH_DRY_CUDNN");
     char path[PATH_MAX];

@@ -1,4 +1,6 @@
-/* The dry driver: CUDA's libraries with no device behind them. The host side of every GPU kernel runs on it.
+/* The dry driver: a stand-in for CUDA's libraries with no device behind it. The host side of every GPU kernel runs on
+ * it, and the device side is skipped.
+ *
  * The declarations are our own. Each number is part of CUDA's public interface, and is the same in CUDA 11 and 12. */
 #ifndef FUZZCRASH_DRY_H
 #define FUZZCRASH_DRY_H
@@ -37,10 +39,10 @@ void *real_symbol(void *library, const char *name);
 void *open_real(const char *name);
 /* Write a line to standard error, where the sandbox reads it. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Say that the process is now somewhere that a real driver might not have taken it. */
+/* Log a doubt: the driver has answered as a real one might not have, so a crash that follows proves nothing. */
 void doubt(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Entry points that many libraries share. One that has no output on the host only succeeds. */
+/* Entry points that many libraries share. `succeed` serves any that has no output on the host. */
 long succeed(void);
 long run_on_device(void); /* Like a launch, it may change any block. */
 void *new_handle(void);
@@ -60,7 +62,8 @@ enum { WORKSPACE = 256 };
 /* device.c */
 extern char the_context;
 enum { MOST_THREADS = 1024, THREADS_OF_A_PROCESSOR = 2048, BLOCKS_OF_A_PROCESSOR = 32 };
-/* Bytes of shared memory: what a block may have unasked and on request, what the system adds to each, and in all. */
+/* Bytes of shared memory: a block's default limit, its highest limit, what the system adds to each block, and a
+ * processor's total. */
 enum { SHARED_UNASKED = 48 << 10, SHARED_ON_REQUEST = 163 << 10, SHARED_RESERVED = 1 << 10, SHARED_OF_A_PROCESSOR = 164 << 10 };
 
 /* kernels.c */

@@ -1,4 +1,5 @@
-/* Kernels are checked as the real driver checks them, and are not run. For tests, one can be made to fault. */
+/* A launch is checked as the real driver checks it, and its kernel is not run. For tests, a launch can be made to
+ * fault. */
 #include "dry.h"
 
 #include <stdlib.h>

@@ -8,7 +8,7 @@
 ANSWER(int, 3) ANSWER(int, 5) ANSWER(int, 7) ANSWER(int, 11)
 ANSWER(size_t, 8) ANSWER(size_t, 9) ANSWER(size_t, 10) ANSWER(size_t, 14)
 
-/* What a handle or a descriptor has been told, by the number of the attribute. */
+/* A handle or a descriptor is an array of the settings that it has been given, by the number of the attribute. */
 enum { MOST_SETTINGS = 64, POINTER_MODE = 0, MATH_MODE = 1, STREAM = 2, BLAS_INVALID_VALUE = 7 };
 
 static int create_with(int64_t **settings, int first, int second) {

@@ -1,7 +1,8 @@
 /* Device memory. Its addresses cannot be touched by the host, as on a real GPU, and its bytes are kept elsewhere.
  *
- * No kernel runs, and any kernel might write to any block. So bytes are known only if the host has copied or set them,
- * and launched nothing since. All others read as the fill. The sandbox hears of such a read, and tries other fills. */
+ * No kernel runs, and any kernel might have written to any block. So bytes are known only if the host has copied or set
+ * them, and has launched nothing since. All other bytes read as the fill, a 64-bit word that the sandbox chooses. Such
+ * a read is logged, and the sandbox then tries other fills to see whether a crash depends on it. */
 #include "dry.h"
 
 #include <pthread.h>
@@ -139,7 +140,8 @@ static struct block *block_for(const char *address, size_t size, int is_written)
         if (is_written) *beyond = 0;
         else (void)*beyond;
     }
-    /* Plain TensorFlow takes its tensors from one large block, inside which the real driver would allow this. */
+    /* With its usual allocator, TensorFlow takes its tensors from one large block, inside which the real driver would
+     * allow this. */
     if (is_on_device(address)) doubt("it refused a copy that a pool of memory would have allowed");
     return NULL;
 }

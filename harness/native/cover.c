@@ -24,7 +24,7 @@ static struct library {
 } libraries[MOST_LIBRARIES];
 static int library_count;
 
-/* The number that this process writes for a block that it is the first to reach, and how many those are. */
+/* The number of the target that is credited with each new block, and the count of new blocks in this process. */
 uint16_t fuzzcrash_owner = 1;
 uint32_t fuzzcrash_fresh;
 
@@ -90,7 +90,7 @@ static int compare_hit(unsigned char *code, greg_t *registers) {
 }
 #endif
 
-/* Watch these comparisons in place of those before. Returns how many entries those have logged. */
+/* Watch these comparisons in place of the earlier ones. Returns how many entries the earlier ones have logged. */
 size_t fuzzcrash_compare(const struct site *sites, size_t count, unsigned char *const *bases) {
     while (watched_count) {
         struct watched *one = &watched[watched_count - 1];
@@ -140,7 +140,7 @@ int cover_hit(ucontext_t *context) {
     return 0;
 }
 
-/* The server runs no kernel, but a library's fork handler may be among the blocks. */
+/* The server's handler for breakpoints. It runs no kernel, but a library's fork handler may be among the blocks. */
 static void on_trap(int number, siginfo_t *info, void *context) {
     if (cover_hit(context)) return;
     signal(number, SIG_DFL);

@@ -52,7 +52,8 @@ static int is_return_address(struct dl_phdr_info *library, size_t size, void *wo
     const unsigned char *code = word;
     uintptr_t offset = (uintptr_t)word - library->dlpi_addr;
     (void)size;
-    /* A small or a round number over the low half of a stale pointer lands in any function, by the luck of ASLR. */
+    /* Skip a stale pointer whose low half has been overwritten by a small or a round number. ASLR would decide which
+     * function it seems to point into. */
     if ((uint32_t)(uintptr_t)word + 0x10000 < 0x20000 || !(uint16_t)(uintptr_t)word) return 0;
     for (int i = 0; i < library->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
@@ -104,7 +105,8 @@ static void report(int number, int code, uintptr_t address, ucontext_t *context,
     for (int i = first < count ? first + 1 : 0; i < count; i++) dl_iterate_phdr(say_frame, (char *)frames[i] - 1);
 }
 
-/* Leave the faulting thread asleep for good, and tell the thread that waits on the pipe. Returns if that cannot be. */
+/* Leave the faulting thread asleep for good, and tell the thread that waits on the pipe. It returns if this fault
+ * cannot be survived. */
 static void abandon_thread(unsigned char number) {
     if (faults_to_survive-- <= 0 || holds_the_gil()) return;
     __atomic_store_n(&reporting, 0, __ATOMIC_SEQ_CST);
@@ -134,8 +136,9 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         report(number, code, address, context, access);
         abandon_thread(number);
     }
-    /* Python's faulthandler is next in line. It adds the Python stack, and the signal then ends the process. The other
-     * signals stay ours, or a step or a breakpoint on another thread would end it first, and pass for the cause. */
+    /* Python's faulthandler is next in line. It adds the Python stack, and the signal then ends the process. We keep
+     * handling the other signals. Otherwise a single step or a breakpoint on another thread could end the process
+     * first, and be taken for the cause. */
     __sigaction(number, &previous[number], NULL);
     raise(number);
 }
@@ -180,7 +183,8 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
     return error;
 }
 
-/* A handler that a script or LLVM installs would take a step or a breakpoint for a crash, so it goes next in line. */
+/* A handler that a script or LLVM installs would take our single steps and breakpoints for crashes. So it is not
+ * installed, but kept as the one that runs after ours. */
 int sigaction(int number, const struct sigaction *action, struct sigaction *old) {
     const int is_ours = (number == SIGTRAP && cover_is_armed()) || (guard_mode == EXACT && (number == SIGSEGV || number == SIGTRAP));
     if (!armed || reporting || !is_ours) return __sigaction(number, action, old);

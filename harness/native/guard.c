@@ -1,12 +1,13 @@
-/* A guard-page allocator behind the two calls from which TensorFlow gets the memory of a tensor, and behind the
- * calls to malloc that a kernel makes, where a std::vector gets its own.
+/* A guard-page allocator. It replaces the two calls from which TensorFlow gets the memory of a tensor, and also serves
+ * the calls to malloc that a kernel makes, such as those of a std::vector.
  *
- * Each block has pages of its own, between pages that cannot be touched. Addresses are never used again, so a
- * freed block stays in quarantine for good. Alignment leaves slack after most blocks. It holds a canary, which shows
- * a write when the block is freed. step.c finds the writer, and sees reads of the slack.
+ * Each block has pages of its own, between pages that cannot be touched. Addresses are never used again, so a freed
+ * block stays in quarantine for good. Alignment leaves some bytes of slack after most blocks. The slack is filled with
+ * a canary, which is checked when the block is freed. step.c finds the writer, and catches reads of the slack.
  *
- * The search cannot afford two system calls for each malloc, so it reuses the pages of small heap blocks. A freed one
- * is only poisoned there. A pointer read from it is wild, and confirmation then shows the use after free. */
+ * The search cannot afford two system calls for each malloc, so it reuses the pages of small heap blocks, and only
+ * fills a freed one with the canary. A pointer that is read from it is then wild. The run that confirms the crash
+ * reuses nothing, and shows the use after free. */
 #include "guard.h"
 
 #include <dlfcn.h>
@@ -89,8 +90,9 @@ static int is_in_use(uintptr_t address) {
     return block_at(address) || process_vm_readv(getpid(), &here, 1, &there, 1, 0) == 1;
 }
 
-/* A count that was never set, or was read from the wrong place, is often a stale pointer. No argument can know where
- * this process has its memory. Low addresses do not count, because ordinary sizes are as small as they are. */
+/* Report a refused size that is a small multiple of an address in use. A count that was never set, or was read from the
+ * wrong place, is often a stale pointer, and no argument could have given that value. Low addresses do not count,
+ * because ordinary sizes are just as small. */
 static void say_if_an_address(size_t size) {
     const int error = errno;
     for (size_t element = 1; element <= LARGEST_ELEMENT; element += element < 8 ? element : 8)
@@ -101,8 +103,9 @@ static void say_if_an_address(size_t size) {
     errno = error;
 }
 
-/* A shard, or a wrong size of element, overruns a block by a multiple of its size. The closed pages after a block grow
- * with it, so that such an access is not taken for one of the next block. The search saves those addresses. */
+/* A wrong shard or a wrong size of element overruns a block by a multiple of its size. So the inaccessible gap after a
+ * block grows with it, and such an access is not blamed on the next block. The search leaves the gap out, to save
+ * address space. */
 static size_t gap_after(size_t size) {
     const size_t gap = reuses_heap ? 0 : size * GAP_IN_SIZES;
     return gap < WIDEST_GAP ? gap : WIDEST_GAP;
@@ -111,7 +114,8 @@ static size_t gap_after(size_t size) {
 static void *guarded(size_t alignment, size_t size, int is_tensor) {
     if (!guard_mode || !size || size > arena_size / 16 || alignment > page) return NULL;
     if (live > (is_tensor ? MOST_LIVE : MOST_LIVE / 2)) return NULL;
-    /* The two layouts space blocks differently, so a far jump does not land in the same freed block in both. */
+    /* The layouts for overflow and underflow space blocks differently, so that a far access does not land in the same
+     * freed block in both. */
     const int at_the_end = guard_mode != UNDERFLOW;
     const size_t pages = round_up(size, page);
     const size_t span = round_up(pages + gap_after(size), chunk) + chunk * (at_the_end ? 1 : 2);
@@ -216,7 +220,8 @@ size_t malloc_usable_size(void *memory) {
 /* Refuse any one block above this size, at once and without touching a page. */
 void fuzzcrash_refuse_above(size_t size) { largest = size; }
 
-/* Let the allocator of a proof take over. Only a new process can preload one, and a fork is much quicker. */
+/* Pass all calls on to the allocator that a proof's script carries. Preloading it would need a new process, and a fork
+ * is much quicker. */
 void fuzzcrash_delegate(const struct delegate *functions) { delegate = *functions; }
 
 /* Guard all later blocks. Returns 0 on success. */

@@ -20,7 +20,7 @@ struct block {
 };
 
 INTERNAL extern enum guard guard_mode;
-/* How many more guard pages become readable when they are read, so that only a write ends the program. */
+/* How many more guard pages may be made readable when they are read. With this, only a write ends the program. */
 INTERNAL extern int reads_excused;
 INTERNAL extern size_t page, arena_size;
 INTERNAL extern unsigned char *arena;
@@ -43,7 +43,8 @@ INTERNAL unsigned char *last_page(const struct block *block);
 /* The first byte after a block that has lost its canary, if any. */
 INTERNAL unsigned char *damaged_slack(const struct block *block);
 
-/* Single-step only writes, and only to the blocks of this size. With 0, exact bounds step this many reads of each kernel. */
+/* Single-step the writes to blocks of `watched_size` bytes. With a size of 0, exact bounds check the first `steps`
+ * reads of each kernel. */
 void fuzzcrash_watch(size_t watched_size, int steps);
 INTERNAL void step_new_block(struct block *block, int is_tensor);
 INTERNAL void step_no_more(struct block *block);

@@ -1,5 +1,5 @@
-/* Tell when a kernel is built or run, by standing in for the constructors that TensorFlow calls just before.
- * Guarding every allocation of the process would be far too slow, and a kernel's own are few. */
+/* Notice when a kernel is built or run, by replacing the constructors that TensorFlow calls just before. Only the calls
+ * to malloc that follow get guard pages. Guarding every allocation of the process would be far too slow. */
 #include "guard.h"
 
 #include <dlfcn.h>

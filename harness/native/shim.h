@@ -1,4 +1,7 @@
-/* What the fault reporter (faults.c), the guard-page allocator (guard.c) and coverage (cover.c) need from each other. */
+/* The shim is the library that is preloaded into every sandboxed process. It reports faults (faults.c), puts guard
+ * pages around allocations (guard.c, step.c and kernels.c) and measures coverage (cover.c).
+ *
+ * This header has what those parts need from each other. */
 #ifndef FUZZCRASH_SHIM_H
 #define FUZZCRASH_SHIM_H
 #define _GNU_SOURCE
@@ -8,7 +11,7 @@
 
 #define INTERNAL __attribute__((visibility("hidden")))
 
-/* The C library's own, which faults.c stands in for. */
+/* The C library's own sigaction. faults.c replaces the public one. */
 extern int __sigaction(int, const struct sigaction *, struct sigaction *);
 
 /* Write one "fuzzcrash: ..." line to standard error. Safe in a signal handler. */
@@ -21,7 +24,7 @@ INTERNAL void describe_block(uintptr_t address);
 INTERNAL int step_fault(uintptr_t address, ucontext_t *context);
 INTERNAL int step_done(ucontext_t *context, uintptr_t *damaged);
 
-/* Take a breakpoint of block coverage. Returns 1 if the trap was one, and the program should go on. */
+/* Handle a breakpoint of block coverage. Returns 1 if the trap was one, and the program should go on. */
 INTERNAL int cover_hit(ucontext_t *context);
 INTERNAL int cover_is_armed(void);
 

@@ -1,9 +1,12 @@
-/* Exact bounds. A tensor is 64-byte aligned, so a guard page misses the first bytes past most of them.
+/* Exact bounds: catch an access to the very first byte past a tensor. A guard page alone misses it, because a tensor is
+ * 64-byte aligned. Three floats, for example, are followed by 52 bytes of slack before their guard page.
  *
- * As a kernel starts, the last page of each tensor is closed. A read of it faults, its address is checked, and the
- * instruction runs alone under the trap flag while the page is open. A read is judged by its first byte, so vectorised
- * code may load the whole packet that holds the last element. A write opens the page until the next kernel, because
- * the canary shows a bad one. A second run then watches the blocks of that size, and steps their writes. */
+ * As a kernel starts, the last page of each tensor is closed, which means made inaccessible. A read of it faults, and
+ * its address is checked. The page is then opened while that one instruction runs under the trap flag. A read is judged
+ * by its first byte, so vectorised code may load the whole vector that holds the last element.
+ *
+ * A write opens the page until the next kernel, because the canary in the slack shows a bad one later. A second run
+ * then finds the writer, by watching the blocks of that size and single-stepping their writes. */
 #include "guard.h"
 
 #include <link.h>
@@ -33,7 +36,7 @@ static void close_page(struct block *block) {
     mprotect(last_page(block), page, watched_size ? PROT_READ : PROT_NONE);
 }
 
-/* A race here, or too many blocks, only leaves one unchecked. */
+/* Have a block closed when the next kernel starts. A race here, or too many blocks, only leaves one unchecked. */
 static void close_later(struct block *block) {
     left_open[__atomic_fetch_add(&open_count, 1, __ATOMIC_RELAXED) % MOST_OPEN] = block;
 }
@@ -48,7 +51,8 @@ void step_next_kernel(void) {
     }
 }
 
-/* Other blocks may hold a mutex or a buffer for a system call, and Linux fails those on a closed page. */
+/* Exact bounds step only tensors. Other blocks may hold a mutex or a buffer for a system call, and Linux fails those on
+ * a closed page. */
 void step_new_block(struct block *block, int is_tensor) {
     const int has_slack = (uintptr_t)(block->start + block->size) % page != 0;
     block->stepped = exact ? is_tensor && has_slack : block->size == watched_size;
@@ -60,7 +64,8 @@ void step_no_more(struct block *block) {
     if (block->closed) open_page(block);
 }
 
-/* The copies of the C library read in overlapping vectors, whose first bytes may all be in bounds. */
+/* The C library's memcpy reads in overlapping vectors, whose first bytes may all be in bounds. So before a copy that
+ * leaves its block, this touches the first byte outside, which faults. */
 static void *copy(void *to, const void *from, size_t size) {
     /* This name of memmove is not the one that is replaced here, and needs no lookup. */
     extern void *libc_memmove(void *, const void *, size_t, size_t) __asm__("__memmove_chk");

@@ -31,13 +31,13 @@ def _encode(output: Any) -> dict[str, Any] | None:
 
 
 def pack(result: Any) -> str:
-    """One entry for each output, or null if one of them cannot be compared."""
+    """Return as JSON the dtype, shape and values of each output, or null if one of them cannot be compared."""
     outputs = [_encode(output) for output in tf.nest.flatten(result, expand_composites=True)]
     return json.dumps(outputs if outputs and all(outputs) else None)
 
 
 def inside(function: Any) -> str:
-    """What a traced function is made of: its ops, the dtypes that it casts to, and whether it rounds a float."""
+    """Return as JSON a traced function's ops, the dtypes that it casts to, and whether it rounds a float."""
     graph = function.graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
     casts = [[tf.as_dtype(node.attr[end].type) for end in ("SrcT", "DstT")] for node in nodes if node.op == "Cast"]

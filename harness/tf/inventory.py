@@ -31,7 +31,7 @@ _CLASSES = (
     "experimental.Optional experimental.RowPartition experimental.DynamicRaggedShape linalg.LinearOperator "
     "io.TFRecordWriter summary.SummaryWriter compat.v1.ConditionalAccumulator compat.v1.SparseConditionalAccumulator"
 ).split()
-# Targets in modules where most others download, configure or rebuild objects from their names.
+# Single targets from modules that are not fuzzed whole, because most of their members download or configure things.
 _SINGLES = (
     "data.TFRecordDataset data.TextLineDataset data.FixedLengthRecordDataset data.experimental.CsvDataset "
     "data.experimental.RandomDataset data.experimental.SqlDataset TensorSpec RaggedTensorSpec SparseTensorSpec "
@@ -42,7 +42,7 @@ _SINGLES = (
     "keras.utils.timeseries_dataset_from_array compat.v1.train.sdca_fprint compat.v1.train.sdca_optimizer "
     "compat.v1.train.sdca_shrink_l1 compat.v1.train.piecewise_constant"
 ).split()
-# Not fuzzed, but a case may build its arguments with them. The first few only have methods that are.
+# These are not fuzzed, but a case may build its arguments with them. The methods of the first few are targets.
 _CONSTRUCTORS = (
     "data.Dataset RaggedTensor experimental.Optional experimental.RowPartition linalg.LinearOperator "
     "summary.SummaryWriter io.FixedLenFeature io.VarLenFeature io.FixedLenSequenceFeature io.SparseFeature "
@@ -63,7 +63,7 @@ _SPACES = [
     *(f"keras.{name}" for name in _KERAS),
     *(f"compat.v1.{name}".rstrip(".") for name in ["", *_NAMESPACES, "losses"]),
 ]
-# A lazy module is imported by whatever first looks into it, so any look can raise what a broken import does.
+# A lazy module is imported when it is first looked into, so any lookup can raise whatever a broken import raises.
 _BROKEN = (Exception, SystemExit)
 
 
@@ -121,6 +121,7 @@ def _is_base(value: Any, space: str) -> bool:
 
 
 def _walk(name: str, module: types.ModuleType, depth: int = 3) -> Iterator[tuple[str, str, Any]]:
+    """Yield the functions and layers that a user's module and its submodules define."""
     root = name.partition(".")[0]
 
     def is_own(value: Any) -> bool:

@@ -24,7 +24,10 @@ _MOST_OF_AN_API = 16
 
 
 class Learner(record.Recorder):
-    """A suite calls a few ops thousands of times, so only the first calls of each are noted."""
+    """A recorder for a whole program.
+
+    A suite calls a few ops thousands of times, so it notes only the first of each.
+    """
 
     most_calls, most_values = 60_000, 1 << 14
 
@@ -63,7 +66,7 @@ class Learner(record.Recorder):
     def _on_op(self, name: str, inputs: Any, attrs: Any, outputs: Any, *_: Any, graph: Any = None, **__: Any) -> None:
         name = tf.compat.as_str(name)  # It is bytes where an argument had to be converted in Python.
         handles = [(at, one) for at, one in enumerate(outputs or ()) if one.dtype in (tf.resource, tf.variant)]
-        # In a graph, only an op whose inputs are constants can be said as a call.
+        # In a graph, an op can be written as a call only if its inputs are constants or known handles.
         is_known = graph is None or all(id(one) in self._made or one.op.type == "Const" for one in inputs)
         if self._busy or not is_known:
             return

@@ -21,7 +21,7 @@ WRAPPER_MAKER = """def op_wrapper(name, member):
     exec(load_library._pywrap_python_op_gen.GetPythonWrappers(OpList(op=[op_def_registry.get(name)]).SerializeToString()), made)
     return made[member]
 """  # noqa: E501
-"""For an op whose library `tf.load_op_library` has not loaded. A script holds this text too."""
+"""Source that makes the Python wrapper of an op which `tf.load_op_library` did not load. Scripts hold this text too."""
 _DEEPEST = 3
 
 recipes: dict[str, tuple[str, str]] = {}
@@ -47,7 +47,10 @@ def _links_to_tensorflow(path: str) -> bool:
 
 
 def _survives_loading(tf: Any, path: str) -> bool:
-    """A library for another TensorFlow can abort as it loads. `doctor` tells of that, and it must not end a server."""
+    """Whether a fork can load a library.
+
+    One that was built for another TensorFlow may abort, which would end a server.
+    """
     pid = os.fork()
     if not pid:
         try:
@@ -65,12 +68,13 @@ def _look_into(name: str, module: Any, depth: int = _DEEPEST) -> Iterator[str]:
         with contextlib.suppress(Exception, SystemExit):
             value = getattr(module, member) if member.isidentifier() and not member.startswith("_") else None
             is_own = inspect.ismodule(value) and dir(value) and value.__name__ == f"{name}.{member}"
-            yield from [f"{name}.{member}"] * (len(sys.modules) > before)
+            if len(sys.modules) > before:
+                yield f"{name}.{member}"
             yield from _look_into(f"{name}.{member}", value, depth - 1) if is_own and depth else ()
 
 
 def _members(op: str) -> list[str]:
-    """The wrapper of an op in a namespace, such as "Addons>Gelu", has one of these names."""
+    """The names that an op's wrapper may have. They differ for an op in a namespace, such as "Addons>Gelu"."""
     return [op.replace(">", joint) for joint in ("", "_")]
 
 
@@ -112,6 +116,6 @@ def load(name: str, names: dict[str, Any]) -> None:
 
 
 def owners() -> dict[str, Any]:
-    """What holds the ops of each package that has any, by the name that their targets begin with."""
+    """The `raw_ops` object of each package that has ops, by its dotted name."""
     roots = {name.partition(".")[0] for name in recipes}
     return {f"{root}.raw_ops": sys.modules[root].raw_ops for root in sorted(roots)}

@@ -1,4 +1,4 @@
-"""Run somebody's code and write down the calls that it makes, with their real arguments, as encoded cases have them.
+"""Run a user's code and note the calls that it makes, with their real arguments, in the JSON form of a case.
 
 Each call is noted before it runs, so the last note names the one that crashed.
 """
@@ -64,7 +64,9 @@ class Recorder:
 
     def __init__(self, note: Callable[[str], None], modules: list[str], libraries: dict[str, Any]) -> None:
         self._note, self._count, self._written, self._busy = note, 0, 0, False
+        """Whether the recorder is running ops of its own, which must not be noted."""
         self._made: dict[int, tuple[Any, int, int | None]] = {}
+        """The results that are not plain data, by id: each with the number of its call, and which output it is."""
         self._names: dict[int, str] = {}
         self._methods: dict[str, list[str]] = {"predict": ["tf.keras.Model.predict"]}
         wrappers = inventory.op_wrappers({"tf.raw_ops": tf.raw_ops, **libraries, **packages.owners()})
@@ -99,6 +101,7 @@ class Recorder:
         return self._count
 
     def _built(self, api: str, **parts: Any) -> Any:
+        """Note a call that would build a sparse or ragged tensor from its parts, and return a reference to it."""
         args = [(name, self._value(part)) for name, part in parts.items()]
         return {"result": [self._add(api, args, implied=True), None]}
 
@@ -185,6 +188,7 @@ class Recorder:
         return result
 
     def wrap(self, function: Any) -> Any:
+        """A function that notes each call of `function`, if that is a known API. Any other is returned as it is."""
         api, owner = self._identify(function)
         if api is None or self._count > self.most_calls:
             return function
@@ -243,6 +247,7 @@ class Recorder:
             op_callbacks.add_op_callback(self._on_op)
             scope.update(keras=tf.keras, layers=tf.keras.layers)
         sys.argv[:] = ["script.py"]
+        ignored = (Exception,) if examples else ()
         for source in sources:
-            with contextlib.suppress(*[Exception] * examples):
+            with contextlib.suppress(*ignored):
                 exec(compile(rerouted(source), "<case>", "exec"), scope)

@@ -1,4 +1,4 @@
-"""Reads the search's quick way to say a tensor or a plain call, which `fuzzcrash/case/wire.py` writes."""
+"""Build tensors and make plain calls from the data that `fuzzcrash/case/wire.py` sends in place of source text."""
 
 from __future__ import annotations
 

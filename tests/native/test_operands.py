@@ -96,6 +96,13 @@ def test_a_size_that_two_arguments_share_is_solved_for_in_both():
     assert [make() for _, make in operands.solutions(shared, 1, before, after)] == [case(100), case(101)]
 
 
+@pytest.mark.parametrize(("dtype", "solved"), [("int8", []), ("int32", [(7, 400), (7, 401)])])
+def test_an_element_is_solved_for_only_within_its_dtype(dtype, solved):
+    *_, last = operands.variables(Case((call("any", x=tensor(dtype, [2], [7, 9])),)))
+    before, after = {("site", 0): Compared(9, 400, 8)}, {("site", 0): Compared(10, 400, 8)}
+    assert [make().calls[0].get("x").values for _, make in operands.solutions(last, 1, before, after)] == solved
+
+
 def test_an_operand_in_a_string_is_replaced_by_the_other_and_makes_no_path():
     def replaced(data, old, new):
         case = Case((call("any", x=tensor("string", [], [data])),))

@@ -95,7 +95,9 @@ def smaller_dimension(shape: Shape, axis: int, to_one: bool) -> Shape:
     return _with_size(shape, axis, lambda size: 1 if to_one else max(size - 1, 0))
 
 
-@edge_case(84, axis=axes, growth=st.sampled_from([(1, 1), (2, 0), *((0, size) for size in _SIZES_THAT_SHOW_AN_OVERRUN)]))
+@edge_case(
+    84, axis=axes, growth=st.sampled_from([(1, 1), (2, 0), *((0, size) for size in _SIZES_THAT_SHOW_AN_OVERRUN)])
+)
 def larger_dimension(shape: Shape, axis: int, growth: tuple[int, int]) -> Shape:
     """One size becomes `factor * size + term`. A large tensor grows less, so that it stays quick to build."""
     factor, term = growth

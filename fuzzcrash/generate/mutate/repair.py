@@ -42,6 +42,7 @@ def template(error: str) -> str:
 
 class Hints(NamedTuple):
     """What can be read from an error message about the value that is wanted."""
+
     text: str
     """The message in lower case, with spaces for underscores."""
     numbers: list[int]

@@ -13,19 +13,20 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Tensor
+from fuzzcrash.case.model import Case, Tensor, Value
 from fuzzcrash.generate.formats.havoc import strings, with_string
 from fuzzcrash.generate.sweep import ties
 from fuzzcrash.generate.sweep.ties import Part, Place
 
 K = TypeVar("K")
-_LARGEST_SIZE = 1 << 16
+_LARGEST_SIZE, _LONGEST_VECTOR = 1 << 16, 1 << 12
 _MOST_PLACES = 8
 _ORDERS: tuple[Literal["little", "big"], ...] = ("little", "big")
 
 
 class Compared(NamedTuple):
     """The two operands of one execution of a comparison."""
+
     left: int
     right: int
     width: int
@@ -42,6 +43,11 @@ Log = dict[tuple[K, int], Compared]
 """What one run compared, by the place of the comparison and how often it had run before."""
 
 
+def _is_an_integer_vector(value: Value) -> bool:
+    """A move keeps such a vector sorted by listing every element, so a long one would make a large seed."""
+    return isinstance(value, Tensor) and value.dtype in dtypes.INTEGERS and len(value.shape) == 1 < len(value.values)
+
+
 class Variable(NamedTuple):
     """An integer of a case that a probe may set: one size, element or attribute, or a size in all its places."""
 
@@ -55,9 +61,10 @@ class Variable(NamedTuple):
     def can_be(self, new: int) -> bool:
         part, holder = self.places[0].part, self.places[0].slot.value
         if part is Part.SIZE:
-            return 0 <= new <= _LARGEST_SIZE
+            is_listed = any(_is_an_integer_vector(place.slot.value) for place in self.places)
+            return 0 <= new <= (_LONGEST_VECTOR if is_listed else _LARGEST_SIZE)
         low, high = dtypes.INTEGER_RANGES[holder.dtype if isinstance(holder, Tensor) else "int64"]
-        return low <= new <= high
+        return bool(low <= new <= high)
 
 
 def variables(case: Case) -> list[Variable]:

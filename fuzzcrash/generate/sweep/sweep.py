@@ -70,6 +70,7 @@ class _Derived:
 
 class Sweep:
     """The sweep of one target during one slice, with oneDNN either on or off."""
+
     def __init__(self, target: Target, state: SweepState, onednn: bool, rng: Random) -> None:
         """`state` is changed in place."""
         self._target, self._state, self._onednn, self._rng = target, state, onednn, rng

@@ -71,6 +71,7 @@ class Way(Enum):
 
 class Place(NamedTuple):
     """One part of one argument, such as the size of axis 0 of `data`."""
+
     slot: Slot
     part: Part
     position: int = 0
@@ -82,6 +83,7 @@ New = dtypes.Scalar | str | tuple[int, ...]
 
 class Move(NamedTuple):
     """A change that sets all of its places to one new value."""
+
     places: tuple[Place, ...]
     way: Way
     new: New

@@ -34,6 +34,7 @@ def _renumbered(data: Any, order: list[int]) -> Any:
 @dataclass
 class Recording:
     """The calls that a recorded process has made, by their numbers, and how that process ended."""
+
     outcome: Outcome
     calls: dict[int, dict[str, Any]] = field(default_factory=dict)
     raised: set[int] = field(default_factory=set)

@@ -1,4 +1,4 @@
-"""The requests in a file, which is told by its content and never by its name."""
+"""Read the requests in a user's example file. Its format is told from its content, and never from its name."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _WINDOWS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 
 class Request(NamedTuple):
     values: dict[str, Any]
-    """By the key of their input. A lone value has the key ""."""
+    """The values, by the key of their input. A lone value has the key ""."""
     signature: str = ""
     is_real: bool = False
     """Whether it is in a form that a server takes, and so may have any shape."""
@@ -110,6 +110,7 @@ def _example(features: dict[str, Any]) -> bytes:
 
 
 def _columns(rows: Any) -> Any:
+    """Turn a list of instances, each an object, into one list for each key. Anything else is returned as it is."""
     if not (isinstance(rows, list) and any(isinstance(row, dict) for row in rows)):
         return rows
     keys = dict.fromkeys(key for row in _objects(rows, "instances") for key in row)
@@ -140,7 +141,7 @@ def _documents(text: str) -> Iterator[Any]:
 
 
 def _from_json(data: bytes) -> list[Request]:
-    """Nothing if the data is not meant to be JSON. Plain text too may begin with a square bracket."""
+    """The requests in JSON data, or none if it is not meant to be JSON. Plain text too may begin with a bracket."""
     encoding = json.detect_encoding(data)
     first = data[:4096].decode(encoding, "replace").lstrip()[:1]
     try:
@@ -168,7 +169,7 @@ def _check_size(size: int) -> None:
 
 
 def _unpacked(data: bytes) -> tuple[str, bytes]:
-    """The name of its compression or "", and the data without that."""
+    """The name of the data's compression or "", and the decompressed data."""
     for name, window in _WINDOWS.items():
         with contextlib.suppress(zlib.error):
             plain = zlib.decompressobj(window).decompress(data, LARGEST_FILE + 1)
@@ -178,7 +179,7 @@ def _unpacked(data: bytes) -> tuple[str, bytes]:
 
 
 def requests(path: str, keys: Collection[str], takes_json: bool) -> list[Request]:
-    """With `takes_json`, the model decodes JSON itself, and a text that is no request is its string."""
+    """The requests in a file. With `takes_json` the model decodes JSON itself, so other JSON is one string for it."""
     with open(path, "rb") as file:
         data = file.read(LARGEST_FILE + 1)
     if not data:

@@ -66,11 +66,14 @@ def output_names(node: Any, count: int, attrs: dict[str, Any]) -> list[list[str]
     """For each output, the names that it goes by in a graph and in a function."""
     args = argument_names(node, "output_arg", attrs) or ["output"] * count
     places = [f"{node.name}:{arg}:{position - args.index(arg)}" for position, arg in enumerate(args)]
-    return [[place, f"{node.name}:{at}", *[node.name] * (at == 0)] for at, place in enumerate(places)]
+    names = [[place, f"{node.name}:{at}"] for at, place in enumerate(places)]
+    if names:
+        names[0].append(node.name)
+    return names
 
 
 def by_every_name(tensors: dict[str, Any]) -> dict[str, Any]:
-    """A graph may leave out the ":0" of a node's first output."""
+    """The tensors, with each first output also under its node's bare name. A graph may leave out the ":0"."""
     return {**tensors, **{name[:-2]: value for name, value in tensors.items() if name.endswith(":0")}}
 
 

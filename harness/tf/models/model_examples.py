@@ -60,7 +60,10 @@ def _is_text(value: Any) -> bool:
 
 
 def _fitted(values: dict[str, Any], signature: dict[str, Any], folder: str, any_shape: bool) -> dict[str, Any]:
-    """A lone string may leave the other inputs out. Keys that the signature lacks, such as labels, are passed over."""
+    """A request's values as tensor recipes, by the key of their input.
+
+    A lone string may leave the other inputs out. Keys that the signature lacks, such as labels, are passed over.
+    """
     specs = {spec["key"]: spec for spec in signature["inputs"]}
     defaults = model_signatures.defaults(folder, signature["key"]) if folder else {}
     wanted = [key for key in specs if key not in defaults] or list(specs)
@@ -81,7 +84,7 @@ def _fitted(values: dict[str, Any], signature: dict[str, Any], folder: str, any_
 
 
 def _calls(request: Request, signatures: list[dict[str, Any]], folder: str) -> list[Any]:
-    """The request with each signature that it fits. One that a server takes may be outside the declared shapes."""
+    """The request as a call of each signature that it fits. A real server's request may break the declared shapes."""
     meant = [one for one in signatures if request.signature in ("", one["key"])]
     meant.sort(key=lambda one: one["key"] == "serving_default")
     fits, errors = [], [ValueError(f"the model has no signature {request.signature}")]

@@ -37,11 +37,11 @@ class _Scope(NamedTuple):
     """Where in the graph some nodes lie."""
 
     stack: tuple[str, ...] = ()
-    """The functions around them."""
+    """The functions that enclose the nodes."""
     path: str = ""
-    """What makes their names unique: each call around them, and its function."""
+    """A prefix that makes their names unique: the name of each enclosing call, and of its function."""
     choices: tuple[Sources, ...] = ()
-    """The tensor that chooses each branch around them."""
+    """For each enclosing branch, the tensor that chooses it."""
 
 
 class _Inliner:
@@ -88,7 +88,7 @@ class _Inliner:
         return [[(number, at)] for at in range(len(graph_defs.argument_names(node, "output_arg", attrs)))]
 
     def inline(self, nodes: list[Any], tensors: dict[str, Sources], scope: _Scope) -> None:
-        """Add nodes, and put their outputs among the `tensors`. Those that are there already are fed."""
+        """Add nodes, and add their outputs to `tensors`. A tensor that is there already is fed, and is kept."""
         for node in nodes:
             attrs = graph_defs.attributes(node)
             outputs = self._outputs(node, attrs, [tensors.get(n, []) for n in graph_defs.data_inputs(node)], scope)
@@ -98,7 +98,7 @@ class _Inliner:
 
 
 def describe(signature: model_signatures.Signature) -> dict[str, Any]:
-    """The first nodes stand for its inputs."""
+    """A signature as plain data. The first of its nodes are placeholders for its inputs."""
     inliner = _Inliner(signature.graph)
     fed = {feed.tensor: [(inliner.add(feed.key, "Placeholder", []), 0)] for feed in signature.feeds}
     tensors = graph_defs.by_every_name(fed)
@@ -156,7 +156,7 @@ def _lite_signature(key: str, details: dict[str, Any], flatbuffer: Any, subgraph
 
 
 def of_a_lite_model(interpreter: Any, path: str) -> list[dict[str, Any]]:
-    """A file without signatures has one with the key "", which is its main graph."""
+    """The signatures of a TFLite model. A file that has none gets one with the key "", for its main graph."""
     from tensorflow.lite.python import schema_py_generated as schema
 
     with open(path, "rb") as file:

@@ -19,7 +19,7 @@ class Feed(NamedTuple):
     spec: Any
     tensor: str
     part: tuple[str, str, list[Any] | None] | None = None
-    """For a part of a sparse or a ragged input: the key of that, the role of this part, and the whole shape."""
+    """For a part of a sparse or a ragged input: that input's key, the role of this part, and the whole shape."""
 
 
 class Signature(NamedTuple):
@@ -81,7 +81,7 @@ def tags_of(folder: str) -> list[str]:
 
 
 def of_a_saved_model(folder: str) -> list[Signature]:
-    """This only reads the graph."""
+    """The signatures of a SavedModel. Its graph is only read, and nothing in it is run."""
     meta, found = served_graph(folder), []
     for key, signature in sorted(meta.signature_def.items()):
         if not key.startswith("__"):
@@ -109,9 +109,9 @@ def _keras_spec(declared: Any) -> Any:
 
 
 def of_a_keras_model(model: Any) -> tuple[Signature, dict[str, Any]] | None:
-    """Its signature, and the tensors that the graph has captured. The model is traced, and not run.
+    """A Keras model's signature, and the tensors that its graph has captured. The model is traced, and not run.
 
-    One that was not built from inputs does not say what it takes.
+    Returns None for a model that was not built from inputs, since that does not say what it takes.
     """
     if not getattr(model, "inputs", None):
         return None
@@ -129,7 +129,7 @@ def of_a_keras_model(model: Any) -> tuple[Signature, dict[str, Any]] | None:
 
 
 def refuse_lambdas(path: str) -> None:
-    """Most releases of Keras run the code in an HDF5 file whatever their safe mode says, so the file is read first."""
+    """Raise if an HDF5 model holds a `Lambda`. Most releases of Keras would run its code, even in safe mode."""
     import h5py
 
     def check(fields: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,10 @@ Visit = Callable[[str, Any, "list[Any]", "tuple[Any, ...]", Run], Any]
 
 
 class Stepper:
-    """A tensor is None where the node that makes it has not run. The nodes that do not need it still run."""
+    """Runs the nodes of a graph eagerly, each through `visit`.
+
+    A tensor is None if the node that makes it has not run. The nodes that do not need that tensor still run.
+    """
 
     def __init__(self, graph: Any, visit: Visit = lambda *step: step[-1]()) -> None:
         self._functions = {function.signature.name: function for function in graph.library.function}
@@ -91,7 +94,8 @@ def _execute(node: Any, given: list[Any], flat: tuple[Any, ...], attrs: dict[str
     except tf.errors.OpError:
         raise
     except Exception as error:
-        # The binding has caught what the kernel threw. In a model, nothing does.
+        # The Python binding has caught a C++ exception from the kernel. In a real model nothing would, so it counts as
+        # a crash.
         raise SystemExit(str(error)) from None
 
 
@@ -130,7 +134,10 @@ def step_through(
     recorded: int = 0,
     recorder: Any = None,
 ) -> None:
-    """Note each step before it runs. The recorder notes the arguments of the step `recorded`, which ends the run."""
+    """Run a signature node by node, and note each step before it runs. The steps in `skipped` are left out.
+
+    If `recorded` is a step's number, the recorder notes only that step's arguments, and the run ends there.
+    """
     step = 0
 
     def visit(_: str, node: Any, given: list[Any], attrs: tuple[Any, ...], run: Run) -> Any:
@@ -147,9 +154,9 @@ def step_through(
 
 
 def nodes_passed(prepared: tuple[Signature, dict[str, Any]], inputs: list[Any]) -> str:
-    """As JSON: whether the outputs were reached, the nodes that raised, and those that returned.
+    """Return as JSON whether the outputs were reached, the nodes that raised, and the nodes that returned.
 
-    Each of the last comes with the positions of its inputs that held any element.
+    Each node that returned comes with the positions of its inputs that were not empty.
     """
     raised: list[str] = []
     passed: dict[str, list[int]] = {}

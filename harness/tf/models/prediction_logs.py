@@ -19,6 +19,7 @@ _SIGNATURE, _FIELDS_OF_A_SPEC = 3, range(1, 5)
 
 
 def _fields(message: bytes, number: int) -> list[bytes]:
+    """The values of one field of a serialized message, as bytes."""
     files = descriptor_pb2.FileDescriptorSet()
     field = files.file.add(name="a.proto").message_type.add(name="Message").field.add(name="field", number=number)
     field.type, field.label = field.TYPE_BYTES, field.LABEL_REPEATED
@@ -56,7 +57,7 @@ def _requests(log: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def requests(record: bytes) -> list[tuple[str, dict[str, Any]]]:
-    """Each signature's key or "", with its values. There are none if the record is not a PredictionLog."""
+    """The requests in a record, each as its signature's key or "" and its values. Only a PredictionLog has any."""
     try:
         return list(_requests(record))
     except (tf.errors.OpError, DecodeError, UnicodeError, TypeError):

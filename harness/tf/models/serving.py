@@ -22,6 +22,7 @@ def _refuse_misfits(inputs: dict[str, Any], specs: dict[str, tuple[str, Any]]) -
 
 
 def _with_its_node(error: Any) -> Any:
+    """The error with its message cut down to "at node NAME: ...", if it names a node."""
     node = isinstance(error, tf.errors.OpError) and _NODE.search(error.message)
     if not node:
         return error
