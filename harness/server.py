@@ -44,14 +44,14 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
     for name, path in config["libraries"].items():
         protocol.send(status, {"loading": path})
         names[name] = tf.load_op_library(path)
-    gpu.device_of(config).preload()
+    config["device"].preload()
     native_calls.prepare_for_forks(os.path.dirname(tf.__file__ or ""))
     importlib.import_module("tensorflow.python.framework.kernels").get_all_registered_kernels()
     return names
 
 
 def _writable(config: dict[str, Any], forks: bool) -> list[str]:
-    return [*config["shared"], *gpu.device_of(config).writable(forks)]
+    return [*config["shared"], *config["device"].writable(forks)]
 
 
 def _own_shared_memory(config: dict[str, Any]) -> None:
@@ -61,13 +61,20 @@ def _own_shared_memory(config: dict[str, Any]) -> None:
     """
     places = [config["scratch"], __file__, *sys.path, *config.get("folders", ()), *config.get("libraries", {}).values()]
     needed = any(os.path.realpath(place).startswith(contain.SHARED_MEMORY) for place in places)
-    refused = needed or "mounts" in config["without"] or gpu.device_of(config).needs_shared_memory
+    refused = needed or "mounts" in config["without"] or config["device"].needs_shared_memory
     config["shared"] = [] if refused else contain.own_shared_memory()
 
 
-def _cut_network(config: dict[str, Any]) -> list[str]:
+def _isolate(config: dict[str, Any]) -> list[str]:
+    """Take away the network and the shared memory, as far as the device allows. Return the network's layers.
+
+    Every entry point starts with this. It adds "device" and "shared" to `config`, for the steps that follow.
+    """
+    config["device"] = gpu.device_of(config)
     contain.step_back()
-    return contain.cut_network(config["without"], gpu.device_of(config).unix_sockets)
+    layers = contain.cut_network(config["without"], config["device"].unix_sockets)
+    _own_shared_memory(config)
+    return layers
 
 
 @functools.lru_cache(maxsize=None)
@@ -180,8 +187,7 @@ def _end_group(pid: int) -> None:
 def serve(config: dict[str, Any]) -> None:
     """Be a fork server. The status socket is told what is being loaded, and then "ready" or "error"."""
     status = socket.socket(fileno=config["status"])
-    _cut_network(config)
-    _own_shared_memory(config)
+    _isolate(config)
     config["files"] = contain.confine_writes(config["scratch"], config["without"], _writable(config, forks=True))
     contain.die_with_parent(config["parent"])
     warnings.simplefilter("ignore")
@@ -202,8 +208,7 @@ def serve(config: dict[str, Any]) -> None:
 
 def report_layers(config: dict[str, Any]) -> None:
     """Confine this process as a server and then as its child would be, and print the layers that took effect."""
-    network = _cut_network(config)
-    _own_shared_memory(config)
+    network = _isolate(config)
     server, child = (
         contain.confine_writes(config["scratch"], config["without"], _writable(config, forks))
         for forks in (True, False)
@@ -217,8 +222,7 @@ def run_script(config: dict[str, Any]) -> None:
     with open(config["source"], encoding="utf-8") as file:
         job = dict(config, source=file.read())
     board = protocol.Board(config["board"])
-    _cut_network(config)
-    _own_shared_memory(config)
+    _isolate(config)
     supervisor = supervise.fork_supervised(config["parent"])
     device = _confine_to_one_run(config, config["options"], config["scratch"], supervisor)
     script.run(job, {}, lambda text: board.add(text.encode()), device)
