@@ -1,11 +1,13 @@
-"""The fork server: shut itself in, import TensorFlow, and fork a child for each connection.
+"""The fork server: confine itself, import TensorFlow, and fork a child for each connection.
 
-Thread pools do not survive a fork, so the server imports TensorFlow but never runs an op.
+Thread pools do not survive a fork, so the server imports TensorFlow but never runs an op. The controller starts a
+process at one of three entry points: `serve`, `report_layers` or `run_script`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -42,42 +44,53 @@ def _load(config: dict[str, Any], status: socket.socket) -> dict[str, Any]:
     for name, path in config["libraries"].items():
         protocol.send(status, {"loading": path})
         names[name] = tf.load_op_library(path)
-    if config["gpu"] and config["gpu"]["dry"]:
-        gpu.load_real_cudnn()
+    config["device"].preload()
     native_calls.prepare_for_forks(os.path.dirname(tf.__file__ or ""))
     importlib.import_module("tensorflow.python.framework.kernels").get_all_registered_kernels()
     return names
 
 
 def _writable(config: dict[str, Any], forks: bool) -> list[str]:
-    return [*config["shared"], *(gpu.writable(config["gpu"], forks) if config["gpu"] else [])]
+    return [*config["shared"], *config["device"].writable(forks)]
 
 
 def _own_shared_memory(config: dict[str, Any]) -> None:
-    """Let `multiprocessing` make its locks, unless the real folder is needed: by MPS, or for what lies in it."""
+    """Give the process a private /dev/shm, in which `multiprocessing` can make its locks.
+
+    This is skipped if the real one is needed: by the GPU's driver, or because something that we load lies in it.
+    """
     places = [config["scratch"], __file__, *sys.path, *config.get("folders", ()), *config.get("libraries", {}).values()]
     needed = any(os.path.realpath(place).startswith(contain.SHARED_MEMORY) for place in places)
-    refused = needed or "mounts" in config["without"] or (config["gpu"] and config["gpu"]["mps"])
+    refused = needed or "mounts" in config["without"] or config["device"].needs_shared_memory
     config["shared"] = [] if refused else contain.own_shared_memory()
 
 
-def _cut_network(config: dict[str, Any]) -> list[str]:
+def _isolate(config: dict[str, Any]) -> list[str]:
+    """Take away the network and the shared memory, as far as the device allows. Return the network's layers.
+
+    Every entry point starts with this. It adds "device" and "shared" to `config`, for the steps that follow.
+    """
+    config["device"] = gpu.device_of(config)
     contain.step_back()
-    pin = config["gpu"]
-    unix = "" if not pin or pin["dry"] else "connect" if pin["mps"] or pin["sanitized"] else "make"
-    return contain.cut_network(config["without"], unix)
+    layers = contain.cut_network(config["without"], config["device"].unix_sockets)
+    _own_shared_memory(config)
+    return layers
 
 
-def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> None:
-    """Narrow the sandbox to one run, and arm the fault reporter."""
+@functools.lru_cache(maxsize=None)
+def _installed() -> list[str]:
+    """The paths that Python and TensorFlow read. Finding them scans the disk, so a server does it for all its forks."""
+    return installation.readable()
+
+
+def _confine_to_one_run(config: dict[str, Any], options: dict[str, Any], folder: str, parent: int) -> gpu.Device:
+    """Narrow the sandbox to one run and arm the fault reporter. Then start the run's device, and return it."""
     writable = _writable(config, forks=False)
     layers = contain.confine_writes(folder, config["without"], writable)
     if layers != config.get("files", layers):
         raise OSError("the file sandbox that held for the server failed for its child")
     if options["readable"] and "landlock" in layers:
-        contain.confine_reads(
-            [folder, *writable, *options["readable"], *installation.readable()], installation.listable()
-        )
+        contain.confine_reads([folder, *writable, *options["readable"], *_installed()], installation.listable())
     tempfile.tempdir = folder
     native_calls.guard_pages(options["guard"], options["reuse"])
     native_calls.watch(options["watch"], options["steps"])
@@ -85,8 +98,9 @@ def _shut_in(config: dict[str, Any], options: dict[str, Any], folder: str, paren
     contain.limit_resources(options["memory"])
     contain.die_with_parent(parent)
     native_calls.report_faults()
-    if options["gpu"]:
-        gpu.pin(options["gpu"], bool(options["guard"]))
+    device = gpu.device_of(options)
+    device.start(guarded=bool(options["guard"]))
+    return device
 
 
 def _be_child(
@@ -99,10 +113,10 @@ def _be_child(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.dup2(log, 2)
         os.environ.update(options["environment"])
-        _shut_in(config, options, folder, parent)
+        device = _confine_to_one_run(config, options, folder, parent)
         connection, results = socket.socket(fileno=channel), protocol.Board(board)
         connection.sendall(b".")
-        child.work(connection, results, names, options)
+        child.work(connection, results, names, options, device)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -110,7 +124,7 @@ def _be_child(
 
 
 def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
-    """Fork on request. A lane hears how its child ended, and a child ends when its lane hangs up."""
+    """Fork a child for each lane that connects. Tell the lane how its child ended, and end the child if it hangs up."""
     listener = socket.socket(fileno=config["listener"])
     woken, wake = socket.socketpair()
     wake.setblocking(False)
@@ -147,6 +161,9 @@ def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
                 breakpoints.arm(options["cover"], files[-1])
                 names["breakpoints"] = breakpoints
                 os.close(files.pop())
+            if options["readable"]:
+                with contextlib.suppress(OSError):  # The child then meets the error itself, and reports it.
+                    _installed()
             pid = os.fork()
             if not pid:
                 for inherited in [listener, woken, wake, lane, *lanes.values()]:
@@ -168,10 +185,9 @@ def _end_group(pid: int) -> None:
 
 
 def serve(config: dict[str, Any]) -> None:
-    """Be a fork server. The status socket hears what is being loaded, and then "ready" or "error"."""
+    """Be a fork server. The status socket is told what is being loaded, and then "ready" or "error"."""
     status = socket.socket(fileno=config["status"])
-    _cut_network(config)
-    _own_shared_memory(config)
+    _isolate(config)
     config["files"] = contain.confine_writes(config["scratch"], config["without"], _writable(config, forks=True))
     contain.die_with_parent(config["parent"])
     warnings.simplefilter("ignore")
@@ -191,9 +207,8 @@ def serve(config: dict[str, Any]) -> None:
 
 
 def report_layers(config: dict[str, Any]) -> None:
-    """Shut this process in as a server and then its child would be, with the same paths, and print what holds."""
-    network = _cut_network(config)
-    _own_shared_memory(config)
+    """Confine this process as a server and then as its child would be, and print the layers that took effect."""
+    network = _isolate(config)
     server, child = (
         contain.confine_writes(config["scratch"], config["without"], _writable(config, forks))
         for forks in (True, False)
@@ -207,8 +222,7 @@ def run_script(config: dict[str, Any]) -> None:
     with open(config["source"], encoding="utf-8") as file:
         job = dict(config, source=file.read())
     board = protocol.Board(config["board"])
-    _cut_network(config)
-    _own_shared_memory(config)
+    _isolate(config)
     supervisor = supervise.fork_supervised(config["parent"])
-    _shut_in(config, config["options"], config["scratch"], supervisor)
-    script.run(job, {}, lambda text: board.add(text.encode()))
+    device = _confine_to_one_run(config, config["options"], config["scratch"], supervisor)
+    script.run(job, {}, lambda text: board.add(text.encode()), device)
