@@ -144,7 +144,6 @@ def in_fork(
 ) -> tuple[Outcome, list[bytes]]:
     """Run a script in a fresh child, which has imported TensorFlow already. With `record`, return its calls too."""
     job = asdict(script) | {
-        "gpu": bool(child.options.gpu),
         "record": record,
         "seconds_of_notes": timeout,
         "modules": environment.modules,
