@@ -1,1 +1,1 @@
-"""Valid calls that ship with the tool, in `valid/`."""
+"""The corpus that ships with the tool: `valid/` holds calls that TensorFlow accepts, from which the search starts."""

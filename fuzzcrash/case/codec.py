@@ -1,6 +1,6 @@
-"""A Case as lists, dicts, strings and numbers, and back.
+"""Turns a Case into lists, dicts, strings and numbers, and reads cases and other stored records back from them.
 
-Stored cases come from strangers. Every name that the renderer writes without quotes is checked here, so nothing
+A stored file may come from a stranger. Every name that the renderer writes without quotes is checked here, so nothing
 in a file can become code.
 """
 
@@ -9,10 +9,11 @@ import functools
 import keyword
 import math
 import re
-import types
 import typing
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any, NotRequired, TypeVar
+
+import msgspec
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.config import PLAIN, SEVERAL_THREADS, Allocator, Device, Guard, Mode, RunConfig
@@ -39,15 +40,18 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.enums import TextEnum
 
 FORMAT = 2
-"""Format 2 added dicts, deep lists, the choice of allocators, threads, exact bounds, and all steps but these."""
-_STEPS_OF_FORMAT_1 = ("call", "predict", "iterate")
+"""The format of a corpus file. Format 1 had fewer kinds of values, steps and settings, and is read in the same way."""
 DEEPEST = 16
 DEEPEST_LIST = 100_000
 MOST_PARTS = 200_000
-"""Values, elements, dimensions, and hundreds of characters or of levels of a deep list, in one case."""
+"""The size limit of a case. A part is a value, an element, a dimension, 100 characters or 100 levels of a deep list."""
 MOST_CALLS = 256
 HIGHEST_RANK = 512
 MOST_REPEATS = 100_000
+MOST_ITEMS = 1_000_000
+MOST_CHARACTERS = 8 << 20
+"""These two limit what the lists and dicts of one record hold between them."""
+_LONGEST_CAUSE = 80
 _NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
 _API = re.compile(r"[A-Za-z]\w{0,99}(\.[A-Za-z]\w{0,99}){1,8}", re.ASCII)
 T = TypeVar("T")
@@ -74,35 +78,69 @@ def member(value: object, kind: type[E], what: str) -> E:
     return kind(one_of(value, list(kind), what))
 
 
-_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
+def _check_limits(fields: dict[str, Any]) -> None:
+    """Refuse what has the right types and is still unusable, since msgspec checks only the types.
+
+    A small pickle can refer to one list or text a billion times, so each is counted before it is looked into.
+    """
+    items = characters = 0
+    for name, field in fields.items():
+        if isinstance(field, str):
+            continue  # It is no longer than its file.
+        level, depth = [field], 0
+        while level:
+            inner: list[Any] = []
+            for value in level:
+                if isinstance(value, str):
+                    characters += len(value)
+                elif isinstance(value, list | dict):
+                    items += len(value)
+                    inner += [*value, *value.values()] if isinstance(value, dict) else value
+                elif isinstance(value, int | float) and not abs(value) < 2**63:
+                    raise Malformed(f"its field {name!r} holds a number of an unusable size")
+                if items > MOST_ITEMS or characters > MOST_CHARACTERS:
+                    raise Malformed(f"its field {name!r} is too large")
+            level, depth = inner, depth + 1
+            if depth > DEEPEST:
+                raise Malformed(f"its field {name!r} is nested more than {DEEPEST} deep")
 
 
-def _typed(kind: Any, data: Any, what: str) -> Any:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
-        return None if data is None else _typed(parts[0], data, what)
-    if origin is list:
-        return [_typed(parts[0], item, what) for item in expect(data, list, what)]
-    if origin is dict:
-        return {key: _typed(parts[1], item, what) for key, item in expect(data, dict, what).items()}
-    if origin is tuple and len(expect(data, list, what)) == len(parts):
-        return tuple(_typed(part, item, what) for part, item in zip(parts, data, strict=True))
-    if isinstance(kind, type) and issubclass(kind, TextEnum):
-        return member(data, kind, what)
-    if dataclasses.is_dataclass(kind):
-        return record(typing.cast(Any, kind), data)
-    if kind in (int, float) and not (isinstance(data, int | float) and abs(data) < 2**63):
-        raise Malformed(f"{what} is not a number of a usable size")
-    return data if kind is object or (kind, type(data)) == (float, int) else expect(data, kind, what)
+@functools.cache
+def _schema(kind: type, without: tuple[str, ...]) -> Any:
+    """A TypedDict with the fields of a dataclass, less those named. A field that has a default may be absent."""
+    hints, fields = typing.get_type_hints(kind), {}
+    for field in dataclasses.fields(kind):
+        if field.name not in without:
+            is_required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+            fields[field.name] = hints[field.name] if is_required else NotRequired[hints[field.name]]
+    return typing.cast(Any, typing.TypedDict)(kind.__name__, fields)
 
 
-def record(kind: type[T], data: object) -> T:
-    """A dataclass from its JSON, with every type checked. Fields that it does not have are passed over."""
-    given = expect(data, dict, kind.__name__)
+def _in_our_words(error: msgspec.ValidationError) -> str:
+    """msgspec quotes a bad value whole, and that may be megabytes of a stranger's text."""
+    cause, separator, path = str(error).rpartition(" - at `")
+    if not separator:
+        return str(error).replace("Object missing required field", "it has no field").replace("`", "'")
+    name = path.rpartition("$.")[2].removesuffix("`")
+    shown = cause.encode("ascii", "backslashreplace")[:_LONGEST_CAUSE].decode().replace("`", "")
+    return f"its field {name!r} is wrong ({shown[:1].lower()}{shown[1:]})"
+
+
+def record(kind: type[T], data: object, /, **ready: object) -> T:
+    """Build a dataclass from a dict of plain data, checking the type and the size of each field.
+
+    Keys that are no field of `kind` are ignored. `ready` gives the fields that the caller has read itself, which it
+    must do for one that is not stored as its type says, such as a Case.
+    """
+    given, schema = expect(data, dict, kind.__name__), _schema(typing.cast(type, kind), tuple(ready))
+    fields = {name: given[name] for name in schema.__annotations__ if name in given}
+    _check_limits(fields)
     try:
-        return kind(**{name: _typed(hint, given[name], name) for name, hint in _hints(kind).items() if name in given})
-    except TypeError:
-        raise Malformed(f"{kind.__name__} lacks a field") from None
+        return kind(**msgspec.convert(fields, schema), **ready)
+    except msgspec.ValidationError as error:
+        raise Malformed(_in_our_words(error)) from None
+    except UnicodeError:
+        raise Malformed(f"a name in its {kind.__name__} is not valid Unicode") from None
 
 
 def api_name(value: object) -> str:
@@ -148,9 +186,8 @@ def _settings(config: RunConfig, side: str) -> dict[str, Any]:
         "side": side,
         "device": config.device.value,
         "repeats": config.repeats,
-        "pooled": config.allocator is Allocator.POOLED,
+        config.allocator.value: True,  # An allocator is stored as a flag of its own name.
         "threaded": config.threads > 1,
-        "unpooled": config.allocator is Allocator.UNPOOLED,
     }
 
 
@@ -158,29 +195,21 @@ _DEFAULTS = _settings(PLAIN, "")
 
 
 def encode(case: Case) -> dict[str, Any]:
-    """Fields that have their default are left out."""
+    """The case as data that JSON can hold. A field that has its default is left out."""
     calls = [
         {"api": call.api, "args": [[name, encode_value(value)] for name, value in call.args]}
         | ({"void": True} if call.void else {})
         for call in case.calls
     ]
-    data = {name: value for name, value in _settings(case.config, case.side).items() if value != _DEFAULTS[name]}
+    data = {name: value for name, value in _settings(case.config, case.side).items() if value != _DEFAULTS.get(name)}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
 
 
-def lowest_format(cases: Iterable[Case]) -> int:
-    """The number for a file that holds these cases. It keeps an earlier release out only if that could not read it."""
-    for case in (part for whole in cases for part in (*whole.before, whole)):
-        has_new_step = any(call.api in STEPS and call.api not in _STEPS_OF_FORMAT_1 for call in case.calls)
-        has_new_setting = bool({"pooled", "unpooled", "threaded"} & encode(case).keys()) or case.config.guard == "exact"
-        has_new_setting |= case.side in ("gradient", "numpy", "elements")
-        if has_new_setting or has_new_step or any(isinstance(value, Dict | DeepList) for value in case.values()):
-            return FORMAT
-    return 1
-
-
 class _Decoder:
-    """Counts what it has read: a small pickle can refer to one list a billion times."""
+    """Reads one case, and counts its parts as it goes, because a small pickle can refer to one list a billion times.
+
+    In its methods, `earlier` is the number of calls before the one being read: those whose results it may use.
+    """
 
     def __init__(self) -> None:
         self._left = MOST_PARTS
@@ -288,14 +317,14 @@ class _Decoder:
         repeats = expect(fields.get("repeats", 1), int, "the number of repeats")
         if not 1 <= repeats <= MOST_REPEATS:
             raise Malformed(f"the number of repeats is not from 1 to {MOST_REPEATS:,}")
-        flags = {name: expect(fields.get(name, False), bool, name) for name in ("pooled", "unpooled", "threaded")}
+        flagged = [allocator for allocator in Allocator if expect(fields.get(allocator, False), bool, allocator)]
         config = RunConfig(
             member(fields.get("mode", "eager"), Mode, "the mode"),
             member(fields.get("device", "cpu"), Device, "the device"),
             None if fields.get("onednn") is None else expect(fields["onednn"], bool, "onednn"),
             member(fields.get("guard", ""), Guard, "the guard"),
-            Allocator.UNPOOLED if flags["unpooled"] else Allocator.POOLED if flags["pooled"] else Allocator.USUAL,
-            SEVERAL_THREADS if flags["threaded"] else 1,
+            flagged[-1] if flagged else PLAIN.allocator,
+            SEVERAL_THREADS if expect(fields.get("threaded", False), bool, "threaded") else 1,
             repeats,
         )
         return Case(
@@ -307,5 +336,5 @@ class _Decoder:
 
 
 def decode(data: object) -> Case:
-    """Raises Malformed for anything that `encode` could not have made."""
+    """The case that `encode` gave this data for. Raises Malformed for anything that `encode` could not have made."""
     return _Decoder().case(data)

@@ -1,4 +1,8 @@
-"""What is known of one target, and the packed form in which it travels to a lane and is stored."""
+"""What a campaign has learnt of one target, and the compressed form in which that is sent to a lane and stored.
+
+A lane is a worker process, and a slice is one turn of a lane on one target. The controller is the process that
+hands out the slices.
+"""
 
 import json
 import re
@@ -7,7 +11,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
@@ -20,11 +26,13 @@ _MOST_TRAITS = 600
 _MOST_SHOWN = 4
 _LARGEST = 8 << 20
 _KIND_AND_NODE = re.compile(r"^\w+(?:: at node [^\s:]+)?")
+"""The start of a model's error: the exception's class and the node that raised it. It quotes no data."""
+_Int = Annotated[int, msgspec.Meta(gt=-(2**63), le=2**63 - 1)]
 
 
 @dataclass
 class ErrorSeed:
-    """An error template, with a case that reaches it."""
+    """An error that the target has raised, with a case that raises it. Mutating that case may get past the check."""
 
     case: Case
     error: str
@@ -33,27 +41,29 @@ class ErrorSeed:
 
 @dataclass
 class TargetState:
+    """The cases that the search of one target starts from, and the counts that steer it."""
+
     valid: list[Case] = field(default_factory=list)
     """Ordinary calls that were accepted, or that the corpus says will be."""
     proven: bool = False
-    """Whether this version has accepted one of them."""
+    """Whether this version of TensorFlow has accepted one of them."""
     accepted_broken: list[Case] = field(default_factory=list)
-    """Accepted calls with something already broken. They are the way to bugs that need two things wrong."""
+    """Calls that were accepted in spite of a bad argument. Mutating them finds bugs that need two things wrong."""
     coverage_seeds: list[Case] = field(default_factory=list)
-    """Calls that were the first to reach a block. Only a parser keeps those that raised."""
+    """Calls that were the first to reach a block of native code. One that raised is kept only for a parser."""
     error_seeds: dict[str, ErrorSeed] = field(default_factory=dict)
     compared: set[int] = field(default_factory=set)
     """A checksum of each kind of case whose answers have been compared."""
     runs: Counter[Trait] = field(default_factory=Counter)
     deaths: Counter[Trait] = field(default_factory=Counter)
-    """How often a case with some trait cost a child, out of `runs`."""
+    """For each trait, `runs` counts the cases that had it, and `deaths` those of them that ended their process."""
     new_seeds: list[Case] = field(default_factory=list)
     """The coverage seeds that this slice has found."""
     sweep: SweepState = field(default_factory=SweepState)
 
 
 class Origin(Enum):
-    """Where a packed state comes from. One from disk may be a stranger's."""
+    """Where a packed state comes from. That of an earlier run is read from disk, so a stranger may have written it."""
 
     THIS_RUN = auto()
     STOPPED_RUN = auto()
@@ -61,10 +71,14 @@ class Origin(Enum):
 
 
 class Packed(NamedTuple):
-    """A `TargetState` on its way. The controller never opens `data`, so its cost does not grow with what is known."""
+    """A `TargetState` compressed into `data`, with the few facts that the controller needs beside it.
+
+    The controller passes `data` between lanes and the database without opening it, so the cost of scheduling does not
+    grow with what has been learnt.
+    """
 
     valid: tuple[Case, ...] = ()
-    """The first few valid calls. Until there is `data`, all those of the corpus."""
+    """The first few valid calls. Before the target's first slice of a run, all the calls that the corpus has for it."""
     proven: bool = False
     error: str = ""
     """The error that stops the most calls."""
@@ -74,7 +88,10 @@ class Packed(NamedTuple):
     """The latest coverage seeds as JSON, which `data` may lack."""
 
     def after(self, rival: "Packed") -> "Packed":
-        """This state, with the coverage seeds of the one that it replaces. No later case can find their blocks anew."""
+        """This state, with the new coverage seeds of the one that it replaces, which another lane made meanwhile.
+
+        Their blocks already count as reached, so no later case would be kept in their place.
+        """
         return self._replace(new_seeds=(*rival.new_seeds, *self.new_seeds)[-MOST_COVERAGE_SEEDS:])
 
 
@@ -82,15 +99,19 @@ class Packed(NamedTuple):
 class _Stored:
     """A `TargetState` as JSON. The names of these fields are part of the database's format."""
 
-    valid: list[object]
-    odd: list[object]
-    checks: dict[str, tuple[object, str, int]]
-    compared: list[int]
-    deaths: dict[str, tuple[int, int]]
-    novel: list[object] = field(default_factory=list)
-    bases: list[tuple[object, bool, int, list[int], list[int], int, int]] = field(default_factory=list)
-    outlines: list[int] = field(default_factory=list)
-    deadly_moves: dict[str, int] = field(default_factory=dict)
+    valid: list[Any]
+    odd: list[Any]
+    """`accepted_broken`."""
+    checks: dict[str, tuple[Any, str, _Int]]
+    """`error_seeds`."""
+    compared: list[_Int]
+    deaths: dict[str, tuple[_Int, _Int]]
+    """The deaths and the runs of each trait."""
+    novel: list[Any] = field(default_factory=list)
+    """`coverage_seeds`. The fields after it are those of the sweep."""
+    bases: list[tuple[Any, bool, _Int, list[_Int], list[_Int], _Int, _Int]] = field(default_factory=list)
+    outlines: list[_Int] = field(default_factory=list)
+    deadly_moves: dict[str, _Int] = field(default_factory=dict)
 
 
 def pack(known: TargetState) -> Packed:
@@ -122,9 +143,10 @@ def pack(known: TargetState) -> Packed:
 
 
 def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
-    """The state that was packed. What cannot be read is learnt again. `admits` says which cases from disk may run."""
+    """The state that was packed, or a new one if that is damaged. `admits` says which cases from disk may run."""
     try:
-        stored = codec.record(_Stored, json.loads(zlib.decompressobj().decompress(packed.data, _LARGEST)))
+        # JSON cannot refer to a list twice, so `_LARGEST` bounds it. msgspec's own parser would refuse a NaN.
+        stored = msgspec.convert(json.loads(zlib.decompressobj().decompress(packed.data, _LARGEST)), _Stored)
         if packed.new_seeds:
             merged = dict.fromkeys([*map(json.dumps, stored.novel), *packed.new_seeds])
             stored.novel = list(map(json.loads, list(merged)[-MOST_COVERAGE_SEEDS:]))
@@ -141,7 +163,7 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
         )
         bases = [Base(codec.decode(case), *rest) for case, *rest in stored.bases]  # type: ignore[arg-type]
         known.sweep = SweepState(bases, stored.outlines, stored.deadly_moves)
-    except (ValueError, RecursionError, zlib.error):
+    except (ValueError, msgspec.ValidationError, RecursionError, zlib.error):
         return TargetState(list(packed.valid))
     if packed.origin is not Origin.THIS_RUN:
         for cases in known.valid, known.accepted_broken, known.coverage_seeds:
@@ -153,9 +175,9 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
             # A model's examples are never stored, and each run must see whether it accepts them.
             known.valid, known.proven = list(dict.fromkeys([*packed.valid, *known.valid])), False
     if packed.origin is Origin.FINISHED_RUN:
-        # A new campaign must hit the known crashes again, so it does not yet steer clear of them.
+        # A new campaign must hit the known crashes again, so it is not given `deaths`, which would steer it away.
         known.valid = [*packed.valid, *(case for case in known.valid if case not in packed.valid)]
-        # The sweep goes on where it stopped. Only that of a target which has crashed starts again.
+        # The sweep goes on where it stopped, unless one of its cases crashed: then it starts again.
         known.sweep = SweepState() if stored.deadly_moves else known.sweep
     else:
         for text, (deaths, runs) in stored.deaths.items():
@@ -165,7 +187,7 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
 
 
 def without(packed: Packed, private: PrivateData) -> Packed:
-    """A model's state less each case that holds private data. Its errors go too: they may quote its weights."""
+    """A model's state without the cases that hold private data, and without its errors, which may quote weights."""
     if packed.origin is not Origin.THIS_RUN or not packed.data:
         return packed
     known = unpack(packed, lambda _: True)

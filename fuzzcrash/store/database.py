@@ -1,4 +1,9 @@
-"""What campaigns have done in a folder, in an SQLite database beside the findings. Findings do not depend on it."""
+"""The SQLite database, beside the findings, that records what campaigns have done. Findings do not depend on it.
+
+A campaign is stored under its "command": a digest of the flags that make two runs the same campaign, and a number
+that tells apart those which run at the same time. Its "install" names the builds of TensorFlow and of the user's
+libraries. When that changes, what was stored for the command is dropped.
+"""
 
 import contextlib
 import errno
@@ -35,11 +40,14 @@ CREATE TABLE IF NOT EXISTS coverage (command TEXT PRIMARY KEY, build TEXT, targe
 CREATE TABLE IF NOT EXISTS summaries (name TEXT PRIMARY KEY, stamp TEXT, summary TEXT, document TEXT);
 """
 _MOST_CAMPAIGNS = 16
-_SILENCE_OF_THE_DEAD = 120.0
+_LONGEST_SILENCE = 120.0
+"""A campaign on another host that has not saved for this many seconds is taken to be dead."""
 T = TypeVar("T")
 
 
 class Tally(NamedTuple):
+    """How many calls a target has had, and how many of them it accepted."""
+
     calls: int
     accepted: int
     error: str | None
@@ -57,7 +65,7 @@ class Claim(NamedTuple):
 
 
 def _identity(pid: int) -> str:
-    """What no other process has or will have. One that has ended has none."""
+    """A text that names this process and, unlike its pid, is never used again. It is "" once the process has ended."""
     with contextlib.suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -66,11 +74,12 @@ def _identity(pid: int) -> str:
 
 
 def _is_running(owner: object, saved: object) -> bool:
+    """Whether a campaign is alive. `owner` is the identity of its process, and `saved` the time of its last save."""
     words = str(owner).split(" ", 3)
     if len(words) < 4 or not words[0].isdecimal():
         return False
     if words[3] != socket.gethostname():
-        return isinstance(saved, float) and time.time() - saved < _SILENCE_OF_THE_DEAD
+        return isinstance(saved, float) and time.time() - saved < _LONGEST_SILENCE
     return owner == _identity(int(words[0][:9]))
 
 
@@ -85,6 +94,7 @@ def _dump_progress(progress: Progress) -> str:
 
 
 def _load_progress(text: Any, data: Any, resumed: bool) -> Progress | None:
+    """A target's progress, or None if its row is damaged. A new campaign takes what was learnt, and no counts."""
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         if not resumed:
             return Progress(Packed(data=codec.expect(data, bytes, "knowledge"), origin=Origin.FINISHED_RUN))
@@ -92,8 +102,7 @@ def _load_progress(text: Any, data: Any, resumed: bool) -> Progress | None:
         known = Packed(
             (), bool(state["proven"]), str(state["error"]), codec.expect(data, bytes, "knowledge"), Origin.STOPPED_RUN
         )
-        del state["known"]
-        return replace(codec.record(Progress, state), known=known)
+        return codec.record(Progress, state, known=known)
     return None
 
 
@@ -122,7 +131,7 @@ class Database:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction. A damaged database is set aside, and raises OSError as a full disk does."""
+        """Open one transaction. Every failure raises OSError, and a damaged database is first renamed."""
         try:
             if not self._path.exists():
                 self._path.touch(mode=0o600)
@@ -135,12 +144,12 @@ class Database:
             kind = getattr(error, "sqlite_errorcode", 0) & 255
             if kind in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 self._path.replace(self._path.with_suffix(".damaged"))
-            # SQLite has other words for a quota, and for a disk with no inode left.
+            # SQLite reports an exceeded quota as IOERR, and a disk with no inode left as CANTOPEN.
             full = kind in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
             raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(self._path)) from None
 
     def claim(self, command: str, install: str, tensorflow: str, seed: int) -> Claim:
-        """Take up the campaign of a command, or start one. The same command running elsewhere keeps its own."""
+        """Resume the campaign of a command, or start one. If another process is running it, start a second one."""
         with locked(self._path.parent):
             with contextlib.suppress(OSError), self._writing() as database:
                 if database.execute("PRAGMA quick_check").fetchone() != ("ok",):
@@ -191,12 +200,13 @@ class Database:
 
     @staticmethod
     def _note_campaign(database: sqlite3.Connection, claim: Claim, status: Status, running: bool) -> None:
-        owner, texts = _identity(os.getpid()) * running, (json.dumps(asdict(one)) for one in (claim.standing, status))
+        owner = _identity(os.getpid()) if running else ""
+        texts = (json.dumps(asdict(one)) for one in (claim.standing, status))
         row = claim.command, claim.install, claim.standing.run, owner, time.time(), *texts
         database.execute("INSERT OR REPLACE INTO campaigns VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def save(self, claim: Claim, status: Status, changed: Mapping[str, Progress], running: bool) -> bool:
-        """Returns whether the earlier saves are still there. If the database was lost, all must be saved again."""
+        """Save a campaign and its changed targets. Returns False if the database was lost: save all targets then."""
         try:
             return self._save(claim, status, changed, running)
         except OSError:
@@ -224,7 +234,7 @@ class Database:
             database.execute("INSERT OR REPLACE INTO coverage VALUES (?, ?, ?, ?, ?)", row)
 
     def coverage(self, claim: Claim, build: str) -> tuple[bytes, list[str]]:
-        """What `save_coverage` was last given as owners and targets, if the blocks were the same."""
+        """Which target first reached each block, and the targets' names, as last saved for this build of the code."""
         rows = self._query("SELECT owners, targets FROM coverage WHERE command = ? AND build = ?", claim.command, build)
         return next(((data, str(names).split("\n")) for data, names in rows if isinstance(data, bytes)), (b"", []))
 
@@ -246,7 +256,7 @@ class Database:
         return next((row[0] for row in self._query("SELECT id FROM runs ORDER BY rowid DESC LIMIT 1")), None)
 
     def tallies(self, tensorflow: str) -> dict[str, Tally]:
-        """The totals of all runs on one version, by target."""
+        """The calls of each target, summed over all runs on one version of TensorFlow."""
         rows = self._query(
             "SELECT target, total(calls), total(accepted), max(error) FROM tallies JOIN runs ON run = id"
             " WHERE tensorflow = ? GROUP BY target",
@@ -255,6 +265,7 @@ class Database:
         return {name: Tally(int(calls), int(ok), None if ok else error) for name, calls, ok, error in rows}
 
     def summaries(self) -> list[tuple[Any, ...]]:
+        """The rows that `list` has cached: a finding's id, a stamp of its file, its summary and its JSON document."""
         return self._query("SELECT name, stamp, summary, document FROM summaries")
 
     def update_summaries(self, rows: Iterable[tuple[str, str, str, str]], gone: Iterable[str]) -> None:

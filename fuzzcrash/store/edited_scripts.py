@@ -1,4 +1,4 @@
-"""A finding's script is written anew as work on it goes on. One that its user has edited is first copied."""
+"""Keeps a user's edits. Commands such as `minimize` rewrite a finding's script, so an edited one is first copied."""
 
 import hashlib
 import itertools
@@ -9,8 +9,8 @@ from pathlib import Path
 from fuzzcrash.case import render
 from fuzzcrash.triage.finding.finding import Finding
 
-# What formats 1 and 2, which hold no digest, wrote around the calls.
-_FRAME = re.compile(
+# Formats 1 and 2 store no digest of the script. These are the lines that their scripts had around the calls.
+_BOILERPLATE = re.compile(
     r"$|# (TensorFlow |Cause: |Seen under guard pages|  fuzzcrash |It fails )"
     r"|import |os\.environ\[|\w+ = tf\.load_op_library"
 )
@@ -25,6 +25,7 @@ def _names(script: Path) -> Iterator[Path]:
 
 
 def copies(script: Path) -> list[Path]:
+    """The copies that have been made of a script, oldest first."""
     return list(itertools.takewhile(Path.exists, _names(script)))
 
 
@@ -33,11 +34,12 @@ def _is_edited(present: bytes, stored: Finding, new: str) -> bool:
         return digest(present) != stored.history.script_digest
     calls = render.body(stored.case) if stored.case else stored.repro.statements
     ours = {f"# {stored.diagnosis.title}", *calls.splitlines(), *new.splitlines()}
-    return any(line not in ours and not _FRAME.match(line) for line in present.decode(errors="replace").splitlines())
+    lines = present.decode(errors="replace").splitlines()
+    return any(line not in ours and not _BOILERPLATE.match(line) for line in lines)
 
 
 def copy_if_edited(script: Path, stored: Finding, new: str) -> dict[Path, bytes]:
-    """The copy to write before `new` replaces the script of a finding as it is `stored`, if one is needed."""
+    """The path and content of the copy to write before `new` replaces a script, or nothing if it was not edited."""
     present = script.read_bytes() if script.is_file() else b""
     if not present or present == new.encode(errors="replace") or not _is_edited(present, stored, new):
         return {}

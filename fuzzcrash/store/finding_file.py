@@ -1,4 +1,4 @@
-"""A finding as the bytes of its `.pkl`, which holds one flat dict.
+"""Writes and reads the bytes of a finding's `.pkl`, which holds one flat dict.
 
 People receive these files from strangers. The pickle holds built-in types only, is checked before it is read, and
 is read by an unpickler that refuses every global.
@@ -9,8 +9,7 @@ import math
 import pickle
 import pickletools
 import re
-import types
-import typing
+from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
 from fuzzcrash.case import codec
@@ -50,8 +49,18 @@ class NewerFormat(Malformed):
     """A later release wrote the file."""
 
 
-_PARTS = {"identity": Identity, "diagnosis": Diagnosis, "repro": Reproduction, "environment": Setup, "history": History}
-_HINTS = {name: typing.get_type_hints(kind) for name, kind in _PARTS.items()}
+@dataclass
+class _Texts:
+    """The fields that are stored as text, and are parsed once their types have been checked."""
+
+    signature: str
+    differs: Differs
+    other_signatures: list[str] = field(default_factory=list)
+    comparison: dict[str, str] = field(default_factory=dict)
+
+
+_PARTS = ("identity", "diagnosis", "repro", "environment", "history")
+_NONE_IF_EMPTY = ("reach", "cause", "releases", "baseline")
 _REQUIRED = "kind api op signal title signature category severity evidence log case".split()
 
 
@@ -61,13 +70,19 @@ def _plain(value: object) -> object:
             return codec.encode(value)
         case TextEnum() | Signature():
             return str(value)
-        case Cause() | Releases() | Baseline() | Proof():
-            return _plain(vars(value))
+        case Reach() | Cause() | Releases() | Baseline() | Proof():
+            # Not `vars`, which lacks a field that msgspec left at its default.
+            return {one.name: _plain(getattr(value, one.name)) for one in fields(value)}
         case list():
             return list(map(_plain, value))
         case dict():
             return {key: _plain(item) for key, item in value.items()}
     return value
+
+
+def _move_text(argument: int, element: int | None, imaginary: bool) -> str:
+    """One of `Expected.moves` as it is stored: "0:3" is element 3 of input 0, and "1:j" all of input 1, imaginary."""
+    return f"{argument}:{'' if element is None else element}{'j' if imaginary else ''}"
 
 
 def _comparison_fields(comparison: Comparison | None) -> dict[str, Any]:
@@ -80,21 +95,17 @@ def _comparison_fields(comparison: Comparison | None) -> dict[str, Any]:
         texts["other"] = comparison.other
     if right := comparison.expected:
         texts |= {"expected": str(right.values[0]), "origin": right.origin, "element": str(right.element)}
-        moves = (
-            f"{at}:{'' if element is None else element}{'j' * imaginary}" for at, element, imaginary in right.moves
-        )
-        texts |= {"order": " ".join(right.order), "moves": " ".join(moves)}
+        texts |= {"order": " ".join(right.order), "moves": " ".join(_move_text(*move) for move in right.moves)}
     return {"comparison": texts, "differs": comparison.differs}
 
 
 def flatten(finding: Finding) -> dict[str, Any]:
-    """The fields of all its parts side by side, in built-in types, as the file and the JSON have them."""
+    """The fields of all parts of a finding in one dict of built-in types, as its file and `--json` have them."""
     record: dict[str, Any] = {"id": finding.id}
     for part in _PARTS:
         record |= vars(getattr(finding, part))
-    reach = finding.diagnosis.reach
-    fields = record | {"reach": vars(reach) if reach else {}} | _comparison_fields(finding.diagnosis.comparison)
-    return {name: _plain(value) for name, value in fields.items()}
+    record |= {"reach": finding.diagnosis.reach or {}} | _comparison_fields(finding.diagnosis.comparison)
+    return {name: _plain(value) for name, value in record.items()}
 
 
 def dumps(finding: Finding) -> bytes:
@@ -117,7 +128,7 @@ def _check_opcodes(data: bytes) -> None:
 
 
 def _number(text: str) -> float:
-    """A stored number is text from a stranger until it has been read as one."""
+    """The finite number that a stored text spells, or 0 if it spells none."""
     try:
         number = float(text)
     except ValueError:
@@ -139,7 +150,7 @@ def _with_later_fields(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _expected(texts: dict[str, str]) -> Expected:
-    """All of it but the origin goes into a script as code, so nothing is taken but numbers and known words."""
+    """Read a mismatch's right answer. All but its origin becomes code, so only numbers and known words pass."""
     text, order = texts["expected"][:100], tuple(texts.get("order", "").split())
     try:
         value = int(text) if re.fullmatch(r"-?\d+", text) else complex(text) if "j" in text else float(text)
@@ -152,12 +163,9 @@ def _expected(texts: dict[str, str]) -> Expected:
     return Expected((value,), texts.get("origin", ""), order, moves, int(_number(texts.get("element", ""))))
 
 
-def _comparison(record: dict[str, Any]) -> Comparison | None:
-    texts = _checked(record.get("comparison", {}), dict[str, str], "comparison")
-    if record["kind"] != Kind.MISMATCH:
-        return None
+def _comparison(differs: Differs, texts: dict[str, str]) -> Comparison:
     return Comparison(
-        _checked(record["differs"], Differs, "differs"),
+        differs,
         int(_number(texts.get("output", ""))),
         (_number(texts["rtol"]), _number(texts.get("atol", ""))) if "rtol" in texts else None,
         texts.get("promise", ""),
@@ -166,55 +174,41 @@ def _comparison(record: dict[str, Any]) -> Comparison | None:
     )
 
 
-def _proof(fields: dict[str, Any]) -> Proof:
-    hints = typing.get_type_hints(Proof)
-    if missing := hints.keys() - fields.keys():
+def _case(data: object) -> Case | None:
+    return None if data is None else codec.decode(data)
+
+
+def _proof(data: object) -> Proof | None:
+    if data is None:
+        return None
+    given = codec.expect(data, dict, "its field 'proof'")
+    if missing := [one.name for one in fields(Proof) if one.name not in given]:
         raise Malformed(f"its proof has no field {min(missing)!r}")
-    return Proof(**{name: _checked(fields[name], hint, name) for name, hint in hints.items()})
-
-
-def _checked(value: Any, kind: Any, name: str) -> Any:
-    origin, parts, what = typing.get_origin(kind), typing.get_args(kind), f"its field {name!r}"
-    if origin is types.UnionType:
-        return None if value is None else _checked(value, parts[0], name)
-    if kind is Case:
-        return codec.decode(value)
-    if kind in (Reach, Cause, Releases, Baseline):
-        return codec.record(kind, value) if codec.expect(value, dict, what) else None
-    if kind is Proof:
-        return _proof(codec.expect(value, dict, what))
-    if kind is Signature:
-        return Signature.parse(codec.expect(value, str, what))
-    if origin is None:
-        return (
-            codec.member(value, kind, f"the {name}") if issubclass(kind, TextEnum) else codec.expect(value, kind, what)
-        )
-    texts = [*codec.expect(value, origin, what), *(value.values() if origin is dict else ())]
-    # A small pickle can refer to one long text a million times.
-    if sum(len(codec.expect(text, str, f"an item of {name!r}")) for text in texts) > LARGEST_FILE:
-        raise Malformed(f"{what} is too large")
-    if origin is dict:
-        return {key: _checked(item, parts[1], name) for key, item in value.items()}
-    return [_checked(item, parts[0], name) for item in value]
+    return codec.record(Proof, given, case=_case(given["case"]))
 
 
 def unflatten(record: dict[str, Any]) -> Finding:
-    """The finding that `flatten` gave this for. Raises Malformed if a field is missing or is not of its type."""
+    """The finding that `flatten` gave this dict for. Raises Malformed if a field is missing or is not of its type."""
     for name in _REQUIRED:
         if name not in record:
             raise Malformed(f"it has no field {name!r}")
-    record = _with_later_fields(record)
-    parts = {}
-    for part, kind in _PARTS.items():
-        hints = {name: hint for name, hint in _HINTS[part].items() if name in record and name != "comparison"}
-        parts[part] = kind(**{name: _checked(record[name], hint, name) for name, hint in hints.items()})
-    finding = Finding(**parts, id=_checked(record.get("id", ""), str, "id"))
-    finding.diagnosis.comparison = _comparison(record)
-    return finding
+    record = _with_later_fields(record) | {name: None for name in _NONE_IF_EMPTY if record.get(name) == {}}
+    texts = codec.record(_Texts, record)
+    comparison = _comparison(texts.differs, texts.comparison) if record["kind"] == Kind.MISMATCH else None
+    case, original, mended = (_case(record.get(name)) for name in ("case", "original", "mended"))
+    return codec.record(
+        Finding,
+        record,
+        identity=codec.record(Identity, record, signature=Signature.parse(texts.signature)),
+        diagnosis=codec.record(Diagnosis, record, mended=mended, comparison=comparison),
+        repro=codec.record(Reproduction, record, case=case, original=original, proof=_proof(record.get("proof"))),
+        environment=codec.record(Setup, record),
+        history=codec.record(History, record, other_signatures=list(map(Signature.parse, texts.other_signatures))),
+    )
 
 
 def loads(data: bytes) -> Finding:
-    """Raises Malformed, with the reason, for anything that `dumps` could not have made."""
+    """Read a finding. Raises Malformed, with the reason, for anything that `dumps` could not have made."""
     if not data:
         raise Malformed("it is empty")
     try:

@@ -1,4 +1,4 @@
-"""The numbers of findings. Each is given out once, so one that was quoted never means another bug."""
+"""Gives out the numbers of findings. None is used twice, so a number quoted in a report never means another bug."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from fuzzcrash.files import write_atomically
 
 @contextlib.contextmanager
 def claiming_a_number(folder: Path, above: int) -> Iterator[int]:
-    """Take a number that nobody has had, even if another host, which the folder's lock does not stop, asks too.
+    """Claim an unused number greater than `above`. This is safe between NFS hosts, where the folder's lock is not.
 
-    A block that cannot write its finding gives the number back, because a gap would look like a finding that is lost.
+    If the `with` block cannot write its finding, the number is given back: a gap would look like a lost finding.
     """
     counter, claims = folder / ".last-number", folder / ".claimed-numbers"
     # Between NFS hosts the counter and a listing may be stale, so they only say where to start.
@@ -21,7 +21,7 @@ def claiming_a_number(folder: Path, above: int) -> Iterator[int]:
     number = above + 1
     while True:
         try:
-            # The server decides an exclusive creation, and no cache of the client's does.
+            # The NFS server itself decides an exclusive creation, so a client's stale cache cannot let two succeed.
             (claims / str(number)).touch(mode=0o600, exist_ok=False)
             break
         except FileExistsError:

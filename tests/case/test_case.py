@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes, expressions, render, wire
-from fuzzcrash.case.config import Guard, Mode, RunConfig
+from fuzzcrash.case.config import SEVERAL_THREADS, Allocator, Guard, Mode, RunConfig
 from fuzzcrash.case.model import Call, Case, Ref, tensor
 from fuzzcrash.generate.mutate import edges, pool
 from fuzzcrash.minimizer.cases import passes
@@ -26,6 +26,20 @@ NO_EXTRAS = Environment("python", "", {})
 def test_a_case_survives_saving_and_loading(case):
     assert repr(finding_file.loads(finding_file.dumps(finding(case=case))).case) == repr(case)
     assert repr(codec.decode(json.loads(json.dumps(codec.encode(case))))) == repr(case)
+
+
+@pytest.mark.parametrize(
+    ("config", "stored"),
+    [
+        (RunConfig(), {}),
+        (RunConfig(allocator=Allocator.POOLED, threads=SEVERAL_THREADS), {"pooled": True, "threaded": True}),
+        (RunConfig(allocator=Allocator.UNPOOLED), {"unpooled": True}),
+        (RunConfig(onednn=False, guard=Guard.EXACT, repeats=3), {"onednn": False, "guard": "exact", "repeats": 3}),
+    ],
+)
+def test_a_configuration_is_stored_under_the_names_that_earlier_releases_used(config, stored):
+    case, data = Case((call("tf.abs"),), config), {"calls": [{"api": "tf.abs", "args": []}]} | stored
+    assert (codec.encode(case), codec.decode(data)) == (data, case)
 
 
 @settings(max_examples=40)

@@ -11,7 +11,6 @@ from fuzzcrash.case.config import MODES, Mode
 from fuzzcrash.case.model import Call, Case, DeepList, Ref, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
 from fuzzcrash.case.wrappers import WRAPPERS
-from fuzzcrash.generate.valid import seeds
 from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.sandbox.outcome import Ending
 
@@ -95,20 +94,6 @@ def test_text_in_a_wrapper_stays_text(name):
 
 def test_a_key_is_no_way_to_a_path():
     assert not strings_are_harmless(Case((call("tf.abs", x={"/etc": 1}),)))
-
-
-@pytest.mark.parametrize(
-    ("calls", "number"),
-    [
-        ((SQUARE, step("call", 0)), 1),
-        ((SQUARE, step("gradient", 0)), 2),
-        ((call("tf.abs", x=[{"a": 1}]),), 2),
-        ((call("tf.abs", x=DeepList(1)),), 2),
-    ],
-)
-def test_only_a_corpus_with_a_new_form_has_the_new_format(calls, number):
-    case, plain = Case(calls), Case((SQUARE,))
-    assert json.loads(seeds.dump([plain, case]).splitlines()[0]) == {"format": number}
 
 
 def shrunk(case, holds):

@@ -1,22 +1,28 @@
 """The folder of findings, and files from strangers."""
 
+import json
 import multiprocessing
 import os
 import pickle
 import stat
+import time
+import zlib
+from dataclasses import asdict
 
 import pytest
-from builders import finding
+from builders import cases, finding
 from conftest import FIXTURES
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzcrash import units
-from fuzzcrash.case import render
+from fuzzcrash.case import codec, render
 from fuzzcrash.case.codec import Malformed
 from fuzzcrash.errors import FuzzcrashError
+from fuzzcrash.generate.target_state import Origin, Packed, TargetState, pack, unpack
+from fuzzcrash.generate.valid import seeds
 from fuzzcrash.store import finding_file, findings
-from fuzzcrash.store.campaign_state import Progress
+from fuzzcrash.store.campaign_state import Progress, Standing
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import Status
@@ -193,6 +199,12 @@ def changed(**fields):
         (lambda _: changed(category="<b>"), "category"),
         (lambda _: changed(replays={"2.22.0": "<b>"}), "replays"),
         (lambda _: changed(reach={"trigger": "<b>"}), "trigger"),
+        (lambda _: changed(count=True), r"field 'count' is wrong \(expected int, got bool\)"),
+        (lambda _: changed(count=2**63), "field 'count' holds a number of an unusable size"),
+        (lambda _: changed(cause={"kind": "rank", "text": ""}), "field 'cause' .* missing required field argument"),
+        (lambda _: changed(versions={1: "2"}), "field 'versions'"),
+        (lambda _: changed(other_signatures=[1]), "field 'other_signatures"),
+        (lambda _: changed(status="\ud800"), "not valid Unicode"),
         (lambda _: b"\x80\x04}" + b")" + b"\x85" * 500_000 + b"Ns.", "plain data"),
         (lambda _: b"\x80\x04Nr\xff\xff\xff\x7f.", "plain data"),
     ],
@@ -202,6 +214,94 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, make, words):
     with pytest.raises(FuzzcrashError, match=words):
         findings.load(tmp_path / "bad.pkl")
     assert [path.name for path in tmp_path.iterdir()] == ["bad.pkl"]
+
+
+def shared(item, levels):
+    """A list of 1000**levels items, which pickles to a few kilobytes."""
+    for _ in range(levels):
+        item = [item] * 1000
+    return item
+
+
+def holding_itself():
+    loop = []
+    loop.append(loop)
+    return loop
+
+
+@pytest.mark.parametrize("name", ["also", "other_signatures", "versions", "comparison", "cause", "count", "case"])
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [(shared("x", 4), "too large"), (shared("x" * 100_000, 1), "too large"), (holding_itself(), "nested")],
+    ids=["lists", "texts", "loop"],
+)
+def test_a_small_file_that_unfolds_without_end_is_refused_at_once(name, value, words):
+    if name == "case":
+        value, words = {"calls": [{"api": "tf.abs", "args": [["x", value]]}]}, "parts|nested"
+    data, started = changed(**{name: value}), time.process_time()
+    with pytest.raises(Malformed, match=words):
+        finding_file.loads(data)
+    assert len(data) < 200_000 and time.process_time() - started < 2
+
+
+def test_an_error_quotes_little_of_a_bad_value_and_only_in_ascii():
+    with pytest.raises(Malformed, match="field 'status'") as raised:
+        finding_file.loads(changed(status="\x1b[2J\u00e9 - at `$.log`" * 10_000))
+    message = str(raised.value)
+    assert len(message) < 200 and message.isascii() and message.isprintable()
+
+
+NAMES = st.text(st.characters(), max_size=3) | st.sampled_from(["kind", "way", "case", "calls", "rtol", "expected"])
+PLAIN_DATA = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | NAMES | st.sampled_from(["mismatch", "new", "\ud800"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=600)
+@given(st.sampled_from(sorted(pickle.loads(GOOD))), PLAIN_DATA)
+def test_any_value_in_any_field_is_refused_or_saves_again(name, value):
+    try:
+        loaded = finding_file.loads(changed(**{name: value}))
+    except Malformed:
+        return
+    assert finding_file.loads(finding_file.dumps(loaded)) == loaded
+
+
+@given(st.sampled_from(sorted(vars(Standing()))), PLAIN_DATA)
+def test_a_record_holds_what_it_was_given_or_is_refused_by_the_name_of_the_field(name, value):
+    try:
+        assert asdict(codec.record(Standing, {name: value, "of a later release": 2**99}))[name] == pytest.approx(value)
+    except Malformed as error:
+        assert name in str(error) or "Unicode" in str(error)
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf"), -(2**63), 1e300])
+def test_a_number_that_no_count_or_clock_could_be_is_refused_at_any_depth(number):
+    sample = {"elapsed": 1.0, "calls": 1, "reached": 1, "findings": 0}
+    assert codec.record(Standing, {"history": [sample]}).history[0].calls == 1
+    with pytest.raises(Malformed, match="'history' holds a number of an unusable size"):
+        codec.record(Standing, {"history": [sample | {"elapsed": number}]})
+
+
+@settings(max_examples=30)
+@given(st.lists(cases(), max_size=2))
+def test_cases_survive_a_corpus_file_of_todays_format_and_a_packed_state(tmp_path, some):
+    (tmp_path / "some.jsonl").write_bytes(data := seeds.dump(some))
+    assert json.loads(data.splitlines()[0]) == {"format": codec.FORMAT}
+    assert repr(list(seeds._read(tmp_path / "some.jsonl"))) == repr(some)
+    known = TargetState(some, True, some[:1], some[1:], compared={1, 2**40})
+    assert repr(unpack(pack(known), lambda _: True)) == repr(known)
+
+
+@pytest.mark.parametrize("damage", [{"compared": [2**63]}, {"compared": ["1"]}, {"deaths": {"x": [1]}}, {"odd": [1]}])
+def test_a_damaged_state_of_a_target_is_learnt_again(damage):
+    def read(changes):
+        stored = json.loads(zlib.decompress(pack(TargetState(compared={7})).data)) | changes
+        return unpack(Packed(data=zlib.compress(json.dumps(stored).encode()), origin=Origin.STOPPED_RUN), bool)
+
+    assert (read({}).compared, read(damage)) == ({7}, TargetState())
 
 
 @given(st.lists(st.tuples(st.integers(0, len(GOOD) - 1), st.integers(0, 255)), min_size=1, max_size=4))

@@ -1,4 +1,4 @@
-"""Valid calls: those that ship with the tool, and those that campaigns learn. A file holds one call on each line."""
+"""The corpus: valid calls that ship with the tool or that campaigns learn. A file holds one case on each line."""
 
 import json
 import re
@@ -24,19 +24,22 @@ def shipped_folder() -> Path:
     return Path(str(resources.files("fuzzcrash.corpus"))) / "valid"
 
 
+def _check_header(header: object, path: Path) -> None:
+    number = codec.expect(codec.expect(header, dict, "the first line").get("format"), int, "the format")
+    if number > codec.FORMAT:
+        raise FuzzcrashError(f"{path} is in a newer format than this release reads. Upgrade fuzzcrash.")
+
+
 def _read(path: Path) -> Iterator[Case]:
     advice = "Move the file away, or give another --corpus."
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
             try:
                 data = json.loads(line) if line.strip() else None
-                if number > 1:
-                    yield from [] if data is None else [codec.decode(data)]
-                elif (
-                    codec.expect(codec.expect(data, dict, "the first line").get("format"), int, "the format")
-                    > codec.FORMAT
-                ):
-                    raise FuzzcrashError(f"{path} is in a newer format than this release reads. Upgrade fuzzcrash.")
+                if number == 1:
+                    _check_header(data, path)
+                elif data is not None:
+                    yield codec.decode(data)
             except (ValueError, RecursionError) as error:
                 raise FuzzcrashError(f"line {number} of {path} is not a call ({error}). {advice}") from None
 
@@ -49,19 +52,19 @@ def group(cases: Iterable[Case]) -> Corpus:
 
 
 def load(folders: Iterable[Path], catalog: Catalog) -> Corpus:
-    """The calls in these folders that this version has the targets for, by target."""
+    """Read the cases in these folders, by target. One that needs an API which the catalog lacks is left out."""
     usable = []
     for case in (case for folder in folders for path in sorted(folder.glob("*.jsonl")) for case in _read(path)):
         if catalog.admits(case):
-            # Which alias is a target's own name depends on the version.
+            # An API has several aliases, and which of them names its target depends on the version of TensorFlow.
             usable.append(case.with_calls(catalog.renamed(call) for call in case.calls))
     return group(usable)
 
 
 def dump(cases: Iterable[Case]) -> bytes:
-    listed = list(cases)
-    header = json.dumps({"format": codec.lowest_format(listed)})
-    lines = [json.dumps(codec.encode(case), separators=(",", ":")) for case in listed]
+    """The bytes of a corpus file. A case too long for a line is left out."""
+    header = json.dumps({"format": codec.FORMAT})
+    lines = [json.dumps(codec.encode(case), separators=(",", ":")) for case in cases]
     return "".join(f"{line}\n" for line in [header, *lines] if len(line) < LONGEST_LINE).encode()
 
 
@@ -74,7 +77,7 @@ def add(folder: Path, learned: Mapping[str, list[Case]]) -> None:
     with locked(folder):
         corpus = group(_read(path)) if path.exists() else {}
         for name, cases in learned.items():
-            # What is held was refused by this version, and may suit another: it keeps half of the places.
+            # This version refused the calls in the file, but another may accept them, so they keep half of the places.
             held = corpus.get(name, [])[: MOST_FOR_A_TARGET // 2]
             distinct = {repr(case): case for case in [*cases[: MOST_FOR_A_TARGET - len(held)], *held]}
             corpus[name] = list(distinct.values())
@@ -82,12 +85,17 @@ def add(folder: Path, learned: Mapping[str, list[Case]]) -> None:
 
 
 def _words(target: Target) -> set[str]:
+    """The words in the last part of a target's name. A "#" keeps them apart from the names of parameters."""
     last = target.name.rpartition(".")[2]
     return {f"#{word.lower()}" for word in re.findall(r"[A-Z]?[a-z]+|\d[Dd]|[A-Z]+(?![a-z])", last)}
 
 
 class Donors:
-    """Finds the valid calls of similar targets. What suits Conv2D's `strides` suits its gradient's too."""
+    """Finds donors: valid calls of similar targets, whose arguments a target with no valid call can borrow.
+
+    Two targets are similar if they share rare parameters or words of their names. For example, a `strides` that
+    Conv2D accepts also suits Conv2DBackpropInput.
+    """
 
     def __init__(self, targets: Iterable[Target]) -> None:
         self._having: dict[str, list[str]] = {}
