@@ -172,7 +172,8 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
         known.sweep.bases = [base for base in bases if base.is_sound() and admits(base.case)]
         known.proven &= bool(known.valid)
         if any(case.runs_a_model and case not in known.valid for case in packed.valid):
-            # A model's examples are never stored, and each run must see whether it accepts them.
+            # A model's examples are never stored, and each run must see whether it accepts them. A corpus call that
+            # the state lacks is different: an earlier run has already tried it and dropped it.
             known.valid, known.proven = list(dict.fromkeys([*packed.valid, *known.valid])), False
     if packed.origin is Origin.FINISHED_RUN:
         # A new campaign must hit the known crashes again, so it is not given `deaths`, which would steer it away.
