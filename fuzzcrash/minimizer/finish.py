@@ -8,8 +8,9 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.cases.reduce_case import minimize
 from fuzzcrash.minimizer.cases.reduce_mismatch import OnFinding, minimize_mismatch
-from fuzzcrash.minimizer.cases.scrub_finding import privacy_of_the_op, scrub
+from fuzzcrash.minimizer.cases.scrub_finding import scrub
 from fuzzcrash.minimizer.cases.shrink import Failures, OnProgress
+from fuzzcrash.minimizer.model_rules import privacy_of_the_op
 from fuzzcrash.minimizer.reduce_script import reduce_script
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage.confirm.confirm import Examiner
@@ -62,7 +63,7 @@ class Finisher:
             was_cut_short = not explanation and allowed.is_spent and seconds < SECONDS_FOR_A_CAUSE
             if was_cut_short or Budget(deadline=budget.deadline).is_spent:
                 return finding
-            if finding.is_memory_error and known.minimized and not examiner.is_dry(finding.case):
+            if finding.is_memory_error and known.minimized and examiner.hardware(finding.case).computes:
                 explanation = self._prove(finding, explanation, quick)
             diagnosis.cause, diagnosis.mended = explanation[:2] if explanation else (None, None)
             if known.minimized:

@@ -10,6 +10,7 @@ from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import is_affordable
 from fuzzcrash.generate.sweep import ties
 from fuzzcrash.generate.sweep.ties import Move, Part
+from fuzzcrash.sandbox.hardware import CPU, Hardware
 from fuzzcrash.triage.diagnose.crash_log import Block
 from fuzzcrash.triage.explain.broken_tie import Tie
 from fuzzcrash.triage.finding.departures import argument_name
@@ -33,6 +34,7 @@ class Lead(NamedTuple):
     """The block that guard pages saw it at."""
     cause: Cause | None
     tie: Tie | None
+    hardware: Hardware = CPU
 
     @property
     def pinned(self) -> Case:
@@ -133,7 +135,7 @@ WAYS = (as_it_is, larger, in_a_loop, perturbed, fenced, among_known_values, with
 
 
 def proofs(lead: Lead) -> Iterator[Proof]:
-    if lead.case.needs_gpu:  # The other ways treat the host's memory.
+    if not lead.hardware.uses_the_hosts_heap:  # Each of the other ways acts on the host's memory.
         yield Proof(Way.AS_IT_IS, lead.case, pinned=False)
         return
     for way in WAYS:

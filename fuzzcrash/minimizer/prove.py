@@ -65,7 +65,7 @@ def _in_a_fork(proof: Proof, examiner: Examiner, number: int) -> Outcome:
     """Run a proof's script. Each fork has another heap, and varies the settings that the script leaves open."""
     assert proof.case
     setup = proof.case.configured(guard=Guard.NONE)
-    if not (proof.pinned or setup.needs_gpu):
+    if not proof.pinned and examiner.hardware(setup).uses_the_hosts_heap:
         onednn = number % 2 == 0 if setup.config.onednn is None else setup.config.onednn
         threads = SEVERAL_THREADS if number % 4 < 2 else setup.config.threads
         setup = setup.configured(onednn=onednn, allocator=Allocator.POOLED, threads=threads)
@@ -160,7 +160,8 @@ def find_proof(
         finding.case, valid, Laboratory(finding, quick, Budget(_SECONDS_FOR_A_CONTROL))
     )
     runs_for_ever, by_chance = False, None
-    for proof in proofs(Lead(finding.case, parse(finding.diagnosis.log).block, cause, tie)):
+    lead = Lead(finding.case, parse(finding.diagnosis.log).block, cause, tie, quick.hardware(finding.case))
+    for proof in proofs(lead):
         assert proof.case
         # A script that is left as it is has no treatment that could invent a fault.
         if proof.name in finding.repro.refuted or not (control or proof.way is Way.AS_IT_IS):

@@ -11,6 +11,7 @@ from fuzzcrash.errors import CannotRun, DoesNotFail
 from fuzzcrash.harness.fix_rule import LACKING
 from fuzzcrash.minimizer import prove
 from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
+from fuzzcrash.minimizer.subjects import subject_of
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose
@@ -110,8 +111,8 @@ def require_failure(finding: Finding, examiner: Examiner) -> Observation | None:
     made, advice = attempt(finding, examiner, forks_first=True), "Give the --python that it was found with."
     where = f"on TensorFlow {examiner.versions['tensorflow']}"
     if not made.failed and finding.identity.kind is not Kind.OOM and LACKING.search(made.outcome.text):
-        advice = " If the model should read that, give --allow-read." if finding.environment.model else ""
-        raise CannotRun(f"{finding.id} cannot run {where} ({made.outcome.text[:300]}).{advice}")
+        reason = f"{finding.id} cannot run {where} ({made.outcome.text[:300]})."
+        raise CannotRun(f"{reason} {subject_of(finding).advice_on_a_lack}".rstrip())
     if not made.failed:
         is_its_version = finding.tensorflow == examiner.versions["tensorflow"]
         advice = "`fuzzcrash replay` tells whether it is gone." if is_its_version else advice

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzcrash.case.config import RunConfig
+from fuzzcrash.minimizer import hardware_rules
 from fuzzcrash.minimizer.reading.syntax import editable, tidy
 from fuzzcrash.minimizer.recurrence import tries_to_show_a_fix
 from fuzzcrash.minimizer.scripts.carry_files import UNPACKER
 from fuzzcrash.minimizer.scripts.lift import is_in_a_child
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
 from fuzzcrash.minimizer.scripts.run_script import ONEDNN, for_a_script, in_fork, kept_script
-from fuzzcrash.sandbox.gpu import dry
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
@@ -67,11 +67,6 @@ def _reduced(source: str, holds: Callable[[str], bool], most_tries: float = math
             return source
 
 
-def _is_as_sound(log: str, checked: str) -> bool:
-    """Whether a run on the dry driver leans on the driver no more than one that has passed its rules."""
-    return not dry.doubt(log) and dry.read_unknown_memory(log) <= dry.read_unknown_memory(checked)
-
-
 def reduce_script(finding: Finding, examiner: Examiner) -> Finding | None:
     """The finding with its smallest script, or None if that fails too seldom to be reduced."""
     if finding.identity.category is Category.ABI_MISMATCH:
@@ -84,7 +79,7 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding | None:
     def shows(outcome: Outcome) -> bool:
         if is_in_a_child(outcome) and not may_be_in_a_child:
             return False  # Such a script would exit with 0.
-        if finding.diagnosis.dry and not _is_as_sound(outcome.text, finding.diagnosis.log):
+        if not hardware_rules.is_as_trustworthy(outcome, finding):
             return False
         return outcome.failed and finding.identity.is_same(diagnose(outcome, None, examiner.ops).identity)
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.compare.side_runner import check_sides
-from fuzzcrash.errors import CannotRun, DoesNotFail
+from fuzzcrash.errors import DoesNotFail
+from fuzzcrash.minimizer import hardware_rules
 from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.recurrence import require_failure
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
 from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
+from fuzzcrash.minimizer.subjects import subject_of
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.triage.confirm.confirm import Examiner
@@ -91,13 +93,12 @@ def minimize_and_verify(finding: Finding, finisher: Finisher, keep: Keep = lambd
     """The finding after each step that can be taken. Raises DoesNotFail unless it fails here."""
     examiner = replace(finisher.examiner, scripts_on_gpu=finding.needs_gpu)
     finisher, is_a_mismatch = replace(finisher, examiner=examiner), finding.identity.kind is Kind.MISMATCH
-    if examiner.is_dry(finding.case) and not finding.diagnosis.dry:
-        raise CannotRun(f"{finding.id} is from a real GPU, and the dry driver would weaken it. Give --device gpu.")
+    hardware_rules.check_can_minimize(finding, examiner)
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     finding = finding.copy() if is_a_mismatch else _as_it_is_here(finding, examiner)
     if is_a_mismatch and finding.tensorflow != examiner.versions["tensorflow"]:
         finding.repro.minimized = False
-    if finding.environment.model:  # The script of its op is text, which may be a stranger's.
+    if subject_of(finding).has_an_op_script:  # The stored one is text that may be a stranger's, so it is made anew.
         finding.repro.op_script, finding.repro.studied = "", False
     seconds = _SECONDS_OF_A_STEP
     while (step := next_step(finding)) and (advanced := finisher.advance(finding, Budget(seconds))):
@@ -109,6 +110,5 @@ def minimize_and_verify(finding: Finding, finisher: Finisher, keep: Keep = lambd
         finding = with_its_fault_located(finding, examiner)
     if not (finding.repro.proof or finding.repro.silent):
         finding = _surest(finding, finisher)
-    if finding.diagnosis.dry and finding.repro.hits:
-        finding.mark_dry(examiner.is_dry(finding.case))  # A real GPU clears the mark.
+    hardware_rules.note_confirmation(finding, examiner)
     return finding

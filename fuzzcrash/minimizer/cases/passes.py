@@ -172,13 +172,9 @@ def unwrap(case: Case) -> Iterator[Case]:
             yield from (fill(case, slot, item) for item in slot.value.items[:4] if not isinstance(item, Const))
 
 
-def _changed(case: Case, change: Callable[[Tensor], Tensor], dtype: tuple[str, str] = ("", "")) -> Case:
-    def visit(value: Value) -> Value:
-        if isinstance(value, Tensor):
-            return change(value)
-        return DType(dtype[1]) if value == DType(dtype[0]) else value
-
-    return case.with_calls(call.map(visit) for call in case.calls)
+def _changed(case: Case, change: Callable[[Tensor], Tensor]) -> Case:
+    """The case with a change made to each tensor of its own calls."""
+    return case.with_calls(call.map(lambda one: change(one) if isinstance(one, Tensor) else one) for call in case.calls)
 
 
 def _halved(size: int) -> int:
@@ -220,10 +216,6 @@ def _reshaped(case: Case, old: tuple[int, ...], new: tuple[int, ...]) -> Case:
     return _changed(case, lambda t: t.change(shape=new) if t.shape == old else t)
 
 
-def _retyped(case: Case, old: str, new: str) -> Case:
-    return _changed(case, lambda t: t.change(dtype=new) if t.dtype == old else t, (old, new))
-
-
 def shrink_all_at_once(case: Case) -> Iterator[Case]:
     """Each of these does the work of one step for every tensor."""
     for number in 0, 1:
@@ -243,7 +235,7 @@ def shrink_together(case: Case) -> Iterator[Case]:
     """Tensors that must agree can only shrink in step. Each such step also saves a fork for every tensor."""
     tensors = [slot.value for slot in slots(case) if isinstance(slot.value, Tensor)]
     for dtype in dict.fromkeys(t.dtype for t in tensors):
-        yield from (_retyped(case, dtype, simpler) for simpler in dtypes.DATA[:4])
+        yield from (case.retyped({dtype: simpler}) for simpler in dtypes.DATA[:4])
     shapes = [t.shape for t in tensors]
     for shape in dict.fromkeys(shape for shape in shapes if shapes.count(shape) > 1):
         example = Tensor("float32", shape, (1.0,))

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from fuzzcrash.case import render
 from fuzzcrash.case.config import Guard
-from fuzzcrash.case.model import Case, Tensor
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import is_affordable
-from fuzzcrash.generate.models import model_inputs
 from fuzzcrash.minimizer.cases.one_flaw import OneFlaw
 from fuzzcrash.minimizer.cases.shrink import Failures, OnProgress, smallest
+from fuzzcrash.minimizer.subjects import subject_of
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm.confirm import Examiner
@@ -40,16 +40,19 @@ class Reduction:
         self._fresh = replace(self._quick, reused=None)
         self._interpreters = 0
         self._is_by_chance = finding.repro.flaky or finding.identity.category in LAYOUT_DEPENDENT
-        model = quick.sandbox.environment.model
-        self.entry = model and model.entry(finding.case.calls[finding.case.main].api)
+        self._subject, self._environment = subject_of(finding), quick.sandbox.environment
         self.start = self._made_sure(finding.case)
         self.seen: Observation | None = None
         """How the smallest case so far has shown the bug."""
         self._flaw: OneFlaw | None = None
 
+    def _is_on_a_plain_heap(self, case: Case) -> bool:
+        """Whether a case's tensors lie in the host's heap with no guard pages, where chance decides what is hit."""
+        return not case.config.guard and self._patient.hardware(case).uses_the_hosts_heap
+
     def _made_sure(self, case: Case) -> Case:
         """The case under guard pages, if they show what otherwise depends on the layout of the heap."""
-        if case.config.guard or case.needs_gpu or self._finding.identity.category not in LAYOUT_DEPENDENT:
+        if not self._is_on_a_plain_heap(case) or self._finding.identity.category not in LAYOUT_DEPENDENT:
             return case
         guarded = (case.configured(guard=guard) for guard in Guard if guard and self._patient.guards)
         return next((one for one in guarded if self._kept(self._fresh.observe(one))), case)
@@ -65,7 +68,7 @@ class Reduction:
 
         A fault that was sure must show in all of them, or shrinking would trade it for one that comes by chance.
         """
-        if case.config.guard or case.needs_gpu or case.runs_a_model:
+        if not (self._is_on_a_plain_heap(case) and self._subject.tries_several_heaps):
             return self._kept(self._fresh.observe(case))
         if (
             self._quick.run(case, render.body(case)).ending is Ending.RAISED
@@ -103,28 +106,22 @@ class Reduction:
                 self._is_by_chance = True  # Its own case has now missed a fork.
                 yield self.in_fresh_forks
             # A run that must end on time leaves these to `minimize`, since they take a minute.
-            yield from [self.in_an_interpreter] if budget.deadline == math.inf else []
+            if budget.deadline == math.inf:
+                yield self.in_an_interpreter
 
     def _is_allowed(self, case: Case) -> bool:
         if is_affordable(self.start) and not is_affordable(case):
             return False
-        if entry := self.entry:
-            # An input that is inside its declared shape stays there.
-            now, before = ({x.name for x in model_inputs.outside(one, entry)} for one in (case, self.start))
-            if model_inputs.misfit(case, entry) or not now <= before:
-                return False
+        if not self._subject.allows_step(self.start, case, self._environment):
+            return False
         return not (self._flaw and self._flaw.is_spoilt_by(case))
 
-    def bring_inside(self, observe: Observe) -> None:
-        """Start from the declared shape of each input that shows the bug in that too."""
-        for declared in model_inputs.outside(self.start, self.entry) if self.entry else ():
-            call = self.start.calls[self.start.main]
-            value = call.get(declared.name)
-            assert isinstance(value, Tensor)
-            call = call.put(declared.name, model_inputs.fitted(value, declared))
-            inside = self.start.with_call(self.start.main, call)
-            if self._is_allowed(inside) and (seen := observe(inside)):
-                self.start, self.seen = inside, seen
+    def take_first_steps(self, observe: Observe) -> None:
+        """Change the starting case by each of its subject's first steps that keeps the bug."""
+        for step in self._subject.first_steps(self.start, self._environment):
+            changed = step(self.start)
+            if self._is_allowed(changed) and (seen := observe(changed)):
+                self.start, self.seen = changed, seen
 
     def shrink(self, observe: Observe, budget: Budget, failures: Failures, progress: OnProgress) -> tuple[Case, bool]:
         if self._finding.is_memory_error:
@@ -180,7 +177,7 @@ def minimize(
             if not (first := observe(reduction.start)):
                 continue
             reduction.seen = first
-            reduction.bring_inside(observe)
+            reduction.take_first_steps(observe)
             case, is_done = reduction.shrink(observe, budget, failures, progress)
             # One candidate can leave state behind that makes the next one fail. Then each needs a fork of its own.
             if seen := reduction.confirmed(case) if observe == reduction.in_a_reused_child else reduction.seen:

@@ -1,37 +1,25 @@
 """Take out of a finding the private data that its fault does not need, and mark it if some must stay."""
 
-from random import Random
-
-from fuzzcrash.case.dtypes import Scalar
-from fuzzcrash.case.model import Tensor
-from fuzzcrash.case.private_data import PrivateData, is_plain, tensors_of
-from fuzzcrash.catalog import signatures
-from fuzzcrash.generate.models import model_inputs
+from fuzzcrash.case.private_data import PrivateData, tensors_of
 from fuzzcrash.minimizer.cases.reduce_case import Reduction
 from fuzzcrash.minimizer.cases.scrub_case import scrubbed
+from fuzzcrash.minimizer.subjects import subject_of
 from fuzzcrash.sandbox.clock import Budget
-from fuzzcrash.sandbox.models.model import Entry
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.finding.finding import Finding, Privacy
 
 
-def _stand_ins(entry: Entry) -> dict[str, list[Tensor]]:
-    """Strings of our own for each input of a signature, in the format that it takes."""
-    target, strings = signatures.as_target(entry), [one for one in entry.inputs if one.dtype == "string"]
-    return {one.name: [model_inputs.guess_input(one, target, n, Random(n)) for n in (1, 2, 3)] for one in strings}
-
-
 def scrub(examiner: Examiner, finding: Finding, private: PrivateData | None = None) -> Finding:
-    """The finding with only the data that its fault needs. It is marked if some of that is `private`.
+    """The finding with only the data that its fault needs. It is marked if some of that data is `private`.
 
-    With None, nobody knows where its data came from, so all of it counts.
+    If `private` is None, the origin of the data is unknown, so all of it counts as private.
     """
     assert finding.case
     private = PrivateData(tensors_of(finding.case)) if private is None else private
     with examiner.reusing() as quick:
         reduction, case, seen = Reduction(finding, quick, ()), finding.case, None
-        stand_ins = _stand_ins(reduction.entry) if reduction.entry else {}
-        # With a deadline, no candidate is tried in a new interpreter.
+        stand_ins = subject_of(finding).stand_ins(case, examiner.sandbox.environment)
+        # A budget with a deadline leaves out the observer that starts a new interpreter for each candidate.
         for observe in reduction.observers(Budget(deadline=0)):
             if observe(reduction.start):
                 case = scrubbed(reduction.start, observe, stand_ins)
@@ -49,23 +37,8 @@ def scrub(examiner: Examiner, finding: Finding, private: PrivateData | None = No
 
 
 def without_examples(examiner: Examiner, finding: Finding) -> Finding:
-    """A finding that the search has confirmed, less what it does not need of the model's examples."""
-    model = examiner.sandbox.environment.model
-    if not (model and finding.environment.model and finding.case and finding.repro.confirmed):
+    """A finding that the search has confirmed, scrubbed if its case holds data of the user's examples."""
+    if not (finding.case and finding.repro.confirmed):
         return finding
-    private = PrivateData(model.private)
-    return scrub(examiner, finding, private) if private.is_in(finding.case) else finding
-
-
-def privacy_of_the_op(of_the_op: Finding, of_the_model: Finding) -> Privacy:
-    """Whatever the op's call has beside plain values and the model's own clean inputs, the model has given it."""
-    assert of_the_op.case and of_the_model.case
-    inputs = tensors_of(of_the_model.case) if of_the_model.repro.privacy is Privacy.CLEAN else []
-    known = {value for tensor in inputs for value in tensor.values}
-
-    def is_known(value: Scalar) -> bool:
-        strings = (one for one in known if isinstance(one, bytes))
-        return any(value in one for one in strings) if isinstance(value, bytes) else value in known
-
-    values = (value for tensor in tensors_of(of_the_op.case) for value in tensor.values)
-    return Privacy.CLEAN if all(is_plain(value) or is_known(value) for value in values) else Privacy.NEEDED
+    private = subject_of(finding).private_data(examiner.sandbox.environment)
+    return scrub(examiner, finding, private) if private and private.is_in(finding.case) else finding

@@ -57,7 +57,7 @@ def capture_call(
 
     tried = set()
     # A script's op that has no kernel on the GPU runs on the CPU.
-    devices = [Device.GPU, Device.CPU] if examiner.scripts_on_gpu else [Device.CPU]
+    devices = dict.fromkeys([examiner.hardware(None).device, Device.CPU])
     suspects = (case for recording in recordings() for case in _suspects(recording, modes))
     for case, device in ((case, device) for case in suspects for device in devices):
         case = case.configured(onednn=wants_onednn(script.source), guard=guard, device=device)

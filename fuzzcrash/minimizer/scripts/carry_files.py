@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fuzzcrash.minimizer.reading.syntax import with_prologue
@@ -36,39 +36,50 @@ def _named(source: str, folder: Path) -> Iterator[Path]:
     return (entry for entry in sorted(folder.glob("*")) if entry.name in names)
 
 
-def named_entries(source: str, folders: Sequence[str]) -> set[str]:
-    """The names of the files and folders that a source may need in its own, with those that its modules name."""
-    found, sources = set[str](), [source]
-    while sources:
-        text = sources.pop()
-        for entry in [entry for folder in folders for entry in _named(text, Path(folder)) if entry.name not in found]:
-            found.add(entry.name)
-            if entry.suffix == ".py":
-                with contextlib.suppress(OSError):
-                    sources.append(entry.read_text(errors="replace"))
-    return found
+def _reached(
+    source: str, folders: Sequence[str], paths_of: Callable[[Path], Iterable[Path]]
+) -> Iterator[tuple[str, Path]]:
+    """Yield the paths that a source needs, and those that the modules among them need, each with its relative name.
 
-
-def _files(source: str, folders: Sequence[str]) -> dict[str, bytes] | None:
-    """Those that a source names, and that its modules name, by their relative paths. None if they are too many."""
-    files, sources, room = dict[str, bytes](), [source], _MOST_BYTES
+    `paths_of` gives the paths that are needed when an entry of one of the folders is named.
+    """
+    seen, sources = set[tuple[Path, Path]](), [source]
     while sources:
         text = sources.pop()
         for folder in map(Path, folders):
-            for entry in _named(text, folder):
-                inside = (
-                    Path(root, name) for root, _, names in os.walk(entry) for name in names if not name.endswith(".pyc")
-                )
-                for path in inside if entry.is_dir() else [entry]:
-                    if (
-                        (name := str(path.relative_to(folder))) not in files
-                        and path.is_file()
-                        and os.access(path, os.R_OK)
-                    ):
-                        if (room := room - path.stat().st_size) < 0 or len(files) >= _MOST_FILES:
-                            return None
-                        files[name] = path.read_bytes()
-                        sources += [files[name].decode(errors="replace")] if path.suffix == ".py" else []
+            for path in (path for entry in _named(text, folder) for path in paths_of(entry)):
+                if (folder, path) in seen:
+                    continue
+                seen.add((folder, path))
+                yield str(path.relative_to(folder)), path
+                if path.suffix == ".py":
+                    with contextlib.suppress(OSError):
+                        sources.append(path.read_bytes().decode(errors="replace"))
+
+
+def named_entries(source: str, folders: Sequence[str]) -> set[str]:
+    """The names of the entries of some folders that a source may need, itself or through the modules among them."""
+    return {name for name, _ in _reached(source, folders, lambda entry: [entry])}
+
+
+def _readable_files(entry: Path) -> Iterator[Path]:
+    """Yield a file, or each file in a folder except compiled Python."""
+    inside = (Path(root, name) for root, _, names in os.walk(entry) for name in names if not name.endswith(".pyc"))
+    return (path for path in (inside if entry.is_dir() else [entry]) if path.is_file() and os.access(path, os.R_OK))
+
+
+def _files(source: str, folders: Sequence[str]) -> dict[str, bytes] | None:
+    """The contents of the files that a source needs, by relative path. None if they are too many or too large."""
+    files, room = dict[str, bytes](), _MOST_BYTES
+
+    def not_yet_carried(entry: Path) -> Iterator[Path]:
+        return (path for path in _readable_files(entry) if str(path.relative_to(entry.parent)) not in files)
+
+    for name, path in _reached(source, folders, not_yet_carried):
+        room -= path.stat().st_size
+        if room < 0 or len(files) >= _MOST_FILES:
+            return None
+        files[name] = path.read_bytes()
     return files
 
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
-from fuzzcrash.case.config import Guard
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.judge import Judge
@@ -13,11 +13,12 @@ from fuzzcrash.compare.side_cases import for_the_side
 from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.compare.variations import can_be_compared
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
+from fuzzcrash.minimizer import hardware_rules
 from fuzzcrash.minimizer.reading.syntax import going_on_after_errors
 from fuzzcrash.minimizer.scripts.capture_call import capture_call, eagerly
-from fuzzcrash.minimizer.scripts.keep_script import dry_objection, keep_script
+from fuzzcrash.minimizer.scripts.keep_script import keep_script
 from fuzzcrash.minimizer.scripts.lift import in_one_process, is_in_a_child
-from fuzzcrash.minimizer.scripts.run_script import CALLS_OF_TIME, for_a_script, in_fork, recorded
+from fuzzcrash.minimizer.scripts.run_script import CALLS_OF_TIME, for_a_script, in_fork, kept_script, recorded
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import abi
@@ -128,9 +129,18 @@ def _why_not(name: str, real: Outcome, sides: Sequence[str], examiner: Examiner)
     ending = f"it raises {error}" if error else "it runs to its end"
     if sides:
         ending += f", and no call that could be compared differs under {', '.join(sides)}"
-    where = f"TensorFlow {examiner.versions['tensorflow']}"
-    where += " on the dry driver, which runs no device code" if examiner.is_dry(None) else ""
+    where = hardware_rules.where_scripts_run(examiner)
     return DoesNotFail(f"{name} does not crash {where}: {ending}. Give the --python that it was reported for.")
+
+
+def _check_whole_script(found: Finding, name: str, examiner: Examiner) -> None:
+    """Raise CannotRun if the hardware may have invented a script's crash. For one call, the examiner checks that."""
+    script, config = kept_script(found, found.repro.statements), RunConfig(guard=found.repro.guard)
+    objection = hardware_rules.objection_to_a_script(
+        found, examiner, for_a_script(examiner), lambda sandbox: sandbox.interpreter(script, config)
+    )
+    if objection:
+        raise CannotRun(f"{name} crashes, but {objection} ({found.diagnosis.title}). Try it on a real GPU.")
 
 
 def import_script(
@@ -150,8 +160,8 @@ def import_script(
         found = _in_another_form(script, real, examiner, catalog)
         if sides and not found:
             found = _worst_mismatch(script, sides, examiner, catalog)
-    if found and found.diagnosis.dry and not found.case and (objection := dry_objection(found, examiner)):
-        raise CannotRun(f"{name} crashes, but {objection} ({found.diagnosis.title}). Try it on a real GPU.")
-    if found:
-        return found
-    raise _why_not(name, real, sides, examiner)
+    if not found:
+        raise _why_not(name, real, sides, examiner)
+    if not found.case:
+        _check_whole_script(found, name, examiner)
+    return found

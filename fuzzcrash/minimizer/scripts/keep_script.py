@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.case.config import Guard, Mode, RunConfig
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.minimizer.reading.syntax import tidy
 from fuzzcrash.minimizer.scripts.carry_files import carrying_its_files, with_relative_paths
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
-from fuzzcrash.minimizer.scripts.run_script import for_a_script, in_fork, kept_script
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, in_fork
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.triage.confirm import dry_rules
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding.finding import Finding
@@ -25,20 +24,6 @@ def _standalone_forms(script: Script) -> Iterator[Script]:
             yield Script(carrying)
         if script.folders:
             yield Script(source, folders=script.folders)
-
-
-def dry_objection(finding: Finding, examiner: Examiner) -> str:
-    """Why a script's crash on the dry driver does not count, or ""."""
-    sandbox, script, guard = for_a_script(examiner), kept_script(finding, finding.repro.statements), finding.repro.guard
-    if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, RunConfig(guard=guard))).failed:
-        return "it did not happen again"
-    if not finding.identity.op:
-        return "no op was running, so no valid call can show that the dry driver is not the cause"
-    if not examiner.controls.survive(finding.identity, Mode.EAGER, examiner.sandbox):
-        return dry_rules.NO_VALID_CALL
-    return dry_rules.objection(
-        outcome, None, examiner.ops, sandbox, lambda other: other.interpreter(script, RunConfig(guard=guard))
-    )
 
 
 def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Examiner) -> Finding:

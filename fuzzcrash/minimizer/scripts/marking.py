@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.minimizer.reading.syntax import editable, error_in, parse, tidy, with_prologue
+from fuzzcrash.minimizer.subjects import subject_of
 from fuzzcrash.triage.finding.finding import Finding, Reproduction
 from fuzzcrash.triage.finding.identity import Kind
 
@@ -137,9 +138,9 @@ def _case_marks(tree: ast.Module, finding: Finding) -> dict[ast.Call, tuple[str,
     case, identity = finding.case, finding.identity
     assert case
     is_named = identity.api in case.apis()
-    # The script of a model's op has that op in the place of the model.
     names = {(identity.api if is_named else case.calls[case.main].api).rpartition(".")[2]}
-    names |= {identity.op} if case.runs_a_model and identity.op else set()
+    if identity.op and subject_of(finding).has_an_op_script:
+        names.add(identity.op)  # That second script calls the op in the place of the case's own API.
     run = [one for one in _statements(tree.body, False) if isinstance(one, ast.FunctionDef) and one.name == "run"][-1:]
     # The helpers of a side or of a proof may call the same API, so the case's own function is searched first.
     own = [*_statements(tree.body, False), *_statements(run, True)]
