@@ -1,6 +1,6 @@
 """The Python API. Each function runs its command in a process of its own.
 
-A test process may have started TensorFlow or CUDA, after which it cannot fork, and its signals are its own.
+The caller's process may have started TensorFlow or CUDA, after which it cannot fork. It also keeps its signal handlers.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ Name = str | int | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Bug:
-    """A finding. As a path, it is its `.pkl`."""
+    """A finding. Wherever a path is expected, it stands for its `.pkl` file."""
 
     id: str
     title: str
@@ -46,7 +46,7 @@ class Run:
     calls: int
     accepted: int
     findings: list[Bug]
-    """Those that the run hit, most serious first, less the ignored ones and those of severity none."""
+    """The findings that the run hit, most serious first, without the ignored ones and those of severity none."""
     details: dict[str, Any] = field(repr=False, compare=False)
     """Every field of its JSON, with all findings."""
 
@@ -63,18 +63,11 @@ def as_flags(options: dict[str, Any]) -> list[str]:
 
 
 def _command(name: str, words: list[Any], options: dict[str, Any]) -> Any:
+    """Run a command and return its JSON. An error that it prints is raised as the exception for its exit status."""
     words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in words]
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "fuzzcrash",
-        name,
-        "--json",
-        *as_flags(options),
-        *["--"] * bool(words),
-        *words,
-    ]
+    command = [sys.executable, "-P", "-m", "fuzzcrash", name, "--json", *as_flags(options)]
+    if words:
+        command += ["--", *words]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             output, said = process.communicate()

@@ -79,7 +79,7 @@ class _Runner:
         stack.callback(lambda: self._child.close())
 
     def _new_child(self) -> Child:
-        """Its first op starts the runtime, which must not count against the deadline of an example."""
+        """A child that has run one op. The first op starts the runtime, which must not count against an example."""
         sandbox = self.examiner.sandbox
         child = sandbox.child(
             RunConfig(guard=self._guard), Options(sandbox.limits.memory, steps=WEIGHTS.exact_reads, reuse=True)
@@ -88,7 +88,7 @@ class _Runner:
         return child
 
     def valid_calls(self, target: Target) -> list[Case]:
-        """Those of the corpus that this version accepts, or else a few that are learnt by repair."""
+        """The corpus's calls that this version accepts, or else a few that are learnt by repairing refused ones."""
         known = Packed(tuple(self.corpus.get(target.name, ())))
         work = Slice(
             target,
@@ -109,7 +109,7 @@ class _Runner:
         return learnt.valid if learnt.proven else []
 
     def _crash(self, case: Case, outcome: Outcome, recent: Sequence[Case]) -> Crash:
-        """The child has run other cases, and one of those may be at fault. A fresh fork tells."""
+        """The error for a case that has failed. It runs again in a fresh fork, as an earlier case may be at fault."""
         examiner, note = self.examiner, ""
         if seen := examiner.observe(case):
             found = examiner.finding(seen, case if seen.fault.block else case.configured(guard=Guard.NONE), None)
@@ -144,7 +144,7 @@ class _Runner:
 
 @functools.cache
 def _runner(flags: tuple[str, ...], folder: Path) -> _Runner:
-    """`folder` is the working folder, on which relative paths and the settings file depend."""
+    """One runner for each set of flags in each working folder, on which relative paths and the settings file depend."""
     return _Runner(flags)
 
 

@@ -17,6 +17,7 @@ LARGEST_FILE = 64 << 10
 _PATHS = ("out", "corpus", "op-library", "python", "model", "example", "allow-read")
 _COMMA_LISTS = ("mode", "compare")
 _NUMBERS = ("calls", "jobs", "seed", "time", "timeout", "until-plateau")
+# Words that people may try as a key, each with the key that an error then suggests.
 _OTHER_WORDS = {
     "patterns": "targets",
     "exclusions": "exclude",
@@ -60,7 +61,7 @@ def _texts(key: str, value: object, many: bool) -> list[str]:
 
 
 def _located(key: str, text: str, folder: Path) -> str:
-    """A path counts from the file's folder. A bare interpreter's name is looked for on PATH."""
+    """A value with any relative path resolved against the file's folder. A bare interpreter name is left to PATH."""
     if key == "compare" and text.startswith("python:"):
         return f"python:{_located('python', text.partition(':')[2], folder)}"
     if key in ("tensorflow", "baseline") and ("/" in text or text.endswith(".whl")):
@@ -86,7 +87,7 @@ def _value(key: str, value: object, action: argparse.Action, folder: Path) -> An
 
 
 def load(path: Path, actions: Mapping[str, argparse.Action]) -> dict[str, Any]:
-    """The file's values, by the names that the parsed command line has for them. `actions` is by key."""
+    """The file's values, under the names that the parsed command line uses. `actions` holds the flag of each key."""
     data, values = _read(path), {}
     version = data.pop("format", FORMAT)
     if type(version) is not int or not 1 <= version <= FORMAT:

@@ -22,15 +22,16 @@ COMMANDS = {
     "status": Command("findings.status", "Show how the campaign in a folder is doing, or how it ended."),
     "show": Command("findings.show", "Show one finding in full."),
     "minimize": Command(
-        "repros.minimize",
+        "minimizing.minimize",
         "Shrink findings to short scripts, and prove the memory errors. Without names, it finishes what a run left. "
         "A SCRIPT.py is first imported, which executes it inside the sandbox.",
     ),
     "replay": Command(
-        "repros.replay", "Run findings again, and say of each: fails, fails differently, gone, or cannot run."
+        "replaying.replay", "Run findings again, and say of each: fails, fails differently, gone, or cannot run."
     ),
     "import": Command(
-        "repros.import_command", "Turn a failing script into a finding. This executes the script, inside the sandbox."
+        "importing.import_command",
+        "Turn a failing script into a finding. This executes the script, inside the sandbox.",
     ),
     "bisect": Command(
         "bisecting.bisect", "Find the first release that has a bug, and the first that does not. It installs them."

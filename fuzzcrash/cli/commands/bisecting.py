@@ -12,29 +12,30 @@ from pathlib import Path
 
 from fuzzcrash.campaign.followups import baseline
 from fuzzcrash.cli import display
-from fuzzcrash.cli.commands.repros import SCRIPT_SUFFIXES, import_into_the_store
-from fuzzcrash.cli.commands.target import built_python, named_environment, open_target
+from fuzzcrash.cli.commands.importing import SCRIPT_SUFFIXES, import_into_the_store
+from fuzzcrash.cli.commands.target import built_python, check_model_is_named, named_environment, open_target
 from fuzzcrash.errors import CannotRun, DoesNotFail, FuzzcrashError
 from fuzzcrash.minimizer import bisection
 from fuzzcrash.minimizer.reading.read_script import read_script
 from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.runnable import check_script_is_allowed
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.install import package_index, releases
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding.finding import Novelty
+from fuzzcrash.triage.finding.finding import Finding, Novelty
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
 
 _SERIES_APART = 4
 
 
 def _own_releases() -> list[str]:
-    """That of fuzzcrash's own interpreter needs no environment."""
+    """The TensorFlow release in fuzzcrash's own interpreter, if it has one. That needs no environment to be built."""
     return [one.version for one in importlib.metadata.distributions(name="tensorflow")]
 
 
-def _on(arguments: Namespace, release: str, views: Sequence[View] = ()) -> Environment:
+def _environment_of(arguments: Namespace, release: str, views: Sequence[View] = ()) -> Environment:
     gpu = any(view.finding.needs_gpu for view in views)
     return named_environment(
         arguments, sys.executable if release in _own_releases() else built_python(release, arguments, gpu)
@@ -42,22 +43,38 @@ def _on(arguments: Namespace, release: str, views: Sequence[View] = ()) -> Envir
 
 
 def _import_where_it_fails(path: Path, arguments: Namespace, known: list[str]) -> View:
-    """Without a target, the versions that the script names come after the default one, and then a few others."""
+    """Import a script on the first release on which it fails.
+
+    The default target is tried first. Unless the user has named it, the releases that the script mentions come next,
+    and then a few others.
+    """
     script = read_script(path)
     named = [one for text in re.findall(r"\b2\.\d+(?:\.\d+)?", script.source) for one in (text, f"{text}.0")]
     others = [one for one in known if one.endswith(".0")][::-_SERIES_APART][1:]
     tries = list(dict.fromkeys(one for one in [*named, *others] if one in known))
     for release in ["", *([] if arguments.python or arguments.tensorflow else tries)]:
         try:
-            with open_target(arguments, _on(arguments, release) if release else None) as (examiner, catalog):
+            with open_target(arguments, _environment_of(arguments, release) if release else None) as (
+                examiner,
+                catalog,
+            ):
                 return import_into_the_store(path, script, arguments, examiner, catalog)[0]
         except (DoesNotFail, CannotRun) as error:
             display.note(str(error))
     raise DoesNotFail(f"{path} fails on none of these. Give the --tensorflow on which it does.")
 
 
+def _check_can_bisect(finding: Finding, arguments: Namespace) -> None:
+    check_model_is_named(finding, arguments)
+    if finding.environment.modules or finding.environment.libraries:
+        raise CannotRun(f"{finding.id} needs ops that are built for one release. Use `replay` with several --python.")
+    if not (finding.repro.confirmed and package_index.numbers(finding.tensorflow)):
+        raise CannotRun(f"{finding.id} is unconfirmed, so a release that survives it shows nothing. `replay` it.")
+    check_script_is_allowed(finding, arguments.run_script)
+
+
 def _named(arguments: Namespace, known: list[str]) -> tuple[list[View], set[str]]:
-    """The findings, and the ids of those whose scripts may run."""
+    """The findings that the command line names, and the ids of those whose script the user has just handed over."""
     paths = [path for name in arguments.names for path in Store(arguments.out).locate_all(name)]
     scripts = [path for path in paths if path.suffix.lower() in SCRIPT_SUFFIXES]
     views = [View(path, findings.load(path)) for path in dict.fromkeys(paths) if path not in scripts]
@@ -65,19 +82,8 @@ def _named(arguments: Namespace, known: list[str]) -> tuple[list[View], set[str]
         for view in (view for view in views if not view.finding.repro.confirmed):
             display.note(f"warning: {view.finding.id} is unconfirmed, and is left out")
         views = [view for view in views if view.finding.repro.confirmed]
-    for finding in (view.finding for view in views):
-        if finding.environment.model and not arguments.model:
-            raise CannotRun(f"{finding.id} needs the model {finding.environment.model}. Give it with --model.")
-        if finding.environment.modules or finding.environment.libraries:
-            raise CannotRun(
-                f"{finding.id} needs ops that are built for one release. Use `replay` with several --python."
-            )
-        if not (finding.repro.confirmed and package_index.numbers(finding.tensorflow)):
-            raise CannotRun(f"{finding.id} is unconfirmed, so a release that survives it shows nothing. `replay` it.")
-        if finding.case is None and not arguments.run_script:
-            raise FuzzcrashError(
-                f"{finding.id} holds a script, which could do anything. Read it, then give --run-script."
-            )
+    for view in views:
+        _check_can_bisect(view.finding, arguments)
     if scripts:
         findings.check_writable(arguments.out, "--out")
     imported = [_import_where_it_fails(path, arguments, known) for path in scripts]
@@ -88,10 +94,10 @@ def _named(arguments: Namespace, known: list[str]) -> tuple[list[View], set[str]
     return list({view.path: view for view in views + imported}.values()), own
 
 
-def _try(release: str, views: list[View], own: set[str], arguments: Namespace) -> dict[Path, ReplayVerdict]:
+def _replay_on(release: str, views: list[View], own: set[str], arguments: Namespace) -> dict[Path, ReplayVerdict]:
     verdicts = dict.fromkeys((view.path for view in views), ReplayVerdict.CANNOT_RUN)
     try:
-        with open_target(arguments, _on(arguments, release, views), views) as (examiner, catalog):
+        with open_target(arguments, _environment_of(arguments, release, views), views) as (examiner, catalog):
             for path, finding in views:
                 verdict, detail = replay(finding, examiner, catalog, arguments.run_script or finding.id in own)
                 display.note(f"{finding.id} on TensorFlow {release}: {verdict}: {detail[:160]}")
@@ -116,7 +122,7 @@ def bisect(arguments: Namespace) -> int:
         if release is None:
             break
         wanting = [v for v in views if bisection.wants(v.finding.tensorflow, known, verdicts[v.path], release)]
-        for path, verdict in _try(release, wanting, own, arguments).items():
+        for path, verdict in _replay_on(release, wanting, own, arguments).items():
             verdicts[path][release] = verdict
     rows = []
     for path, finding in views:
@@ -134,13 +140,17 @@ def bisect(arguments: Namespace) -> int:
 
 
 def baseline_environment(arguments: Namespace) -> Environment | None:
-    """It is made before the campaign, so that a night does not end in a typo."""
+    """The environment that `--baseline` names. It is made before the campaign, so that a typo is reported at once."""
     if arguments.fail_on == "regression" and not arguments.baseline:
         raise FuzzcrashError("--fail-on regression needs the version to compare with. Give --baseline.")
     if not arguments.baseline:
         return None
     is_release = re.fullmatch(r"v?\d[\w.]*|latest|nightly|.*\.whl", arguments.baseline)
-    return _on(arguments, arguments.baseline) if is_release else named_environment(arguments, arguments.baseline)
+    return (
+        _environment_of(arguments, arguments.baseline)
+        if is_release
+        else named_environment(arguments, arguments.baseline)
+    )
 
 
 def label(views: Sequence[View], old: Environment, arguments: Namespace) -> None:

@@ -1,33 +1,48 @@
-"""The commands that read the folder: `list`, `status`, `show` and `report`."""
+"""The commands that only read the folder of findings: `list`, `status`, `show` and `report`."""
 
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from fuzzcrash.cli import display, screen
 from fuzzcrash.cli.commands.shared import check_output, is_open, named_views, write_output
 from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.report import html, markdown, regression_test, sarif
 from fuzzcrash.report.grouping import grouped
-from fuzzcrash.report.index import Index, read_status, summarize
+from fuzzcrash.report.index import Index, Summary, read_status, summarize
+
+
+def _filtered(summaries: Sequence[Summary], index: Index, arguments: Namespace) -> list[Summary]:
+    """The findings that pass `--severity`, `--status` and `--new`."""
+    last = index.last_run() if arguments.new else None
+    return [
+        one
+        for one in summaries
+        if one.severity in (arguments.severity or [one.severity])
+        and one.status in (arguments.status or [one.status])
+        and (not arguments.new or one.run == last)
+    ]
+
+
+def _totals(shown: Sequence[Summary], hidden: int, folder: Path) -> str:
+    """The line under the list."""
+    counts = display.by_severity(Counter(one.severity for one in shown), sum(not one.confirmed for one in shown))
+    line, families = f"{counts} in {folder}/", len({one.family for one in shown})
+    if 1 < families < len(shown):
+        line += f", in {families:,} families"
+    return f"{line}; --all shows {hidden} more" if hidden else line
 
 
 def list_findings(arguments: Namespace) -> int:
     index, views = Index(arguments.out), named_views(arguments) if arguments.names else []
     for problem in index.unreadable:
         display.note(f"warning: {problem}")
-    last = index.last_run() if arguments.new else None
     named = [summarize(view.finding) for view in views]
-    found = [
-        one
-        for one in named or index.summaries
-        if one.severity in (arguments.severity or [one.severity])
-        and one.status in (arguments.status or [one.status])
-        and (not arguments.new or one.run == last)
-    ]
-    fits = None
+    found, fits = _filtered(named or index.summaries, index, arguments), None
     if arguments.model:
-        from fuzzcrash.cli.commands.target import fits_in_the_model  # It is slow to import.
+        from fuzzcrash.cli.commands.model_listing import fits_in_the_model  # It is slow to import.
 
         fits = fits_in_the_model(arguments, [one.id for one in found])
         found = [one for one in found if one.id in fits]
@@ -40,11 +55,8 @@ def list_findings(arguments: Namespace) -> int:
             ]
         )
         return 0
-    shown = (
-        found
-        if named or arguments.all or arguments.severity or arguments.status
-        else [one for one in found if one.is_open]
-    )
+    shows_all = named or arguments.all or arguments.severity or arguments.status
+    shown = [one for one in found if shows_all or one.is_open]
     if shown and fits:
         rows = [[one.id, one.severity, fits[one.id].words(), one.title] for one in shown]
         display.table(["id", "severity", "attributes and dtypes", "title"], rows)
@@ -52,10 +64,7 @@ def list_findings(arguments: Namespace) -> int:
         display.findings(shown)
     elif shown:
         display.families(grouped(shown))
-    hidden = f"; --all shows {len(found) - len(shown)} more" if len(shown) < len(found) else ""
-    counts = display.by_severity(Counter(one.severity for one in shown), sum(not one.confirmed for one in shown))
-    families = len({one.family for one in shown})
-    display.note(f"{counts} in {arguments.out}/{f', in {families:,} families' * (1 < families < len(shown))}{hidden}")
+    display.note(_totals(shown, len(found) - len(shown), arguments.out))
     return 0
 
 

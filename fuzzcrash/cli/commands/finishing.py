@@ -26,7 +26,7 @@ from fuzzcrash.triage.script import repro
 def size_of(case: Case | None, statements: str = "") -> str:
     source = render.body(case) if case else statements
     lines = render.lines_of_code(source)
-    return f"{lines} line{'s' * (lines != 1)}, {len(source)} characters"
+    return f"{lines} {'line' if lines == 1 else 'lines'}, {len(source)} characters"
 
 
 def is_unfinished(finding: Finding) -> bool:
@@ -34,7 +34,7 @@ def is_unfinished(finding: Finding) -> bool:
 
 
 def what_is_left(found: Iterable[Finding]) -> str:
-    """How many of some findings have a step left, in words, or ""."""
+    """A sentence that counts the unfinished findings among these by their next step, or "" if there is none."""
     left = list(filter(is_unfinished, found))
     serious = [next_step(one) for one in left if one.is_serious]
     counts = {
@@ -48,6 +48,7 @@ def what_is_left(found: Iterable[Finding]) -> str:
 
 
 def join_doubles(arguments: Namespace) -> None:
+    """Merge the stored findings that have turned out to be one bug, and say so."""
     if os.access(arguments.out, os.W_OK):
         for id, kept in Store(arguments.out).join_doubles().items():
             display.note(f"{id} is the same bug as {kept}, and now leads there")
@@ -58,12 +59,12 @@ def of_another_version(finding: Finding) -> CannotRun:
 
 
 def finish(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalog) -> tuple[View, str]:
-    """Take each step that a finding lacks, and store it after each. Returns it with its script."""
+    """Take each step that a finding lacks, and store it after each step. Returns the finding and its script."""
     environment, is_writable = examiner.sandbox.environment, os.access(view.path.parent, os.W_OK)
 
     def keep(finding: Finding) -> Finding:
         add_source(finding, environment)
-        tell(_news(finding))
+        tell(_progress(finding))
         return findings.improve(view.path, finding, repro.script(finding, environment)) if is_writable else finding
 
     def keep_another(met: Finding) -> None:
@@ -88,12 +89,13 @@ def finish(view: View, arguments: Namespace, examiner: Examiner, catalog: Catalo
         display.note(f"{script} is not as fuzzcrash wrote it, so it is kept as {copy}")
     if not finished.repro.minimized:
         display.note(f"warning: {stored.id} fails too seldom here to be shrunk, so its case stays as it was")
-    elif finished.is_memory_error and not (finished.repro.proof or finished.diagnosis.dry):
+    elif finished.is_memory_error and finished.hardware.computes and not finished.repro.proof:
         display.note(f"warning: no proof shows {stored.id} without fuzzcrash")
     return View(view.path, stored), repro.script(finished, environment)
 
 
-def _news(finding: Finding) -> str:
+def _progress(finding: Finding) -> str:
+    """The text of the progress line after a step."""
     proof = finding.repro.proof
     if next_step(finding) is Step.TRY and proof:
         return f"trial {proof.tries + 1} of {TRIALS} of its proof ({proof.way})"

@@ -1,4 +1,4 @@
-"""From parsed arguments to the findings and the output file that they name."""
+"""Turn parsed arguments into the findings and the output file that they name."""
 
 import contextlib
 from argparse import Namespace
@@ -32,7 +32,7 @@ def is_open(finding: Finding) -> bool:
 def write_output(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():
         with contextlib.suppress(BrokenPipeError):
-            path.write_text(text)  # Such as /dev/stdout, which must not be replaced.
+            path.write_text(text)  # It is a device or a pipe, such as /dev/stdout, which must not be replaced.
     else:
         write_atomically(path.resolve(), text.encode())
 

@@ -1,4 +1,4 @@
-"""From parsed arguments to the target that they name."""
+"""Turn parsed arguments into the target that they name: its interpreter, its model, its GPU and its corpus."""
 
 import contextlib
 import functools
@@ -11,29 +11,22 @@ from pathlib import Path
 from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
-from fuzzcrash.catalog.signatures import read_graphs
 from fuzzcrash.cli import display
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.generate.valid import seeds
-from fuzzcrash.report import model_fit
 from fuzzcrash.report.views import View
-from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.environment import Environment, probe
 from fuzzcrash.sandbox.gpu import gpus
 from fuzzcrash.sandbox.gpu.dry import open_dry
 from fuzzcrash.sandbox.install import releases
 from fuzzcrash.sandbox.models.model import find_model
 from fuzzcrash.sandbox.runner import Limits
-from fuzzcrash.store import findings
-from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
-from fuzzcrash.triage.diagnose.source_file import add_source
-from fuzzcrash.triage.explain.cause import SECONDS_FOR_A_CAUSE, find_cause
 from fuzzcrash.triage.finding.finding import Finding
 
 
 def built_python(wanted: str, arguments: Namespace, gpu: bool = False) -> str:
-    """The interpreter for what `--tensorflow` takes."""
+    """The interpreter for a value of `--tensorflow`. Its environment is built on first use."""
     may_use_one = arguments.device in ("gpu", "dry") or (arguments.device == "auto" and shutil.which("nvidia-smi"))
     recipe = releases.recipe(wanted, gpu or bool(may_use_one))
     if releases.is_built(recipe):
@@ -62,13 +55,19 @@ def named_limits(arguments: Namespace) -> Limits:
     return Limits(arguments.timeout, arguments.memory)
 
 
+def check_model_is_named(finding: Finding, arguments: Namespace) -> None:
+    """Refuse a model's finding if the command line names no model, before any environment is built for it."""
+    if finding.environment.model and not arguments.model:
+        raise CannotRun(f"{finding.id} needs the model {finding.environment.model}. Give it with --model.")
+
+
 @contextlib.contextmanager
 def open_target(
     arguments: Namespace, environment: Environment | None = None, views: Iterable[View] = ()
 ) -> Iterator[tuple[Examiner, Catalog]]:
-    """The target, with a GPU if the command line or one of the findings needs it and the machine has one.
+    """Open the target, with a GPU if the command line or one of the findings needs it and the machine has one.
 
-    Where it has none, findings of the dry driver get that.
+    On a machine without a GPU, the dry driver stands in if it is where all of those findings were found.
     """
     options, sides = named_gpu_options(arguments), getattr(arguments, "compare", {})
     options.check_sides([side for side in sides if side == "gpu"])
@@ -90,30 +89,12 @@ def open_target(
         yield replace(examiner, sandbox=sandbox, scripts_on_gpu=options.without_the_cpu), catalog
 
 
-def fits_in_the_model(arguments: Namespace, ids: Iterable[str]) -> dict[str, model_fit.Fit]:
-    """For each of these findings that is in an op of the model, whether the model uses the op as it needs."""
-    environment = named_environment(arguments)
-    assert environment.model
-    with open_examiner(replace(environment, model=None), named_limits(arguments)) as (examiner, catalog):
-        graphs = read_graphs(examiner.sandbox, environment.model, load=False)
-    nodes, folder = model_fit.nodes_by_op(graphs), Store(arguments.out)
-    fits = {id: model_fit.fit(findings.load(folder.path(id)), environment.model, nodes, catalog) for id in ids}
-    return {id: fit for id, fit in fits.items() if fit}
-
-
 @functools.lru_cache(1)
 def valid_calls(corpus: Path, catalog: Catalog) -> seeds.Corpus:
     return seeds.load([corpus, seeds.shipped_folder()], catalog)
 
 
 def valid_calls_of(finding: Finding, arguments: Namespace, catalog: Catalog) -> list[Case]:
+    """The corpus's calls of a finding's API."""
     case = finding.case
     return list(valid_calls(arguments.corpus, catalog).get(case.calls[case.main].api, [])) if case else []
-
-
-def explain(finding: Finding, examiner: Examiner, catalog: Catalog, arguments: Namespace) -> None:
-    """Give a finding of this target its source, and its cause if it has none."""
-    add_source(finding, examiner.sandbox.environment)
-    if not finding.diagnosis.cause:
-        found = find_cause(finding, examiner, valid_calls_of(finding, arguments, catalog), Budget(SECONDS_FOR_A_CAUSE))
-        finding.diagnosis.cause, finding.diagnosis.mended = found[:2] if found else (None, None)
