@@ -29,7 +29,7 @@ class Finisher:
     failures: Failures = field(default_factory=Failures)
     progress: OnProgress = lambda *_: None
     met: OnFinding = lambda _: None
-    """Hears of any other bug that is met on the way."""
+    """Is called with any other bug that shrinking comes across."""
 
     def advance(self, finding: Finding, budget: Budget) -> Finding | None:
         """The finding after its next step, or after as much of it as the budget allows. None if it no longer fails."""
@@ -57,7 +57,7 @@ class Finisher:
         known, diagnosis = finding.repro, finding.diagnosis
         with examiner.reusing() as reusing:
             quick = reusing.paced_for(finding.case) if finding.case else reusing
-            # A search cannot resume, and a memory error's proof waits for it, so that one gets all its time at once.
+            # The search for a cause cannot resume. A memory error's proof waits for it, so there it gets all its time.
             seconds = min(math.inf if finding.is_memory_error else budget.seconds, SECONDS_FOR_A_CAUSE)
             explanation = find_cause(finding, quick, self.valid, allowed := Budget(seconds, budget.deadline))
             was_cut_short = not explanation and allowed.is_spent and seconds < SECONDS_FOR_A_CAUSE
@@ -80,15 +80,11 @@ class Finisher:
             known.proof = known.proof or (Proof(Way.AS_IT_IS, None, pinned=False) if known.hits else None)
             return None
         if screened := prove.find_proof(finding, explanation, quick, self.valid):
-            known.proof, known.hits, known.tries, known.flaky = (
-                screened.proof,
-                screened.hits,
-                screened.forks,
-                screened.hits < screened.forks,
-            )
+            known.proof, known.hits, known.tries = screened.proof, screened.hits, screened.forks
+            known.flaky = known.hits < known.tries
             finding.note_signal(screened.signal or "SIGSEGV")
             return screened.explanation
-        # With no other way left, one that an interpreter has refuted stays, and its trials give its rate.
+        # No other proof is left, so the one that an interpreter has refuted stays. Its trials give its rate.
         if known.proof:
             return Explanation(finding.diagnosis.cause, finding.diagnosis.mended) if finding.diagnosis.cause else None
         return explanation
@@ -123,6 +119,7 @@ class Finisher:
         known.flaky = known.hits < known.tries
         if is_hit and outcome.signal and not proof.hits:
             finding.note_signal(outcome.signal)
+        # A first miss sends the search on to the next proof. If that one never fails, the runner-up gets another turn.
         if not is_hit and proof.name not in known.refuted:
             known.refuted, known.studied = [*known.refuted, proof.name], False
             known.runner_up = known.runner_up or (proof.name if known.hits else "")

@@ -1,4 +1,7 @@
-"""Whether a run that has not failed shows a fix. Replays, bisection, baselines and rechecks all ask here."""
+"""Decide whether a run that has not failed shows a fix. Replays, bisection, baselines and rechecks all ask here.
+
+A script that raises or ends before it reaches its faulting call shows nothing about the bug.
+"""
 
 from fuzzcrash.harness.fix_rule import NOTE, doubt, last_note, shows_a_lack
 from fuzzcrash.minimizer.scripts.marking import Marked, marked
@@ -21,7 +24,7 @@ def _run(script: Marked, finding: Finding, examiner: Examiner) -> Outcome:
     return sandbox.with_seconds(HANG_FACTOR * sandbox.limits.timeout).script_in_fork(kept, finding.config())[0]
 
 
-def _catches_nothing(finding: Finding) -> bool:
+def _always_makes_its_call(finding: Finding) -> bool:
     """Whether its script cannot reach its end without making the faulting call."""
     if comparison := finding.diagnosis.comparison:
         return comparison.differs is not Differs.ENDING
@@ -45,7 +48,7 @@ def weigh(finding: Finding, outcome: Outcome, examiner: Examiner) -> Replay | Ou
     if not finding.repro.confirmed:
         return _cannot_run("it has never happened again, so a run that ends well proves nothing")
     returns = Replay(ReplayVerdict.GONE, "the answers agree" if is_a_mismatch else "returns")
-    if not error and _catches_nothing(finding):
+    if not error and _always_makes_its_call(finding):
         return returns
     script = marked(repro.without_its_proof(finding, examiner.sandbox.environment), finding)
     run = _run(script, finding, examiner)

@@ -31,31 +31,33 @@ class Lead(NamedTuple):
 
     case: Case
     block: Block | None
-    """The block that guard pages saw it at."""
+    """The block of memory in or beside which guard pages caught it."""
     cause: Cause | None
     tie: Tie | None
+    """The two numbers that must agree and do not, if that is the cause."""
     hardware: Hardware = CPU
 
     @property
     def pinned(self) -> Case:
-        """The case with oneDNN decided. Off is what every processor has."""
+        """The case with oneDNN set on or off. Where either would do it is off, which every processor supports."""
         return self.case.configured(onednn=bool(self.case.config.onednn))
 
     @property
     def layouts(self) -> list[Guard]:
-        """The ends of a block, the likelier first."""
+        """The ends of a block at which a guard page may catch the fault, the likelier first."""
         if self.block and not self.block.freed:
             return [Guard.UNDERFLOW if self.block.offset < 0 else Guard.OVERFLOW]
         return [Guard.OVERFLOW, Guard.UNDERFLOW]
 
 
 def as_it_is(lead: Lead) -> Iterator[Proof]:
+    """The script unchanged: first with TensorFlow's default settings, then with those of the fork."""
     yield Proof(Way.AS_IT_IS, lead.case, pinned=False)
     yield Proof(Way.AS_IT_IS, lead.pinned)
 
 
 def _with_a_far_number(lead: Lead) -> Iterator[Case]:
-    """With no tie to widen, the numbers of the argument at fault are taken further from zero."""
+    """Yield the case with each number of the argument at fault moved far from zero. This serves if no tie is known."""
     case = lead.pinned
     for place, number in ties.numbers(case):
         is_suspect = not lead.cause or lead.cause.argument == argument_name(case, place.slot.call, place.slot.name)
@@ -65,17 +67,20 @@ def _with_a_far_number(lead: Lead) -> Iterator[Case]:
 
 
 def larger(lead: Lead) -> Iterator[Proof]:
+    """The overrun is made so large that it leaves mapped memory, or wrecks the heap."""
     cases = [lead.tie.widened(lead.pinned, size) for size in _LARGER_SIZES] if lead.tie else _with_a_far_number(lead)
     possible = [case for case in cases if is_affordable(case) and case != lead.pinned]
     yield from (Proof(Way.LARGER, case) for case in possible[:_MOST_LARGER])
 
 
 def in_a_loop(lead: Lead) -> Iterator[Proof]:
+    """The call is repeated until its damage to the heap shows."""
     if lead.case.config.repeats == 1 and not lead.case.side:
         yield Proof(Way.LOOP, lead.pinned.configured(repeats=_REPEATS.get(lead.case.config.mode, _FEW_REPEATS)))
 
 
 def perturbed(lead: Lead) -> Iterator[Proof]:
+    """The C library fills memory with a pattern, so that using freed or unwritten memory fails."""
     yield Proof(Way.PERTURBED, lead.pinned)
 
 
@@ -88,7 +93,7 @@ def with_input(case: Case, argument: str, dtype: str) -> Case:
 
 
 def _placements(lead: Lead) -> list[tuple[Case, str]]:
-    """The inputs that are as large as the block, each in a case that has it as an input."""
+    """The inputs that may be the overrun block, judged by their size. Each comes with a case that can place it."""
     case, block, found = lead.pinned, lead.block, dict[str, Case]()
     if (
         not block
@@ -116,17 +121,19 @@ def _placements(lead: Lead) -> list[tuple[Case, str]]:
 
 
 def fenced(lead: Lead) -> Iterator[Proof]:
+    """One input is placed next to an inaccessible page."""
     for case, name in _placements(lead):
         yield Proof(Way.FENCED, case, argument=name, guard=lead.layouts[0])
 
 
 def among_known_values(lead: Lead) -> Iterator[Proof]:
+    """One input is placed among known values, and the answer shows whether they were read."""
     for case, name in _placements(lead):
         yield Proof(Way.KNOWN_VALUES, case, argument=name)
 
 
 def with_a_guard_allocator(lead: Lead) -> Iterator[Proof]:
-    """Guarding the whole heap is slow, and exact bounds need x86, so each is added only where less will not do."""
+    """The script brings an allocator. Guarding the whole heap is slow and exact bounds need x86, so they go last."""
     for guard, heap in [*((end, heap) for heap in (False, True) for end in lead.layouts), (Guard.EXACT, False)]:
         yield Proof(Way.GUARD_ALLOCATOR, lead.pinned, guard=guard, heap=heap)
 

@@ -1,5 +1,8 @@
 """Find the plainest script that shows a memory error without fuzzcrash, and try it in new interpreters.
 
+That script is the finding's proof. What it does to make the error show, such as looping or placing an input before an
+inaccessible page, is its treatment. A control is a valid call, which must survive the same treatment.
+
 An interpreter takes seconds to import TensorFlow, so forks with shuffled heaps screen each proof first.
 """
 
@@ -31,7 +34,7 @@ from fuzzcrash.triage.explain.cause import Explanation, Laboratory, find_cause, 
 from fuzzcrash.triage.finding.finding import Finding, Proof, Way
 from fuzzcrash.triage.script import proof_script, repro
 
-# Whether a script fails without closed pages depends on the layout of the heap, so those ways get more forks.
+# Whether a script fails without guard pages depends on the layout of the heap, so those ways get more forks.
 _FORKS, _FORKS_WITH_GUARDS = 6, 2
 _SLOWER_AS_A_SCRIPT, _SLOWER_WITH_A_GUARDED_HEAP = 2, 10
 _SECONDS_TO_START_AGAIN = 120.0
@@ -78,7 +81,7 @@ def _in_a_fork(proof: Proof, examiner: Examiner, number: int) -> Outcome:
 
 
 def shows(proof: Proof, outcome: Outcome, examiner: Examiner) -> bool:
-    """Whether a run of a proof has ended as the proof says. A failed CHECK or a want of memory is another matter."""
+    """Whether a run of a proof has ended as the proof says. A failed CHECK or a lack of memory does not count."""
     if proof.way is Way.KNOWN_VALUES and fails_its_assertion(outcome):
         return True
     if outcome.ending is not Ending.CRASHED:
@@ -88,7 +91,7 @@ def shows(proof: Proof, outcome: Outcome, examiner: Examiner) -> bool:
 
 
 def _screen(proof: Proof, examiner: Examiner) -> list[Outcome]:
-    """The outcomes of its forks, up to the first that misses."""
+    """Run a proof in several forks. Returns their outcomes, up to the first that does not show the error."""
     outcomes = []
     for number in range(_FORKS_WITH_GUARDS if proof.way in (Way.FENCED, Way.GUARD_ALLOCATOR) else _FORKS):
         outcomes.append(_in_a_fork(proof, examiner, number))
@@ -139,7 +142,7 @@ def _explained_again(
 def _true_of(
     proof: Proof, finding: Finding, explanation: Explanation, quick: Examiner, valid: Sequence[Case]
 ) -> Explanation | None:
-    """A finding's cause and its mend, as they are true of a proof's own case."""
+    """A finding's cause, and the mended case that returns, restated for a proof's own case."""
     assert proof.case
     if proof.way is Way.LARGER:
         return _explained_again(finding, proof.case, explanation.tie, quick, valid)

@@ -1,4 +1,4 @@
-"""Whether a finding still fails here. `replay`, `minimize` and `triage` all make these same runs, so they agree."""
+"""Run a finding to see whether it still fails. `replay`, `minimize` and `triage` share these runs, so they agree."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ _MOST_TRIES = 50
 class Attempt(NamedTuple):
     outcome: Outcome
     by_its_proof: bool = False
-    """The finding's proof has failed as it says. Such a run has no stack to tell more by."""
+    """Whether the run was of the finding's proof, and failed as it should. It then has no stack to diagnose."""
 
     @property
     def failed(self) -> bool:
@@ -41,13 +41,15 @@ def tries_to_show_a_fix(finding: Finding) -> int:
     """How many runs without a failure show that a bug is gone, at the rate at which it is known to fail."""
     known, depends_on_the_heap = finding.repro, finding.identity.category in LAYOUT_DEPENDENT
     if bool(known.guard) if depends_on_the_heap else not known.flaky:
-        return 1  # Guard pages make an overrun certain. Without them, no run on one heap speaks for another.
-    # One more miss than was seen, because a few runs overrate the rate as often as not.
+        # The fault is certain. An overrun counts as that only under guard pages, since otherwise each heap differs.
+        return 1
+    # Assume one more miss than was seen, because a few runs can easily overstate the rate.
     rate = max(min(known.hits, known.tries), 1) / (max(known.tries, 1) + 1)
     return min(math.ceil(math.log(_CHANCE_OF_A_FALSE_FIX) / math.log1p(-rate)), _MOST_TRIES)
 
 
 def _in_interpreters(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]:
+    """Yield runs in new interpreters: of the finding's script, and then of its proof or without guard pages."""
     known, is_a_hang = finding.repro, finding.identity.kind is Kind.HANG
     sandbox = examiner.sandbox_for(finding.case) if finding.case or is_a_hang else for_a_script(examiner)
     patient = replace(examiner, sandbox=sandbox).with_longer_limit().sandbox
@@ -72,7 +74,7 @@ def _in_interpreters(finding: Finding, examiner: Examiner, tries: int) -> Iterat
 
 
 def _in_forks(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]:
-    """Forks are cheap enough for a rare fault. Each has another heap."""
+    """Yield runs of a crash's script in forks, each with another heap. Forks are cheap enough for a rare fault."""
     if finding.case and finding.identity.kind in (Kind.CRASH, Kind.OOM):
         case = finding.case.configured(guard=finding.case.config.guard if examiner.guards else Guard.NONE)
         script = repro.without_its_proof(finding, examiner.sandbox.environment)
@@ -81,7 +83,7 @@ def _in_forks(finding: Finding, examiner: Examiner, tries: int) -> Iterator[Run]
 
 
 def _as_it_was_found(finding: Finding, examiner: Examiner) -> Attempt | None:
-    """How the case before shrinking shows the bug, if it does. A smaller one may fail more seldom than was seen."""
+    """A run in which the case from before shrinking shows the bug, or None. It may fail more often than a small one."""
     case = finding.repro.original
     if not case or finding.identity.kind is not Kind.CRASH or case.calls == (finding.case or case).calls:
         return None

@@ -1,4 +1,4 @@
-"""Reduce by statements a finding that stays a script, because no single call is at fault."""
+"""Shrink a kept script by dropping statements. A script is kept whole when no single call of it is at fault."""
 
 import ast
 import math
@@ -20,7 +20,7 @@ from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category, Kind
 
-# Each costs an import of TensorFlow.
+# Each new interpreter costs an import of TensorFlow.
 _MOST_INTERPRETERS = 12
 _MOST_FORKS = 12
 
@@ -46,8 +46,8 @@ def _smaller(source: str) -> Iterator[str]:
             setattr(node, name, block)
 
 
-def _keeps_what_a_fork_has(old: str, new: str) -> bool:
-    """A fork needs neither the imports of `tf` and `np` nor the oneDNN setting, and a new interpreter does."""
+def _still_stands_alone(old: str, new: str) -> bool:
+    """Whether a step keeps the imports of `tf` and `np` and the oneDNN setting, whose loss a fork would not notice."""
     lost = [name for name in ("tf", "np") if f" as {name}" in old and f" as {name}" not in new]
     return (ONEDNN in old) == (ONEDNN in new) and not any(re.search(rf"\b{name}\b", new) for name in lost)
 
@@ -56,7 +56,7 @@ def _reduced(source: str, holds: Callable[[str], bool], most_tries: float = math
     tried: set[str] = set()
     while True:
         for candidate in _smaller(source):
-            if len(candidate) < len(source) and candidate not in tried and _keeps_what_a_fork_has(source, candidate):
+            if len(candidate) < len(source) and candidate not in tried and _still_stands_alone(source, candidate):
                 if len(tried) >= most_tries:
                     return source
                 tried.add(candidate)
@@ -73,7 +73,7 @@ def reduce_script(finding: Finding, examiner: Examiner) -> Finding | None:
         return replace(finding, repro=replace(finding.repro, minimized=True))
     sandbox = examiner.sandbox if finding.identity.kind is Kind.HANG else for_a_script(examiner)
     source, guard = tidy(finding.repro.statements), finding.repro.guard
-    # A crash that `import` could not lift out of a child, or that an earlier release stored, stays there.
+    # The crash may be in a process that the script starts, if `import` did not move it into the script's own.
     may_be_in_a_child = is_in_a_child(in_fork(sandbox, kept_script(finding, source), guard))
 
     def shows(outcome: Outcome) -> bool:

@@ -31,10 +31,11 @@ __all__ = ["Rechecked", "check_runnable", "recheck", "replay"]
 class Rechecked(NamedTuple):
     verdict: ReplayVerdict
     shown: list[Finding]
-    """What the case shows on this version: the same bug if it fails, or else the others."""
+    """What the case shows on this version: the same bug if that is still there, or else any other bugs."""
 
 
 def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool = False) -> Replay:
+    """Run a finding again and judge the result. `scripts` allows a finding that holds a whole script."""
     examiner = replace(examiner, scripts_on_gpu=finding.needs_gpu)
     try:
         check_runnable(finding, examiner.sandbox, catalog, scripts)
@@ -59,16 +60,17 @@ def replay(finding: Finding, examiner: Examiner, catalog: Catalog, scripts: bool
 
 
 def _verdict(finding: Finding, outcome: Outcome, examiner: Examiner) -> Replay:
+    """The verdict that the outcome of a finding's script supports."""
     if outcome.failed:
         seen = diagnose(outcome, finding.case, examiner.ops)
-        if _says_nothing(finding, seen.identity):
+        if _ran_out_first(finding, seen.identity):
             want, flag = ("memory", "--memory") if seen.identity.kind is Kind.OOM else ("time", "--timeout")
             return Replay(ReplayVerdict.CANNOT_RUN, f"it ran out of {want}. Give it more with {flag}.")
         is_it = finding.is_shown_by(seen.identity) and not seen.identity.is_worse_than(finding.identity)
         is_it |= finding.identity.category is Category.ABI_MISMATCH
         return Replay(ReplayVerdict.FAILS if is_it else ReplayVerdict.DIFFERS, seen.title)
     if finding.identity.kind is Kind.MISMATCH and fails_its_assertion(outcome):
-        # The title holds the figures of another run.
+        # The stored title has the figures of an earlier run, so those of this run are reported.
         figures = outcome.text.partition(":")[2].strip()
         return Replay(ReplayVerdict.FAILS, f"the answers differ: {figures}" if figures else "the answers differ")
     if finding.identity.category is Category.ABI_MISMATCH and "undefined symbol" in outcome.text:
@@ -78,7 +80,7 @@ def _verdict(finding: Finding, outcome: Outcome, examiner: Examiner) -> Replay:
 
 
 def _is_gone(finding: Finding, examiner: Examiner) -> bool:
-    """Whether a case in which an examination has found nothing shows a fix, and not only nothing."""
+    """Whether a case that no longer fails shows a fix, and has not merely stopped short of its faulting call."""
     assert finding.case
     if finding.identity.kind is not Kind.MISMATCH:
         outcome = examiner.run(finding.case, render.body(finding.case))
@@ -90,7 +92,7 @@ def _is_gone(finding: Finding, examiner: Examiner) -> bool:
 
 
 def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
-    """A quick replay in forks, for a campaign on a new version."""
+    """Replay a finding quickly, in forks. A campaign does this with the findings of other versions."""
     assert finding.case
     if finding.identity.kind is Kind.MISMATCH:
         try:
@@ -104,7 +106,7 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
         # Only `replay` can tell a fix from a gap in the dry driver.
         is_gone = examiner.hardware(finding.case).computes and _is_gone(finding, examiner)
         return Rechecked(ReplayVerdict.GONE if is_gone else ReplayVerdict.CANNOT_RUN, [])
-    if any(_says_nothing(finding, found.identity) for found in shown):
+    if any(_ran_out_first(finding, found.identity) for found in shown):
         return Rechecked(ReplayVerdict.CANNOT_RUN, [])
     alike = [
         found
@@ -114,7 +116,7 @@ def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     return Rechecked(ReplayVerdict.FAILS, alike[:1]) if alike else Rechecked(ReplayVerdict.DIFFERS, shown)
 
 
-def _says_nothing(finding: Finding, seen: Identity) -> bool:
+def _ran_out_first(finding: Finding, seen: Identity) -> bool:
     """Whether a run ended for want of memory or time, before it could show the finding's own fault."""
     if seen.kind is finding.identity.kind:
         return False

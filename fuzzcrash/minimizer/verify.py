@@ -35,7 +35,7 @@ def _as_it_is_here(finding: Finding, examiner: Examiner) -> Finding:
     here.repro.minimized &= not is_elsewhere
     if not (seen and finding.case):
         return here
-    # Guard pages may need a second run to name the function.
+    # A fault that guard pages noticed only afterwards needs a second run to name its function.
     seen = (seen.fault.found_late and examiner.observe(finding.case)) or seen
     if is_elsewhere and finding.identity.is_worse_than(seen.identity):
         raise DoesNotFail(f"{finding.id} is milder here ({seen.title}). Give the --python that it was found with.")
@@ -51,7 +51,7 @@ def _in_an_interpreter(finding: Finding, examiner: Examiner) -> Outcome:
     return sandbox.interpreter(script, finding.config())
 
 
-def _counted(finding: Finding, examiner: Examiner) -> Finding:
+def _after_one_more_run(finding: Finding, examiner: Examiner) -> Finding:
     """The finding after one run of its script's exact text in a new interpreter. A miss makes it flaky."""
     counted, outcome = finding.copy(), _in_an_interpreter(finding, examiner)
     known = counted.repro
@@ -64,18 +64,21 @@ def _counted(finding: Finding, examiner: Examiner) -> Finding:
 
 
 def _surest(finding: Finding, finisher: Finisher) -> Finding:
-    """A small case that kills each fork may not kill a new interpreter. The case as it was found is then worth more."""
-    small, known = _counted(finding, finisher.examiner), finding.repro
+    """The finding with its minimized case, or with its original one if only that fails in a new interpreter."""
+    small, known = _after_one_more_run(finding, finisher.examiner), finding.repro
     if known.flaky or not small.repro.flaky or not known.original:
         return small
     whole = finding.copy()
     whole.repro.case, whole.repro.studied, whole.diagnosis.mended = known.original, False, None
-    whole = _counted(whole, finisher.examiner)
+    whole = _after_one_more_run(whole, finisher.examiner)
     return small if whole.repro.flaky else finisher.studied(whole, Budget())
 
 
 def _sure_mismatch(finding: Finding, examiner: Examiner) -> Finding:
-    """A side that answers with whatever the heap held may agree on a small case in a new interpreter."""
+    """The mismatch with a case that shows it in a new interpreter: the minimized one, or else the original.
+
+    A side that answers with whatever the heap held may happen to agree on a small case.
+    """
 
     def options() -> Iterator[Finding]:
         yield finding
@@ -106,7 +109,7 @@ def minimize_and_verify(finding: Finding, finisher: Finisher, keep: Keep = lambd
         keep(finding := advanced)
     if is_a_mismatch:
         return _sure_mismatch(finding, examiner)
-    if not (finding.case or finding.repro.fault_code):  # An earlier release did not look for that.
+    if not (finding.case or finding.repro.fault_code):  # A script that an earlier release stored has no located fault.
         finding = with_its_fault_located(finding, examiner)
     if not (finding.repro.proof or finding.repro.silent):
         finding = _surest(finding, finisher)

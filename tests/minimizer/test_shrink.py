@@ -141,7 +141,7 @@ def test_a_memory_error_gains_no_second_flaw(examiner):
 
     (found,) = examiner.examine(cell().configured(mode=Mode.GRAPH))
     small = minimize(examiner, found, [cell(state=[1, 6])]).case
-    assert small.mode == "eager" and all(value.values == (1.0,) for _, value in small.calls[0].args)
+    assert small.config.mode == "eager" and all(value.values == (1.0,) for _, value in small.calls[0].args)
 
 
 def test_a_huge_number_does_not_creep_down_to_the_edge_of_its_overflow():

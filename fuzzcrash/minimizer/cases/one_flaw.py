@@ -1,7 +1,9 @@
 """Keep a memory error's case to one flaw while it shrinks.
 
-A step can break a second thing without losing the bug. The script would then be refused by a fix for that other thing,
-its test would pass with the bug there, and no single mend would make it return.
+A flaw is what is wrong with an argument, and a mend is the change that makes the call return.
+
+A step can break a second thing without losing the bug. A fix for that other thing would then refuse the script,
+so its test would pass with the bug still there, and no single mend would make it return.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,7 +36,7 @@ def _like(given: Value, mend: Value) -> Value:
 
 
 def _zeros(given: Value, mend: Value) -> Value:
-    """The one index that suits every size."""
+    """Zeros for a tensor of integers, since 0 is the one index that suits every size."""
     return given.change(values=[0]) if isinstance(given, Tensor) and given.dtype in dtypes.INTEGERS else mend
 
 
@@ -54,17 +56,20 @@ def _mended_alike(smaller: Case, case: Case, mended: Case) -> Iterator[Case]:
 
 
 class OneFlaw:
+    """Follows one case as it shrinks, and refuses each step that would add a flaw."""
+
     def __init__(self, case: Case, valid: Sequence[Case], laboratory: Laboratory) -> None:
         self._case, self._laboratory, self._usual = case, laboratory, Usual(valid)
         self._features = {feature for one in valid for feature in _features(one)}
         self._arguments = {feature[:2] for feature in self._features}
         self._flaws = self._count(case)
-        # The mend of a shape does not outlast a change of the other shapes. Counting the broken ties serves there.
+        # The mend of a shape stops working when other shapes shrink. For such a flaw, only `_count` guards the steps.
         first = next(plain_causes(case, valid, laboratory), None)
         self.mended = first.mended if first and first.cause.kind not in _OF_A_SHAPE else None
         """The smallest case so far, with its flaw mended."""
 
     def _count(self, case: Case) -> int:
+        """In how many ways a case is unlike the valid calls: odd features, and sizes that should be equal."""
         odd = [one for one in _features(case) if one not in self._features and one[:2] in self._arguments]
         return len(odd) + sum(len(by_number) - 1 for by_number in self._usual.splits(case))
 

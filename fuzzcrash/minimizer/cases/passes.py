@@ -30,7 +30,7 @@ def _weight(value: object) -> int:
 
 
 def size(case: Case) -> Size:
-    """What every step lowers, compared from the left."""
+    """The measure that each step of shrinking must lower. Its earlier parts count for more."""
     cases = [*case.before, case]
     values = [part for one in cases for part in one.values()]
     tensors = [value for value in values if isinstance(value, Tensor)]
@@ -58,7 +58,7 @@ def _simpler_scalars(value: Any) -> Iterator[Any]:
     elif isinstance(value, int) and value:
         sign, bits = (1 if value > 0 else -1), abs(value).bit_length()
         yield from (0, 1, sign, 2 * sign, *(sign * 2**power for power in (8, 16, 31, 32, bits // 2)))
-        # A huge number reads no better for creeping down, and would end on an edge that another process may not have.
+        # Only small numbers go down by little. A huge one would end at a limit that another process may not share.
         if bits <= _BITS_OF_A_PLAIN_NUMBER:
             yield from (sign * 2 ** (bits - 1), sign * (abs(value) // 2), value - sign)
         elif abs(value).bit_count() < bits:
@@ -127,7 +127,7 @@ def simplify_other_values(value: Value) -> Iterator[Value]:
 
 
 def drop_earlier_cases(case: Case) -> Iterator[Case]:
-    """A long history only loses halves and single cases. Shrinking each of its cases would take hours."""
+    """Drop or shrink the cases that run first. Many are only dropped, as shrinking each would take hours."""
     half = len(case.before) // 2
     yield from (replace(case, before=kept) for kept in (case.before[:half], case.before[half:]))
     for index, earlier in enumerate(case.before):
@@ -208,7 +208,7 @@ def _resized(case: Case, resize: Resize, with_shapes: bool) -> Case:
 
 
 def _replacing(old: int, new: int, axis: int) -> Resize:
-    """The axis 0 stands for all of them."""
+    """A Resize that replaces one size on one axis, or on every axis if `axis` is 0."""
     return lambda size, at: new if size == old and axis in (0, at) else size
 
 
@@ -217,7 +217,7 @@ def _reshaped(case: Case, old: tuple[int, ...], new: tuple[int, ...]) -> Case:
 
 
 def shrink_all_at_once(case: Case) -> Iterator[Case]:
-    """Each of these does the work of one step for every tensor."""
+    """Simplify the values or the sizes of all tensors in one step, which saves a try for each of them."""
     for number in 0, 1:
         yield _changed(case, lambda t, fill=number: t.change(values=[fill]) if t.dtype in dtypes.FLOATS else t)  # type: ignore[misc]
     resizes: list[Resize] = [lambda size, _: min(size, 1), lambda size, _: min(size, 2), lambda size, _: _halved(size)]
@@ -232,7 +232,7 @@ def simplify_all_forms(case: Case) -> Iterator[Case]:
 
 
 def shrink_together(case: Case) -> Iterator[Case]:
-    """Tensors that must agree can only shrink in step. Each such step also saves a fork for every tensor."""
+    """Change a dtype, a shape or a size wherever it occurs, since tensors that must agree can only shrink together."""
     tensors = [slot.value for slot in slots(case) if isinstance(slot.value, Tensor)]
     for dtype in dict.fromkeys(t.dtype for t in tensors):
         yield from (case.retyped({dtype: simpler}) for simpler in dtypes.DATA[:4])
@@ -270,7 +270,7 @@ PASSES = (
     simplify_all_forms,
     _each_tensor(simplify_form, simplify_dtype),
 )
-"""Those that can remove the most come first."""
+"""The passes that can remove the most come first."""
 
 
 def candidates(case: Case) -> Iterator[Case]:

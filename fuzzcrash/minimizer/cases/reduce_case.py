@@ -1,4 +1,4 @@
-"""Shrink a crash or a hang while its signature stays the same, and it stays as serious."""
+"""Shrink the case of a crash or a hang, so that it keeps its signature and is no less serious."""
 
 import itertools
 import math
@@ -22,9 +22,9 @@ from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, Category, Kind
 from fuzzcrash.triage.script import repro
 
 Observe = Callable[[Case], Observation | None]
-"""Tells how a case shows the bug, if it does."""
+"""An observer runs a case, and tells how it shows the bug, if it does."""
 _FORKS_WITHOUT_GUARDS = 3
-# Each costs an import of TensorFlow.
+# Each new interpreter costs an import of TensorFlow.
 _MOST_INTERPRETERS = 12
 
 
@@ -32,7 +32,7 @@ class Reduction:
     """The ways to try variants of one finding's case, and to restate the finding with one of them."""
 
     def __init__(self, finding: Finding, quick: Examiner, valid: Sequence[Case]) -> None:
-        """`quick` is `reusing` its children."""
+        """`quick` is an examiner that keeps its children from case to case, as `Examiner.reusing` gives it."""
         assert finding.case
         self._finding, self._valid, self._patient = finding, valid, replace(quick, reused=None)
         # A candidate that is too slow for a hurried examiner is taken for the hang that is being shrunk.
@@ -41,7 +41,7 @@ class Reduction:
         self._interpreters = 0
         self._is_by_chance = finding.repro.flaky or finding.identity.category in LAYOUT_DEPENDENT
         self._subject, self._environment = subject_of(finding), quick.sandbox.environment
-        self.start = self._made_sure(finding.case)
+        self.start = self._guarded_if_that_helps(finding.case)
         self.seen: Observation | None = None
         """How the smallest case so far has shown the bug."""
         self._flaw: OneFlaw | None = None
@@ -50,33 +50,35 @@ class Reduction:
         """Whether a case's tensors lie in the host's heap with no guard pages, where chance decides what is hit."""
         return not case.config.guard and self._patient.hardware(case).uses_the_hosts_heap
 
-    def _made_sure(self, case: Case) -> Case:
+    def _guarded_if_that_helps(self, case: Case) -> Case:
         """The case under guard pages, if they show what otherwise depends on the layout of the heap."""
         if not self._is_on_a_plain_heap(case) or self._finding.identity.category not in LAYOUT_DEPENDENT:
             return case
         guarded = (case.configured(guard=guard) for guard in Guard if guard and self._patient.guards)
-        return next((one for one in guarded if self._kept(self._fresh.observe(one))), case)
+        return next((one for one in guarded if self._if_it_is_the_bug(self._fresh.observe(one))), case)
 
-    def _kept(self, seen: Observation | None) -> Observation | None:
+    def _if_it_is_the_bug(self, seen: Observation | None) -> Observation | None:
         return seen if seen and self._finding.is_kept_by(seen.identity) else None
 
     def in_a_reused_child(self, case: Case) -> Observation | None:
-        return self._kept(self._quick.observe(case))
+        return self._if_it_is_the_bug(self._quick.observe(case))
 
     def in_fresh_forks(self, case: Case) -> Observation | None:
-        """Without guard pages a case gets several forks, each with another heap.
+        """Observe a case in a new process. Without guard pages it gets several forks, each with another heap.
 
-        A fault that was sure must show in all of them, or shrinking would trade it for one that comes by chance.
+        A fault that was reliable must show in all of them, or shrinking would trade it for one that comes by chance.
         """
         if not (self._is_on_a_plain_heap(case) and self._subject.tries_several_heaps):
-            return self._kept(self._fresh.observe(case))
+            return self._if_it_is_the_bug(self._fresh.observe(case))
         if (
             self._quick.run(case, render.body(case)).ending is Ending.RAISED
             and not case.before
             and case.config.repeats == 1
         ):
             return None  # Most candidates are refused, which takes no fork to tell.
-        runs = (self._kept(replace(self._fresh, shuffle=n).observe(case)) for n in range(_FORKS_WITHOUT_GUARDS))
+        runs = (
+            self._if_it_is_the_bug(replace(self._fresh, shuffle=n).observe(case)) for n in range(_FORKS_WITHOUT_GUARDS)
+        )
         if self._is_by_chance:
             return next(filter(None, runs), None)
         shown = list(itertools.takewhile(bool, runs))
@@ -88,12 +90,12 @@ class Reduction:
             return None
         sandbox = self._patient.sandbox_for(case)
         outcome = sandbox.interpreter(repro.standalone(case, sandbox.environment), case.process)
-        return self._kept(diagnose(outcome, case, self._patient.ops)) if outcome.failed else None
+        return self._if_it_is_the_bug(diagnose(outcome, case, self._patient.ops)) if outcome.failed else None
 
     def confirmed(self, case: Case) -> Observation | None:
         """How a case shows the bug in a fresh fork. A hang needs the whole time limit for that, twice."""
         is_a_hang = self._finding.identity.kind is Kind.HANG
-        return self._kept(self._patient.observe_patiently(case)) if is_a_hang else self.in_fresh_forks(case)
+        return self._if_it_is_the_bug(self._patient.observe_patiently(case)) if is_a_hang else self.in_fresh_forks(case)
 
     def observers(self, budget: Budget) -> Iterator[Observe]:
         """The ways to try a candidate, cheapest first."""
@@ -103,9 +105,9 @@ class Reduction:
         if self._finding.identity.kind is not Kind.HANG:
             yield self.in_fresh_forks
             if not (self._is_by_chance or self.start.config.guard):
-                self._is_by_chance = True  # Its own case has now missed a fork.
+                self._is_by_chance = True  # The starting case did not fail in every fork, so now one is enough.
                 yield self.in_fresh_forks
-            # A run that must end on time leaves these to `minimize`, since they take a minute.
+            # New interpreters take a minute in all, so a campaign with a deadline leaves them to `minimize`.
             if budget.deadline == math.inf:
                 yield self.in_an_interpreter
 
@@ -130,7 +132,8 @@ class Reduction:
 
         def holds(case: Case) -> bool:
             seen = observe(case) if self._is_allowed(case) else None
-            # What a kernel throws aborts a graph with its message, and in eager mode only faults in the binding.
+            # Keep the signal. A kernel's C++ exception aborts a graph with its message, but in eager mode it only
+            # faults in the Python binding, which tells less.
             if not (seen and self.seen and (seen.signal == self.seen.signal or seen.identity.signature.is_bad_access)):
                 return False
             if self._flaw and not self._flaw.takes(case):
@@ -148,7 +151,7 @@ class Reduction:
         plain = self._fresh.observe(case.configured(guard=Guard.NONE)) if case.config.guard else seen
         plain = plain if plain and plain.identity.fault == seen.identity.fault else None
         if case.config.onednn is not None and seen.identity.kind is Kind.CRASH and not case.before:
-            is_either = self._kept(self._fresh.observe(case.configured(onednn=not case.config.onednn)))
+            is_either = self._if_it_is_the_bug(self._fresh.observe(case.configured(onednn=not case.config.onednn)))
             case = case.configured(onednn=None) if is_either else case
         restated = examiner.finding(seen, case, plain)
         restated.id, restated.history, restated.diagnosis.reach = finding.id, finding.history, finding.diagnosis.reach

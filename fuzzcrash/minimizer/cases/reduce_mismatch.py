@@ -15,7 +15,7 @@ from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category, Severity, Signature
 
 OnFinding = Callable[[Finding], None]
-_MOST_MET = 3
+_MOST_OTHER_BUGS = 3
 
 
 def minimize_mismatch(
@@ -26,14 +26,14 @@ def minimize_mismatch(
     progress: OnProgress = lambda *_: None,
     met: OnFinding = lambda _: None,
 ) -> Finding | None:
-    """The smallest case that is wrong in the same way, or None if it no longer is. `met` gets any other fault."""
+    """The smallest case that is wrong in the same way, or None if it no longer is. `met` gets other bugs."""
     assert finding.case
 
-    judge, may_be_blank = Judge(examiner), finding.identity.category is not Category.WRONG_VALUES
+    judge, may_be_zeros = Judge(examiner), finding.identity.category is not Category.WRONG_VALUES
 
     own, others = finding.own_signatures, dict[Signature, Case]()
 
-    def is_blank(case: Case, output: int) -> bool:
+    def is_all_zeros(case: Case, output: int) -> bool:
         answer = judge.runner.ask(case)
         return isinstance(answer, list) and output < len(answer) and not any(answer[output].values.tolist())
 
@@ -45,15 +45,15 @@ def minimize_mismatch(
                 others.setdefault(seen.signature, case)
             if verdict and seen and seen.signature == own[-1] and seen.api == finding.identity.api:
                 # A side that leaves its output unwritten often holds zeros, and would then agree by chance.
-                return may_be_blank or not is_blank(case, verdict.output)
+                return may_be_zeros or not is_all_zeros(case, verdict.output)
         return False
 
     with contextlib.closing(judge):
         with contextlib.suppress(Died):
-            verdict = None if may_be_blank else judge.verdict(finding.case)
-            may_be_blank = not verdict or is_blank(finding.case, verdict.output)
+            verdict = None if may_be_zeros else judge.verdict(finding.case)
+            may_be_zeros = not verdict or is_all_zeros(finding.case, verdict.output)
         case, finished = smallest(finding.case, holds, (budget or Budget()).afresh(), failures, progress)
-    for other in list(others.values())[:_MOST_MET]:
+    for other in list(others.values())[:_MOST_OTHER_BUGS]:
         with contextlib.suppress(Died):
             if (found := confirm_mismatch(other, examiner, as_it_is=False)) and found.identity.signature not in own:
                 met(found)

@@ -1,4 +1,4 @@
-"""Replace all the data of a case that its fault does not need. No shape and no length changes."""
+"""Scrub a case: put filler in the place of all data that its fault does not need. No shape and no length changes."""
 
 import itertools
 from collections import deque
@@ -51,7 +51,7 @@ def _scrubbed_tensor(tensor: Tensor, stand_ins: Sequence[Tensor], holds: Callabl
 
 
 def scrubbed(case: Case, holds: Callable[[Case], object], stand_ins: Mapping[str, Sequence[Tensor]]) -> Case:
-    """`stand_ins` has values of our own for each argument, for a string that must be in some format."""
+    """The case with as much filler as `holds` accepts. `stand_ins` has harmless strings for arguments with a format."""
     # One step is enough for most faults, which lie in shapes and small integers.
     blank = case.map(lambda one: _filled(one, 0, _length(one.values), 1) if isinstance(one, Tensor) else one)
     if blank != case and holds(blank):

@@ -1,4 +1,4 @@
-"""The loop that shrinks a case: take each step that holds, and remember those that do not."""
+"""The loop that shrinks a case: take each step that holds, which means that it keeps the bug, and remember the rest."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.sandbox.clock import Budget
 
 OnProgress = Callable[[int, Case], None]
-"""Hears the number of tries so far, and the smallest case."""
+"""Is called with the number of tries so far, and the smallest case."""
 _TRIES_OF_A_STEP = 3
 
 
@@ -19,7 +19,7 @@ def _digest(*parts: object) -> int:
 
 
 def _outline(case: Case) -> int:
-    """What a kernel checks its arguments by: their shapes and their integers, but not their data."""
+    """A case's outline: a digest of what a kernel checks, which is shapes and integers and no other data."""
 
     def parts() -> Iterator[object]:
         for value in case.values():
@@ -32,7 +32,7 @@ def _outline(case: Case) -> int:
 
 
 def _change(old: Value | None, new: Value | None) -> object:
-    """Of a tensor, only what has changed. Its other parts may change later, and the step is still the same one."""
+    """What a step does to one argument. A tensor's unchanged parts are left out, so that a retry is recognised."""
     if isinstance(old, Tensor) and isinstance(new, Tensor):
         parts = ["shape"] if old.shape != new.shape else ["dtype"] if old.dtype != new.dtype else ["values", "form"]
         return [(getattr(old, part), getattr(new, part)) for part in parts if getattr(old, part) != getattr(new, part)]
@@ -40,7 +40,7 @@ def _change(old: Value | None, new: Value | None) -> object:
 
 
 def _step(case: Case, smaller: Case) -> int:
-    """The change from one case to another, whatever the arguments that it leaves alone."""
+    """A digest of the change from one case to another. It does not depend on the arguments that stay as they are."""
     if len(case.calls) != len(smaller.calls):
         return _digest([call.api for call in case.calls], [(call.api, call.needs()) for call in smaller.calls])
     changes: list[object] = []
@@ -48,7 +48,8 @@ def _step(case: Case, smaller: Case) -> int:
         before, after = (
             {name or position: value for position, (name, value) in enumerate(call.args)} for call in (old, new)
         )
-        changes += [(at, new.api)] if old.api != new.api else []
+        if old.api != new.api:
+            changes.append((at, new.api))
         changes += [
             (at, name, _change(value, after.get(name))) for name, value in before.items() if value != after.get(name)
         ]
@@ -66,7 +67,7 @@ class Failures:
     outlines: dict[int, list[int]] = field(default_factory=dict)
     """For each step, the outlines of the cases in which it failed."""
     cases: set[int] = field(default_factory=set)
-    """Those that did not hold. Two steps may lead to the same one."""
+    """The digests of the cases that did not hold. Two steps may lead to the same case."""
 
     def rule_out(self, step: int, outline: int) -> bool:
         known = self.outlines.get(step, ())

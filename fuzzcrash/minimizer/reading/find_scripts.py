@@ -16,7 +16,7 @@ _RUNNER = "from fuzzcrash_harness.tf import learn\nlearn.run_tests"
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
-    """Hidden folders and virtual environments hold other people's code."""
+    """Yield the scripts under a folder. Hidden folders and virtual environments hold other people's code."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(one for one in folders if one[0] != "." and not Path(parent, one, "pyvenv.cfg").exists())
         yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py") and name not in _NOT_SCRIPTS)
@@ -47,7 +47,7 @@ def _needs_a_runner(path: Path, source: str) -> bool:
 
 
 def as_script(path: Path, own: Path) -> Script:
-    """Raises FuzzcrashError for a file that is not Python."""
+    """The script that runs a file, or that runs its tests. Raises FuzzcrashError for a file that is not Python."""
     script = read_script(path)
     source, file = script.source, script.path
     if path.suffix == ".py" and _needs_a_runner(path, source):

@@ -35,7 +35,7 @@ def _bound_names(tree: ast.AST) -> set[str]:
 
 
 def _does_work(statement: ast.stmt, known: set[str]) -> bool:
-    """Output can happen to be Python: `Killed`, `ValueError: x`, `array([1])` or `tf.Tensor(1, shape=())`."""
+    """Whether a statement is code, and not output such as `Killed`, `ValueError: x` or `array([1])`."""
     if isinstance(statement, ast.AnnAssign):
         return statement.value is not None
     if not isinstance(statement, ast.Expr):
@@ -45,12 +45,12 @@ def _does_work(statement: ast.stmt, known: set[str]) -> bool:
 
 
 def _is_code(line: Line) -> bool:
-    """A traceback shows lines of code too, but indented."""
+    """Whether a line looks like top-level code. A traceback shows lines of code too, but indented."""
     return bool(_CODE.match(line.text)) and not line.text[0].isspace()
 
 
 def _without_trailing_output(lines: list[Line]) -> list[Line]:
-    """Code is often pasted with what it printed right below it."""
+    """The lines without the output that is often pasted right below the code."""
     last_code = max((at for at, line in enumerate(lines) if _is_code(line)), default=len(lines))
     logs = (at for at in range(last_code + 1, len(lines)) if _LOG.match(lines[at].text))
     code = lines[: next(logs, None)]

@@ -51,7 +51,7 @@ def _refusal(path: Path, error: SyntaxError, lines: list[Line]) -> FuzzcrashErro
 
 
 def _with_imports(source: str) -> str:
-    """Import `tf` and `np` just before their first use, which is after whatever the import must see."""
+    """Add missing imports of `tf` and `np` just before their first use, so that earlier settings still take effect."""
     for name, module in _TAKEN_FOR_GRANTED.items():
         tree = parse(source)
         if any(isinstance(node, ast.alias) and (node.asname or node.name) == name for node in ast.walk(tree)):

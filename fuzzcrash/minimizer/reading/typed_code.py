@@ -79,7 +79,7 @@ def _from_shell(lines: list[Line]) -> list[Line]:
 
 
 def _without_magics(lines: list[Line]) -> list[Line]:
-    """Only a line that Python refuses is a notebook's: a continuation line can begin with "%" or "!=" too."""
+    """Translate a notebook's magics. Only lines that Python refuses count, as a continuation may begin with "%" too."""
     for _ in range(_MOST_MAGICS):
         error = error_in(Block("", lines).text)
         at = (error.lineno or 0) - 1 if error else -1

@@ -25,12 +25,12 @@ _EAGERLY = "(getattr(tf.config, 'run_functions_eagerly', 0) or tf.config.experim
 
 
 def eagerly(script: Script) -> Script:
-    """The arguments of a traced function have no values. Run eagerly, they do."""
+    """The script with its traced functions run eagerly, so that their arguments have values to record."""
     return script.with_source(with_prologue(script.source, [_EAGERLY]))
 
 
 def _suspects(recording: Recording, modes: list[Mode]) -> Iterator[Case]:
-    """The last calls: alone, after the calls that used their handles, and after the calls that raised."""
+    """Yield the last calls: alone, after the calls that used their handles, and after the calls that raised."""
     last = [number for number, call in recording.calls.items() if not call.get("implied")][::-1][:_LAST_CALLS]
     for number in last:
         for case in filter(None, (recording.case(number, with_users) for with_users in (False, True))):

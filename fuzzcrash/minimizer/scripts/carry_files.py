@@ -9,7 +9,7 @@ from pathlib import Path
 from fuzzcrash.minimizer.reading.syntax import with_prologue
 
 _MOST_BYTES, _MOST_FILES = 64 << 10, 32
-# Minimizing keeps this whole, or it could leave a script that writes into its reader's folder.
+# Minimizing never cuts into this function, or it could leave a script that writes into its reader's folder.
 _UNPACK = """def unpack_files(files):
     import os, sys, tempfile
     os.chdir(tempfile.mkdtemp())

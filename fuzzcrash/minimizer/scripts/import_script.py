@@ -51,13 +51,13 @@ def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Cata
 
 
 def _of_a_hang(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding | None:
-    """A script may take as long as it likes. Only a small call that never ends by itself is a finding."""
+    """The finding for a script that timed out, if one small call of it never ends. A slow script alone is no bug."""
     recording = recorded(examiner.sandbox, script)
     return capture_call(script, recording, diagnose(real, None, examiner.ops), Guard.NONE, examiner, catalog)
 
 
 def _other_forms(script: Script, real: Outcome, examiner: Examiner) -> Iterator[tuple[Script, Guard]]:
-    """What else may make a script crash, each with its guard pages."""
+    """Yield other ways to run a script that did not crash, each as a form of the script and its guard pages."""
     if real.ending is Ending.RAISED and not script.path:
         # A console or a notebook goes on after an error, and a page may show first what raises and then what crashes.
         with contextlib.suppress(SyntaxError):
@@ -105,7 +105,7 @@ def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, ca
 
 
 def _why_not(name: str, real: Outcome, sides: Sequence[str], examiner: Examiner) -> FuzzcrashError:
-    """What to tell of a script that gave no finding."""
+    """The error that explains why a script gave no finding."""
     error, sandbox = real.text[:200] if real.ending is Ending.RAISED else "", examiner.sandbox
     if real.ending is Ending.HUNG:
         limit = for_a_script(examiner).limits.timeout

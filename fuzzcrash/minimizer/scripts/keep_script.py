@@ -1,4 +1,4 @@
-"""Make a finding of a whole script, where no single call is at fault. It stands alone where it can."""
+"""Keep a whole script as a finding, where no single call is at fault. If possible, it needs no other file."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from fuzzcrash.triage.finding.finding import Finding
 
 
 def _standalone_forms(script: Script) -> Iterator[Script]:
-    """The source alone, then with the files that it names inside it, and last in need of its own folders."""
+    """Yield the source alone, then with the files that it names embedded, and last with the folders that hold them."""
     typed = tidy(script.source)
     for source in dict.fromkeys([with_relative_paths(typed, script.folders), typed]):
         yield Script(source)
@@ -47,7 +47,7 @@ def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Exami
         known.hits, known.tries = known.hits + bool(shown), known.tries + 1
     known.confirmed = bool(shown)
     known.flaky = known.hits < known.tries
-    if shown and examiner.scripts_on_gpu:
+    if shown and examiner.scripts_on_gpu:  # A bug that the CPU shows too is better reported there.
         on_the_cpu = replace(examiner, scripts_on_gpu=False)
         outcome = for_a_script(on_the_cpu).interpreter(shown, RunConfig(guard=guard))
         if shows(outcome):

@@ -1,4 +1,7 @@
-"""Lift a crash out of a process that a script starts. There no recorder sees its calls, and the script exits with 0."""
+"""Move a crash out of a process that a script starts, into the script's own process.
+
+In the other process the recorder does not see the calls, and the script itself may exit with 0.
+"""
 
 import contextlib
 import json

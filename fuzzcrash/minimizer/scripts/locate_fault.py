@@ -32,7 +32,7 @@ def _frame_of_death(log: str) -> re.Match[str] | None:
 
 
 def _line_in_a_helper(frame: re.Match[str]) -> str:
-    """Where a module of the user's, which the script had called, had called an installed package: "app.py:5", or ""."""
+    """The line at which a module of the user's called an installed package, such as "app.py:5", or "" if none did."""
     inner = _ANY_FRAME.findall(frame.string[: frame.start()].rpartition("most recent call first")[2])
     is_in_a_package = False
     for path, line in inner:
@@ -43,7 +43,7 @@ def _line_in_a_helper(frame: re.Match[str]) -> str:
 
 
 def _suspects(tree: ast.Module, line: int) -> Iterator[list[Place]]:
-    """The calls on a line of a tidy script. An operator or a loop may fail with no call, so the statement is next."""
+    """Yield the calls on a line of a tidy script, and then its statement, as an operator may fail with no call."""
     here = [node for node in ast.walk(tree) if isinstance(node, Place) and node.lineno == line]
     quoted = {part for node in ast.walk(tree) if isinstance(node, ast.JoinedStr) for part in ast.walk(node)}
     calls: list[Place] = [
@@ -84,7 +84,7 @@ def _located(finding: Finding, run: Callable[[str], Outcome]) -> Finding | None:
         word, rest = last_note(death_of(Marked(numbered).runnable()))
         if word == "entered" and (counts := re.fullmatch(r"(\d{1,9}) (\d{1,9})", rest)) and places[int(counts[1]) :]:
             place, known = places[int(counts[1])], finding.repro
-            # The loop around a memory error only waits for its damage to show, so a fix refuses the first pass.
+            # A loop around a memory error only waits for its damage to show, so a fix would refuse the first pass.
             passes = 0 if finding.is_memory_error or known.flaky else int(counts[2]) - 1
             known = replace(
                 known,

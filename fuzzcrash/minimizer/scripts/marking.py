@@ -1,4 +1,8 @@
-"""Put the marks of `harness.call_marks` around the faulting call in the text of a finding's script."""
+"""Put the marks of `harness.call_marks` around the faulting call in the text of a finding's script.
+
+A mark is a wrapper that logs whether a call was entered, and whether it returned or raised. That tells a fix, where the
+faulting call is refused, from a script that broke before it got there.
+"""
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +24,7 @@ _PRINT_THE_ERROR = "__import__('traceback').print_exc()"
 
 class Marked(NamedTuple):
     source: str
-    """It lacks the definitions of its marks."""
+    """The marked script, without the definitions of its marks."""
     located: bool = True
     """Whether the marked call is known to be the faulting one, and is not only the script's last."""
 
@@ -29,7 +33,7 @@ class Marked(NamedTuple):
 
 
 def _around_calls(source: str, marks: Mapping[ast.Call, tuple[str, str]]) -> str:
-    """Each mark is the text before what is called, and that after it. All else stays as it was typed."""
+    """Wrap the function of each call in the two texts of its mark. All else stays as it was typed."""
     edits: list[tuple[int, int, int, str]] = []
     for call, (before, after) in marks.items():
         called = call.func
@@ -43,7 +47,7 @@ def _around_calls(source: str, marks: Mapping[ast.Call, tuple[str, str]]) -> str
 
 
 def _around_a_statement(source: str, statement: ast.stmt, how: str) -> str:
-    """The source must be tidy, so that the statement has its lines to itself."""
+    """Put a statement inside a mark. The source must be tidy, so that the statement has its lines to itself."""
     lines, first, last = source.split("\n"), statement.lineno - 1, statement.end_lineno
     margin, own = " " * statement.col_offset, lines[first:last]
     openings = [f"with faulting_statement({how}):"]
@@ -57,7 +61,7 @@ def _call_mark(how: str) -> tuple[str, str]:
     return "faulting_call(", f", {how})" if how else ")"
 
 
-def _how(passes: int, files: Sequence[str], within: str = "") -> str:
+def _mark_arguments(passes: int, files: Sequence[str], within: str = "") -> str:
     arguments = {"after": passes, "files": files, "within": within}
     return ", ".join(f"{name}={value!a}" for name, value in arguments.items() if value)
 
@@ -115,11 +119,13 @@ def _of_a_kept_script(source: str, known: Reproduction) -> Marked:
     places = places_with(known.fault_code, parse(source))[max(known.fault_occurrence, 0) :][:1]
     if not places:
         return _unlocated(source)
-    return Marked(with_marks(source, {places[0]: _how(known.fault_passes, known.needed_files, known.fault_within)}))
+    return Marked(
+        with_marks(source, {places[0]: _mark_arguments(known.fault_passes, known.needed_files, known.fault_within)})
+    )
 
 
 def _statements(body: Sequence[ast.stmt], functions: bool) -> Iterator[ast.stmt]:
-    """Those of a body and of its blocks, in the order of the text."""
+    """Yield the statements of a body and of its blocks in the order of the text. `functions` enters definitions too."""
     for statement in body:
         yield statement
         if functions or not isinstance(statement, ast.FunctionDef):
@@ -127,7 +133,7 @@ def _statements(body: Sequence[ast.stmt], functions: bool) -> Iterator[ast.stmt]
 
 
 def _calls_made_by(statement: ast.stmt) -> list[ast.Call]:
-    """The call that a case's statement is for, and before it the `session.run` around that."""
+    """The call that a statement makes. For a `session.run`, the call that it fetches comes second."""
     call = _call_of(statement)
     inner = call.args[0] if call and call.args and ast.unparse(call.func) == "session.run" else None
     return [one for one in (call, inner) if isinstance(one, ast.Call)]
@@ -155,7 +161,7 @@ def _case_marks(tree: ast.Module, finding: Finding) -> dict[ast.Call, tuple[str,
     # Where the op at fault is none of the case's own, it is one that builds an argument.
     faults = [fault] if is_named else [node for node in ast.walk(fault) if isinstance(node, ast.Call)]
     files = [path for path in finding.repro.needed_files if path in ast.unparse(tree)]
-    return dict.fromkeys(later, ("later_step(", ")")) | dict.fromkeys(faults, _call_mark(_how(0, files)))
+    return dict.fromkeys(later, ("later_step(", ")")) | dict.fromkeys(faults, _call_mark(_mark_arguments(0, files)))
 
 
 def _in_eager_mode_alone(source: str, side: str) -> str:

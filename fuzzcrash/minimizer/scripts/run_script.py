@@ -1,4 +1,4 @@
-"""The ways to run somebody's script: in a new interpreter, which decides, and in forks, which are quick."""
+"""The ways to run somebody's script: in a new interpreter, whose result counts, and in forks, which are quick."""
 
 import re
 from dataclasses import replace
@@ -17,19 +17,21 @@ CALLS_OF_TIME = 6
 
 
 def wants_onednn(source: str) -> bool:
-    """A fork has imported TensorFlow already, so a script's own setting must choose the server."""
+    """Whether a script leaves oneDNN on. A fork has imported TensorFlow already, so this must choose its server."""
     return not re.search(rf"^[^#\n]*{ONEDNN}\W+0", source, re.MULTILINE)
 
 
 def for_a_script(examiner: Examiner) -> Sandbox:
+    """The sandbox for a whole script, which gets more time than one call."""
     limits = examiner.sandbox.limits
     return replace(examiner.sandbox_for(None), limits=replace(limits, timeout=CALLS_OF_TIME * limits.timeout))
 
 
 def kept_script(finding: Finding, source: str) -> Script:
-    """A source of a finding, with the folders that its relative paths lead to.
+    """A script of a finding, with the folders that its relative paths lead to.
 
-    Modules load from those, so only a kept script gets them, which runs only when the user asks for it.
+    Modules can load from those folders. So only a finding that holds a whole imported script gets them, as that runs
+    only when the user asks for it.
     """
     return Script(source, folders=() if finding.case else tuple(finding.environment.folders))
 
