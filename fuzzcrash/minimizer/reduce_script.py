@@ -1,4 +1,4 @@
-"""Reduce by statements a finding that stays a script, because no single call is at fault."""
+"""Shrink a kept script by dropping statements. A script is kept whole when no single call of it is at fault."""
 
 import ast
 import math
@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fuzzcrash.case.config import RunConfig
+from fuzzcrash.minimizer import hardware_rules
 from fuzzcrash.minimizer.reading.syntax import editable, tidy
 from fuzzcrash.minimizer.recurrence import tries_to_show_a_fix
 from fuzzcrash.minimizer.scripts.carry_files import UNPACKER
 from fuzzcrash.minimizer.scripts.lift import is_in_a_child
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
 from fuzzcrash.minimizer.scripts.run_script import ONEDNN, for_a_script, in_fork, kept_script
-from fuzzcrash.sandbox.gpu import dry
 from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category, Kind
 
-# Each costs an import of TensorFlow.
+# Each new interpreter costs an import of TensorFlow.
 _MOST_INTERPRETERS = 12
 _MOST_FORKS = 12
 
@@ -46,8 +46,8 @@ def _smaller(source: str) -> Iterator[str]:
             setattr(node, name, block)
 
 
-def _keeps_what_a_fork_has(old: str, new: str) -> bool:
-    """A fork needs neither the imports of `tf` and `np` nor the oneDNN setting, and a new interpreter does."""
+def _still_stands_alone(old: str, new: str) -> bool:
+    """Whether a step keeps the imports of `tf` and `np` and the oneDNN setting, whose loss a fork would not notice."""
     lost = [name for name in ("tf", "np") if f" as {name}" in old and f" as {name}" not in new]
     return (ONEDNN in old) == (ONEDNN in new) and not any(re.search(rf"\b{name}\b", new) for name in lost)
 
@@ -56,7 +56,7 @@ def _reduced(source: str, holds: Callable[[str], bool], most_tries: float = math
     tried: set[str] = set()
     while True:
         for candidate in _smaller(source):
-            if len(candidate) < len(source) and candidate not in tried and _keeps_what_a_fork_has(source, candidate):
+            if len(candidate) < len(source) and candidate not in tried and _still_stands_alone(source, candidate):
                 if len(tried) >= most_tries:
                     return source
                 tried.add(candidate)
@@ -67,24 +67,19 @@ def _reduced(source: str, holds: Callable[[str], bool], most_tries: float = math
             return source
 
 
-def _is_as_sound(log: str, checked: str) -> bool:
-    """Whether a run on the dry driver leans on the driver no more than one that has passed its rules."""
-    return not dry.doubt(log) and dry.read_unknown_memory(log) <= dry.read_unknown_memory(checked)
-
-
 def reduce_script(finding: Finding, examiner: Examiner) -> Finding | None:
     """The finding with its smallest script, or None if that fails too seldom to be reduced."""
     if finding.identity.category is Category.ABI_MISMATCH:
         return replace(finding, repro=replace(finding.repro, minimized=True))
     sandbox = examiner.sandbox if finding.identity.kind is Kind.HANG else for_a_script(examiner)
     source, guard = tidy(finding.repro.statements), finding.repro.guard
-    # A crash that `import` could not lift out of a child, or that an earlier release stored, stays there.
+    # The crash may be in a process that the script starts, if `import` did not move it into the script's own.
     may_be_in_a_child = is_in_a_child(in_fork(sandbox, kept_script(finding, source), guard))
 
     def shows(outcome: Outcome) -> bool:
         if is_in_a_child(outcome) and not may_be_in_a_child:
             return False  # Such a script would exit with 0.
-        if finding.diagnosis.dry and not _is_as_sound(outcome.text, finding.diagnosis.log):
+        if not hardware_rules.is_as_trustworthy(outcome, finding):
             return False
         return outcome.failed and finding.identity.is_same(diagnose(outcome, None, examiner.ops).identity)
 

@@ -1,23 +1,22 @@
-"""Make a finding of a whole script, where no single call is at fault. It stands alone where it can."""
+"""Keep a whole script as a finding, where no single call is at fault. If possible, it needs no other file."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fuzzcrash.case.config import Guard, Mode, RunConfig
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.minimizer.reading.syntax import tidy
 from fuzzcrash.minimizer.scripts.carry_files import carrying_its_files, with_relative_paths
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
-from fuzzcrash.minimizer.scripts.run_script import for_a_script, in_fork, kept_script
+from fuzzcrash.minimizer.scripts.run_script import for_a_script, in_fork
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.triage.confirm import dry_rules
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding.finding import Finding
 
 
 def _standalone_forms(script: Script) -> Iterator[Script]:
-    """The source alone, then with the files that it names inside it, and last in need of its own folders."""
+    """Yield the source alone, then with the files that it names embedded, and last with the folders that hold them."""
     typed = tidy(script.source)
     for source in dict.fromkeys([with_relative_paths(typed, script.folders), typed]):
         yield Script(source)
@@ -25,20 +24,6 @@ def _standalone_forms(script: Script) -> Iterator[Script]:
             yield Script(carrying)
         if script.folders:
             yield Script(source, folders=script.folders)
-
-
-def dry_objection(finding: Finding, examiner: Examiner) -> str:
-    """Why a script's crash on the dry driver does not count, or ""."""
-    sandbox, script, guard = for_a_script(examiner), kept_script(finding, finding.repro.statements), finding.repro.guard
-    if not finding.repro.confirmed or not (outcome := sandbox.interpreter(script, RunConfig(guard=guard))).failed:
-        return "it did not happen again"
-    if not finding.identity.op:
-        return "no op was running, so no valid call can show that the dry driver is not the cause"
-    if not examiner.controls.survive(finding.identity, Mode.EAGER, examiner.sandbox):
-        return dry_rules.NO_VALID_CALL
-    return dry_rules.objection(
-        outcome, None, examiner.ops, sandbox, lambda other: other.interpreter(script, RunConfig(guard=guard))
-    )
 
 
 def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Examiner) -> Finding:
@@ -62,7 +47,7 @@ def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Exami
         known.hits, known.tries = known.hits + bool(shown), known.tries + 1
     known.confirmed = bool(shown)
     known.flaky = known.hits < known.tries
-    if shown and examiner.scripts_on_gpu:
+    if shown and examiner.scripts_on_gpu:  # A bug that the CPU shows too is better reported there.
         on_the_cpu = replace(examiner, scripts_on_gpu=False)
         outcome = for_a_script(on_the_cpu).interpreter(shown, RunConfig(guard=guard))
         if shows(outcome):
