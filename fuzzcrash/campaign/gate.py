@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from fuzzcrash.campaign import signatures_tried
+from fuzzcrash.campaign.signatures_tried import SignaturesTried
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.generate.models import model_mutations
 from fuzzcrash.report.index import summarize
-from fuzzcrash.sandbox.models.model import Entry
 from fuzzcrash.triage.finding.finding import Finding, FindingStatus, Novelty
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Severity
 
-_SHARE_OF_A_FEW_NODES = 0.1
-"""A large model may have a rare branch. More of its nodes than this are a part of it that was not tried."""
-
 
 def _counting(campaign: Campaign) -> list[Finding]:
+    """The findings that may fail a run."""
     # An abort that has failed to come again may be an accident of the search's child. A memory error is never harmless.
     found = [one for one in campaign.findings() if one.repro.confirmed or one.identity.category in MEMORY_ERRORS]
     return [one for one in found if summarize(one).is_open]
@@ -35,31 +33,9 @@ def failing(campaign: Campaign, fail_on: str | None) -> list[Finding]:
     }[fail_on]
 
 
-def _advice(campaign: Campaign, error: str) -> str:
-    if error.startswith("PermissionDeniedError"):
-        return "A model may read only itself: give --allow-read PATH for any other file that it needs"
-    if "ResourceExhausted" in error:
-        return "Raise --memory"
-    return (
-        f"{'No example got past that either. ' if campaign.has_examples else ''}Give it a valid request with --example"
-    )
-
-
-def _of_a_signature(campaign: Campaign, entry: Entry) -> str:
-    progress, exercised = campaign.schedule.progress[entry.api], campaign.exercised.get(entry.api)
-    error = campaign.private.redacted(progress.known.error)
-    if not progress.calls:
-        return f"{entry.api} was never called. Give the run more time"
-    if not progress.accepted:
-        inputs = " or ".join(model_mutations.refused_inputs(entry, progress.known.error))
-        return (
-            f"{entry.api} refused the input {inputs} ({error or 'no call ended in time'}). {_advice(campaign, error)}"
-        )
-    if not progress.non_empty:
-        return f"{entry.api} accepted only calls with an empty input ({exercised or error}). {_advice(campaign, error)}"
-    if exercised and exercised.ran is not None and exercised.ran < (1 - _SHARE_OF_A_FEW_NODES) * exercised.total:
-        return f"{entry.api} was tried only in part ({exercised}). Give an --example that reaches the rest"
-    return ""
+def _signatures(campaign: Campaign) -> SignaturesTried:
+    entries, progress = signatures_tried.among(campaign.schedule.targets.values()), campaign.schedule.progress
+    return SignaturesTried(entries, progress, campaign.exercised, campaign.private, campaign.has_examples)
 
 
 def _why_not(campaign: Campaign, names: Sequence[str]) -> str:
@@ -74,10 +50,10 @@ def _why_not(campaign: Campaign, names: Sequence[str]) -> str:
 
 
 def _of_the_targets(campaign: Campaign) -> Iterator[str]:
-    targets, progress = campaign.schedule.targets, campaign.schedule.progress
+    signatures, progress = _signatures(campaign), campaign.schedule.progress
     for subject, names in campaign.asked.items():
-        if len(names) == 1 and names[0] in targets and (entry := targets[names[0]].entry):
-            yield _of_a_signature(campaign, entry)
+        if len(names) == 1 and names[0] in signatures.entries:
+            yield signatures.shortfall(names[0])
         elif not any(progress[name].accepted for name in names if name in progress):
             yield f"{subject} accepted no call{_why_not(campaign, names)}"
 
@@ -98,13 +74,7 @@ def _of_the_ways(campaign: Campaign) -> Iterator[str]:
 
 def gaps(campaign: Campaign) -> list[str]:
     """A warning for each signature of which a few nodes never ran, or whose nodes could not be counted."""
-    return [
-        f"{name} may have a part that was not tried: {exercised}"
-        for name, exercised in campaign.exercised.items()
-        if exercised.ran != exercised.total
-        and (entry := campaign.schedule.targets[name].entry)
-        and not _of_a_signature(campaign, entry)
-    ]
+    return _signatures(campaign).gaps()
 
 
 def untried(campaign: Campaign, fail_on: str | None) -> list[str]:

@@ -32,11 +32,14 @@ class Plan:
     def hardware_of(self, device: Device) -> Hardware:
         return self.hardware[self.devices.index(device)]
 
+    def within_reach(self, device: Device) -> Hardware | None:
+        """What one of its lanes can run a case on that needs a device. A lane of any kind has a CPU too."""
+        return {each.device: each for each in (CPU, *self.hardware)}.get(device)
+
     def can_show(self, finding: Finding) -> bool:
         """Whether its lanes can run a stored finding. Hardware that computes nothing shows only what it has found."""
-        if (device := finding.config().device) not in (*self.devices, CPU.device):
-            return False
-        return device is CPU.device or self.hardware_of(device).computes or not finding.hardware.computes
+        hardware = self.within_reach(finding.config().device)
+        return hardware is not None and (hardware.computes or not finding.hardware.computes)
 
     def feedback_on(self, hardware: Hardware) -> str:
         """What guides the search there. Coverage cannot see code that runs on a device."""

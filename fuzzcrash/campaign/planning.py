@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fuzzcrash.campaign import signatures_tried
 from fuzzcrash.campaign.plan import Plan
-from fuzzcrash.case.config import MODES, Device, Mode
+from fuzzcrash.case.config import MODES, Mode
+from fuzzcrash.case.sides import SIDES, side_named
+from fuzzcrash.case.sides.side import Included
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
-from fuzzcrash.compare.side_cases import BY_VALUES
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.local import Tell, coverage_for, open_local_lanes
@@ -49,16 +51,17 @@ def asked_for(
     settings: Settings, chosen: list[Target], catalog: Catalog, environment: Environment
 ) -> dict[str, list[str]]:
     """The parts of a command line of which each must accept a call, in words, with the targets of each."""
-    others = [one.name for one in chosen if not one.entry]
-    asked = {one.name: [one.name] for one in chosen if one.entry}
+    signatures = signatures_tried.among(chosen)
+    others = [one.name for one in chosen if one.name not in signatures]
+    asked = {name: [name] for name in signatures}
     for pattern in settings.patterns:
-        if names := [one.name for one in catalog.match([pattern], settings.exclude) if not one.entry]:
+        if names := [one.name for one in catalog.match([pattern], settings.exclude) if one.name not in signatures]:
             asked[f"the pattern {pattern!r}"] = names
     owners = {f"the module {name}": name for name in environment.modules}
     owners |= {f"the op library {Path(path).name}": name for name, path in environment.libraries.items()}
     for subject, owner in owners.items():
         names = [name for name in others if name.startswith(f"{owner.partition('.')[0]}.")]
-        is_implied = not (settings.patterns or settings.exclude or environment.model)
+        is_implied = not (settings.patterns or settings.exclude or signatures)
         if (names or is_implied) and names not in asked.values():
             asked[subject] = names
     return asked if settings.patterns or not others else {"the run": others} | asked
@@ -80,29 +83,39 @@ def _runnable(targets: list[Target], layers: Layers, plan: Plan) -> list[Target]
     return [target for target in targets if not reasons[target.name]]
 
 
+def _with_sides(plan: Plan, settings: Settings) -> Plan:
+    """The plan with the sides that the settings name, and with those that join such a run unasked."""
+
+    def unasked(*included: Included) -> list[str]:
+        return [name for name, side in SIDES.items() if side.included in included and side.device in plan.devices]
+
+    if settings.sides:
+        sides = tuple(dict.fromkeys([*settings.sides, *unasked(Included.ALWAYS)]))
+        return replace(plan, sides=sides, comparing=_COMPARING_WHEN_ASKED)
+    if not settings.modes and Mode.XLA in plan.modes:
+        sides = tuple(unasked(Included.BY_DEFAULT, Included.ALWAYS))
+        return replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(plan.devices))
+    return plan
+
+
 def make_plan(
     settings: Settings, chosen: list[Target], examiner: Examiner, catalog: Catalog, slots: Sequence[LaneSlot]
 ) -> tuple[Plan, list[Target]]:
     """The plan, but for its seed, and the targets that can run."""
     if missing := set(settings.modes) - set(catalog.modes):
         raise CannotRun(f"TensorFlow {catalog.versions['tensorflow']} has no --mode {missing.pop()}. It needs 2.5.")
-    usual = [mode for mode in catalog.modes if mode in settings.gpus.usual_modes]
+    usual = set(catalog.modes).intersection(settings.gpus.usual_modes)
     modes, layers = tuple(mode for mode in MODES if mode in (settings.modes or usual)), examiner.sandbox.layers
     hardware = settings.gpus.hardware(has_a_gpu=any(slot.device != "cpu" for slot in slots))
     plan = Plan(0, modes, len(slots), settings.seconds, settings.calls, settings.isolate, layers.shim)
     plan = replace(plan, hardware=hardware, feedback=settings.guide, allocators=allocators(slots))
-    devices, has_gpu = plan.devices, Device.GPU in plan.devices
-    if "gpu" in settings.sides and not has_gpu:
-        raise CannotRun("a GPU is not available: the cluster has none. Leave the side gpu out.")
+    for side in settings.sides:
+        if not plan.within_reach(device := SIDES[side].device):
+            raise CannotRun(f"a {device.upper()} is not available: the cluster has none. Leave the side {side} out.")
     if not any(mode in one.modes for mode in modes for one in hardware):
         raise FuzzcrashError(f"--mode {modes[0]} runs on the CPU only. Give another --mode or --device.")
     check_sides(settings.sides, examiner)
-    if settings.sides:
-        sides = tuple(dict.fromkeys([*settings.sides, *["elements"] * ("cpu" in devices)]))
-        plan = replace(plan, sides=sides, comparing=_COMPARING_WHEN_ASKED)
-    elif not settings.modes and Mode.XLA in modes:
-        sides = ("xla", "heap", *BY_VALUES) * ("cpu" in devices) + ("gpu",) * has_gpu
-        plan = replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(devices))
+    plan = _with_sides(plan, settings)
     runnable = _runnable(chosen, layers, plan)
     if settings.sides and not (runnable := [target for target in runnable if is_comparable(target)]):
         raise CannotRun("no matching target can be compared: each is random, or has state. Name others.")
@@ -122,4 +135,4 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
         check_runnable(finding, examiner.sandbox, catalog, scripts=False, here=False)
     except FuzzcrashError:
         return False
-    return finding.case.side in ("", "graph", "xla", "onednn", "heap", "gpu", *BY_VALUES, *plan.sides)
+    return side_named(finding.case.side).rechecks_unasked or finding.case.side in plan.sides

@@ -39,7 +39,10 @@ def _worth(target: Target, plan: Plan) -> float:
 
 
 class Schedule:
-    """Stride scheduling: on each device, each target has a clock that runs slower the more it has lately yielded."""
+    """Stride scheduling: each target has a clock on each device, and the one whose clock is lowest goes next.
+
+    A slice moves the clock on, and by less the more the target has lately yielded.
+    """
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class Schedule:
         return kind_of(self.targets[name]).goes_first
 
     def _end_the_first_pass(self, device: Device) -> None:
-        """Its time is up. The ops that it has not reached stay first, and the other targets mix into the next pass."""
+        """End a first pass whose time is up. Unvisited ops stay first, and other targets mix into the next pass."""
         if self.plan.is_for_comparing:
             return
         queue = self._queues[device]
@@ -116,7 +119,7 @@ class Schedule:
         return 2 * _SLICE_COST, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target, self.plan))
 
     def _left_of_the_first_pass(self) -> float:
-        """By the clock, because confirming and minimizing take their time from it too."""
+        """The lanes' seconds that the first pass has left. Confirming and minimizing use them up too."""
         return (_FIRST_PASS * (self.plan.seconds or math.inf) - self._standing.elapsed) * self.plan.lanes
 
     def _pace(self, name: str) -> float:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.case.config import Device, Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.catalog.skips import runs_on
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.compare.judge import suits
 from fuzzcrash.compare.preconditions import is_comparable
-from fuzzcrash.compare.side_cases import suits
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.store.campaign_state import Progress, Standing
 
@@ -35,6 +36,8 @@ class Ways:
         self._shares = {Way(mode): MODE_SHARES[mode] for mode in plan.modes}
         whole = sum(SIDES[side].share for side in plan.sides)
         self._shares |= {Way(Mode.EAGER, side): plan.comparing * SIDES[side].share / whole for side in plan.sides}
+        self._suited: dict[str, tuple[tuple[Case, ...], list[str]]] = {}
+        """For each target, the valid calls that it last had, and the sides that suit them."""
 
     def modes(self, target: Target, device: Device) -> list[Mode]:
         """The modes of the plan in which a target runs on a device, simplest first."""
@@ -51,12 +54,18 @@ class Ways:
         yields, key = self._standing.yields, _key(device, way)
         yields[key] = yields.get(key, 0) + findings
 
+    def _sides_that_suit(self, target: Target, valid: tuple[Case, ...]) -> list[str]:
+        """The sides of the plan that suit a target. They are worked out again only when its valid calls change."""
+        if target.name not in self._suited or self._suited[target.name][0] != valid:
+            sides = self._plan.sides if is_comparable(target) else ()
+            sides = tuple(side for side in sides if SIDES[side].mode in target.modes)
+            self._suited[target.name] = valid, [s for s in sides if any(suits(s, one, self._docs) for one in valid)]
+        return self._suited[target.name][1]
+
     def _comparisons(self, target: Target, progress: Progress, device: Device) -> list[Way]:
-        valid = progress.known.valid
-        sides = [side for side in self._plan.sides if side != "xla" or Mode.XLA in target.modes]
-        sides = [side for side in sides if (side == "gpu") == (device == "gpu") or len(self._plan.devices) == 1]
-        sides = sides if valid and sides and is_comparable(target) else []
-        return [Way(Mode.EAGER, side) for side in sides if any(suits(side, one, self._docs) for one in valid)]
+        """A side is left to the lanes of its own device, unless the plan has only one kind of lane."""
+        sides = self._sides_that_suit(target, progress.known.valid) if self._plan.sides else []
+        return [Way(Mode.EAGER, side) for side in sides if SIDES[side].device == device or len(self._plan.devices) == 1]
 
     def choose(self, target: Target, progress: Progress, device: Device) -> Way:
         """The way that is furthest behind its share. A valid call is first learnt in the mode where that is cheap."""

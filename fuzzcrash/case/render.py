@@ -22,8 +22,8 @@ from fuzzcrash.case.model import (
     Value,
     walk,
 )
-from fuzzcrash.case.sides import SIDES
-from fuzzcrash.case.sides.gpu import on_the_gpu
+from fuzzcrash.case.sides import SIDES, side_named
+from fuzzcrash.case.sides.gpu import PLACED
 from fuzzcrash.case.wrappers import WRAPPERS, Wrapper
 from fuzzcrash.harness.protocol import STATEFUL
 
@@ -78,7 +78,7 @@ class _Writer:
         self.names: dict[int, str] = {}
         self.used: set[str] = set()
         self.numbers: dict[str, int] = {}
-        """The last one that each wanted name was given."""
+        """For each name that was wanted, the last number that was added to make it unique."""
         self.in_function = False
         self.block: list[str] = []
         """The statements that a later step will wrap."""
@@ -150,7 +150,7 @@ class _Writer:
             case Seq():
                 items = [self.value(item, keyword) for item in value.items]
                 if value.is_tuple:
-                    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+                    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
                 return expressions.listing(items)
             case Dict():
                 pairs = zip(map(expressions.constant, value.keys), value.items, strict=True)
@@ -257,7 +257,7 @@ class _Writer:
         self.write_calls(mode)
         if self.as_function:
             # A layer draws its weights, and they must be the same in every process.
-            seed = ["tf.keras.utils.set_random_seed(0)"] * any(call.api == "call" for call in calls)
+            seed = ["tf.keras.utils.set_random_seed(0)"] if any(call.api == "call" for call in calls) else []
             inputs = _wrap("inputs = ", list(self.feeds.values()), _WIDTH, "[]")
             return [
                 *seed,
@@ -318,7 +318,7 @@ def body(case: Case) -> str:
     source = "\n".join(
         lines + (own if case.config.repeats == 1 else [f"for _ in range({case.config.repeats}):", *_indent(own)])
     )
-    return on_the_gpu(source) if case.config.device == "gpu" else source
+    return PLACED[case.config.device](source)
 
 
 def as_function(case: Case) -> list[str]:
@@ -342,9 +342,8 @@ def expression(value: Value) -> str:
 
 def answer(case: Case) -> str:
     """Statements whose answer is what the case returns on its side, or in eager mode if it has none."""
-    code = SIDES[case.side].code if case.side else "actual = run(*inputs)"
     packed = "from fuzzcrash_harness.tf.answers import pack\n__answer__ = pack(actual)"
-    return "\n".join([*as_function(case), code, packed])
+    return "\n".join([*as_function(case), side_named(case.side).code, packed])
 
 
 def trace(case: Case) -> str:

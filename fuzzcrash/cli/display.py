@@ -119,10 +119,11 @@ def families(found: Iterable[Family]) -> None:
     for family in found:
         first, rest = family.members[:_MOST_MEMBERS], len(family.members) - _MOST_MEMBERS
         if first[1:]:
-            hits, cause = sum(one.hits for one in family.members), f". Cause: {family.cause}" * bool(family.cause)
+            hits, cause = sum(one.hits for one in family.members), f". Cause: {family.cause}" if family.cause else ""
             rows.append([family.name, first[0].severity, str(hits), "", family.title + cause])
-        rows += [_row(one, "  " * bool(first[1:])) for one in first]
-        rows += [["", "", "", "", f"and {rest:,} more: fuzzcrash list {family.name}"]] * (rest > 0)
+        rows += [_row(one, "  " if first[1:] else "") for one in first]
+        if rest > 0:
+            rows.append(["", "", "", "", f"and {rest:,} more: fuzzcrash list {family.name}"])
     table(_COLUMNS, rows)
 
 

@@ -46,13 +46,17 @@ def _modes(text: str) -> list[Mode]:
     return list(map(Mode, text.split(",")))
 
 
+def _known_sides() -> str:
+    return ",".join(f"{name}:PATH" if side.other_python else name for name, side in SIDES.items())
+
+
 def _sides(text: str) -> dict[str, str]:
-    """Each side by its name, with the path that follows `python:`."""
+    """Each side by its name, with the path that follows its colon if it is another interpreter."""
     sides = dict(word.partition(":")[::2] for word in text.split(","))
     for name, path in sides.items():
-        if name not in SIDES or bool(path) != (name == "python"):
-            known = ",".join(SIDES).replace("python", "python:PATH")
-            raise FuzzcrashError(f"{name + ':' * bool(path) + path!r} is not a side. Choose from {known}.")
+        if name not in SIDES or bool(path) != SIDES[name].other_python:
+            given = f"{name}:{path}" if path else name
+            raise FuzzcrashError(f"{given!r} is not a side. Choose from {_known_sides()}.")
     return sides
 
 
@@ -141,7 +145,7 @@ def _parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     for name in "minimize", "replay", "bisect":
         made[name].add_argument("--run-script", action="store_true", help="execute a script that a .pkl holds")
     for name in "run", "import", "minimize", "replay", "bisect":
-        about = f"compare eager mode's answers with these: {','.join(SIDES).replace('python', 'python:PATH')}"
+        about = f"compare eager mode's answers with these: {_known_sides()}"
         made[name].add_argument("--compare", metavar="SIDES", type=_typed(_sides), default={}, help=about)
     _run_options(made["run"])
     made["list"].add_argument("--new", action="store_true", help="only those that the last run found first")

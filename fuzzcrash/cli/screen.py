@@ -52,9 +52,10 @@ def _head(status: Status, width: int, bar: bool) -> list[RenderableType]:
     if rest and bar:
         lines.append(Group(ProgressBar(done + rest, done, width=width), Text()))
     lines += [_line(totals(status)), _line(by_severity(status.findings, status.unconfirmed) + last)]
-    lines += [_line(f"{status.blocks:,} of {status.indexed_blocks:,} blocks covered")] * bool(status.indexed_blocks)
+    if status.indexed_blocks:
+        lines.append(_line(f"{status.blocks:,} of {status.indexed_blocks:,} blocks covered"))
     words = status.message if status.lanes else ENDINGS.get(status.state, status.message)
-    return lines + [_line(words, "yellow")] * bool(words)
+    return [*lines, _line(words, "yellow")] if words else lines
 
 
 def _latest(status: Status, most: int) -> list[RenderableType]:
@@ -92,7 +93,7 @@ def draw(status: Status, width: int, height: int | None = None) -> RenderableTyp
     room = 1000 if height is None else height - len(head) - 4
     rows = max(1, min(len(status.lanes), room * 2 // 3))
     lanes = _lanes(status, width, height and rows) if status.lanes else []
-    return Group(*head, *_latest(status, room - rows * bool(height)), *lanes)
+    return Group(*head, *_latest(status, room - rows if height else room), *lanes)
 
 
 def _coverage(history: Sequence[Sample], coverage_summary: CoverageSummary) -> list[RenderableType]:
@@ -136,8 +137,10 @@ def watching() -> Iterator[Callable[["Campaign"], None]]:
 
     def watch(campaign: "Campaign") -> None:
         nonlocal shown, announced, noticed, pause
-        for text in campaign.notices[noticed:] + [campaign.pause] * (plain and campaign.pause not in ("", pause)):
+        for text in campaign.notices[noticed:]:
             note(f"warning: {text}")
+        if plain and campaign.pause not in ("", pause):
+            note(f"warning: {campaign.pause}")
         if plain:
             for id in campaign.new:
                 if announced is not None and id not in announced and id in campaign.store.findings:

@@ -16,11 +16,9 @@ from fuzzcrash.triage.finding.finding import Comparison, Diagnosis, Finding, His
 from fuzzcrash.triage.finding.identity import Identity, Kind, Signature
 from fuzzcrash.triage.script import repro
 
-_WHERE = {"heap": " on a filled heap", "elements": " inside a long tensor"}
-
 
 def identity_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Identity:
-    """They are grouped by side, class, op and the way of being wrong. A chain counts as its last call."""
+    """Mismatches are grouped by side, class, op and the way of being wrong. A chain counts as its last call."""
     api, category = case.calls[case.main].api, mismatch.category
     op = api.rpartition(".")[2] if api.rpartition(".")[2] in examiner.ops.values() and ".layers." not in api else None
     signature = Signature.of_mismatch(mismatch.side, category, mismatch.place or op or api).in_the_way(
@@ -30,17 +28,20 @@ def identity_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Identity:
 
 
 def finding_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Finding:
-    identity, limits = identity_of(case, mismatch, examiner), mismatch.tolerance
+    identity, limits, side = identity_of(case, mismatch, examiner), mismatch.tolerance, SIDES[mismatch.side]
     comparison = Comparison(
         mismatch.differs,
         mismatch.output,
         limits and (float(f"{limits[0]:.2g}"), float(f"{limits[1]:.2g}")),
         preconditions.promise(examiner.docs.get(identity.api, "")),
-        examiner.other.versions["tensorflow"] if mismatch.side == "python" and examiner.other else "",
+        examiner.other.versions["tensorflow"] if side.other_python and examiner.other else "",
         mismatch.expected,
     )
-    where = "" if mismatch.expected else _WHERE.get(mismatch.side, f" under {mismatch.side}")
-    evidence = f"{mismatch.words}{where}{f', but {mismatch.excuse}' * bool(mismatch.excuse)}"
+    evidence = mismatch.words
+    if not mismatch.expected:
+        evidence += f" {side.where or f'under {mismatch.side}'}"
+    if mismatch.excuse:
+        evidence += f", but {mismatch.excuse}"
     title = f"{identity.category.replace('-', ' ').capitalize()} in {identity.op or identity.api}: {evidence}"
     case = replace(case, side=mismatch.side).configured(onednn=True)
     return Finding(
@@ -73,7 +74,7 @@ def confirm_mismatch(case: Case, examiner: Examiner, as_it_is: bool = True) -> F
             if (alone := judge.verdict(start)) and alone.category == verdict.category:
                 case, verdict = start, alone
                 break
-        if not as_it_is and kinds_of_data(case) != kinds_of_data(plain := perturb.in_float32(case)):
+        if not as_it_is and kinds_of_data(case) != kinds_of_data(plain := perturb.in_the_usual_float(case)):
             for usual in plain, perturb.with_ordinary_values(plain, 1):
                 again = judge.verdict(usual)
                 if again and (again.category, again.way) == (verdict.category, verdict.way):

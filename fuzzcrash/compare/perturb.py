@@ -1,4 +1,4 @@
-"""The floats that go into a case, and the case with them a hair away. That shows what rounding alone can do."""
+"""The floats that go into a case, and copies of the case with other floats. Nearby ones show what rounding can do."""
 
 import itertools
 import math
@@ -7,18 +7,13 @@ from random import Random
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const, Tensor, Value
-from fuzzcrash.case.sides import SIDES
+from fuzzcrash.case.sides import SIDES, side_named
 from fuzzcrash.case.slots import slots
 from fuzzcrash.compare.differences import EPSILON
 
-_WIDER = dict.fromkeys(dtypes.FLOATS, "float64") | {"complex64": "complex128"}
 # A square of the first overflows float32, and a square of the second is a denormal.
 _EXTREMES = {"float16": (250.0, 0.008)}
 _EXTREME, _TINY = 1e18, 1e-18
-
-
-def widened(case: Case) -> Case:
-    return case.retyped(_WIDER)
 
 
 def nudged(case: Case, places: Callable[[], float], off_the_cuts: bool = False) -> Case:
@@ -42,7 +37,7 @@ def nudged(case: Case, places: Callable[[], float], off_the_cuts: bool = False) 
 
 
 def with_nudged_settings(case: Case, places: float) -> Case:
-    """The same for the floats that are not tensors. An op holds them as float32."""
+    """The case with each float that is not in a tensor moved by a few units of float32, in which an op holds it."""
 
     def nudge(value: Value) -> Value:
         if isinstance(value, Const) and isinstance(value.value, float):
@@ -78,7 +73,7 @@ def is_extreme(case: Case, integer_result: bool) -> bool:
 
 
 def has_a_denormal(case: Case) -> bool:
-    """TensorFlow takes one for zero, on purpose."""
+    """Whether a denormal goes in. TensorFlow takes one for zero, on purpose."""
     smallest = {"float16": 2.0**-14, "float64": 2.0**-1022, "complex128": 2.0**-1022}
     return any(0 < size < smallest.get(dtype, 2.0**-126) for dtype, size in floats(case))
 
@@ -104,10 +99,10 @@ def with_ordinary_values(case: Case, turn: int, signed: bool = False) -> Case:
     return case.with_calls(call.map(refill) for call in case.calls)
 
 
-def in_float32(case: Case) -> Case:
-    """The case with its first tensor's dtype, wherever that stands, as the most usual one."""
+def in_the_usual_float(case: Case) -> Case:
+    """The case with its side's usual float in place of its first tensor's dtype, wherever that stands."""
     first = next((value.dtype for value in case.values() if isinstance(value, Tensor)), "")
-    usual = "float64" if case.side == "gradient" else "float32"
+    usual = side_named(case.side).usual_float
 
     def retype(value: Value) -> Value:
         return value.change(usual) if isinstance(value, Tensor) and value.dtype == first else value

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,9 @@ from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Call, Case, Const, DType, Ref, Tensor, Value, walk
 from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.compare.differences import CLASSES
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.triage.finding.identity import Category, Severity
 
 _NOT_A_FUNCTION_OF_ITS_INPUTS = re.compile(
     r"random|stateless|sampler|dropout|noise|shuffle|timestamp|\.rand|Empty$|\.empty|FakeParam|Inplace|Fractional|fractional|uid$"
@@ -245,9 +248,9 @@ _PRECONDITIONS: dict[str, Callable[[Call, str], bool]] = {
 def means_nothing(call: Call, output: int, doc: str) -> str:
     """Why an output may hold anything, or "". No other excuse covers a leak."""
     switched_off = any(name.startswith("compute_") and value == Const(False) for name, value in call.args)
-    return "this output is switched off, or reserved" * bool(
-        (output and switched_off) or (output > 2 and "reserve_space" in doc)
-    )
+    if (output and switched_off) or (output > 2 and "reserve_space" in doc):
+        return "this output is switched off, or reserved"
+    return ""
 
 
 def broken(call: Call, output: int, doc: str) -> str:
@@ -256,6 +259,15 @@ def broken(call: Call, output: int, doc: str) -> str:
         return reason
     with np.errstate(all="ignore"):
         return next((words for words, is_broken in _PRECONDITIONS.items() if is_broken(call, doc)), "")
+
+
+def excused(case: Case, mismatch: Mismatch, docs: Mapping[str, str]) -> Mismatch:
+    """The mismatch, in the class `undefined` if it has an excuse or its case breaks a precondition."""
+    excuse = mismatch.excuse
+    if not excuse and CLASSES[mismatch.category] is not Severity.NONE:
+        ask = means_nothing if mismatch.category is Category.UNINITIALISED else broken
+        excuse = next(filter(None, (ask(call, mismatch.output, docs.get(call.api, "")) for call in case.calls)), "")
+    return mismatch._replace(category=Category.UNDEFINED, excuse=excuse) if excuse else mismatch
 
 
 def leaves_a_shape_open(case: Case) -> bool:

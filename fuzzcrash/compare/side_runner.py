@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import render
-from fuzzcrash.case.config import RunConfig
+from fuzzcrash.case.config import Device, RunConfig
 from fuzzcrash.case.model import Case
-from fuzzcrash.case.sides import SIDES
+from fuzzcrash.case.sides import SIDES, side_named
+from fuzzcrash.case.sides.side import Oracle
 from fuzzcrash.compare import differences, references
 from fuzzcrash.compare.differences import Array
 from fuzzcrash.errors import CannotRun
@@ -21,10 +22,17 @@ from fuzzcrash.triage.finding.finding import Finding
 _EAGER_TIMEOUT = 1.0
 _MEMORY, _LARGEST_TENSOR = 2 << 30, 8 << 20
 _CASES_IN_A_LIFE, _LEAK_OF_A_LIFE = 3000, 256 << 20
+Answer = list[Array] | str
+"""The outputs of a case, or the exception that it has raised."""
+
+
+def examiner_of(side: str, examiner: Examiner) -> Examiner:
+    """The examiner whose interpreter runs a side."""
+    return (side_named(side).other_python and examiner.other) or examiner
 
 
 def confirm_under(place: str, examiner: Examiner, case: Case) -> list[Finding]:
-    """A side that is another process has a plain crash of its own, and only the title tells of the side."""
+    """Reproduce a crash. `place` names the side if that is a process of its own. Only the title tells of it."""
     crashes = reproduce(examiner, case)
     for found in crashes if place else ():
         found.diagnosis.title += f" (under {place})"
@@ -52,12 +60,12 @@ class Inside(NamedTuple):
 def check_sides(names: Sequence[str], examiner: Examiner) -> None:
     """Refuse a side that this target cannot run."""
     for name in names:
-        if name == "python" and not examiner.other:
-            raise CannotRun("the other version is not named. Give --compare python:PATH.")
         side = SIDES[name]
-        if side.has_an_oracle:
+        if side.other_python and not examiner.other:
+            raise CannotRun(f"the other version is not named. Give --compare {name}:PATH.")
+        if side.oracle is not Oracle.EAGER_MODE:
             references.check()
-        outcome = side.needs != "pass" and examiner.sandbox.with_timeout(120).fork([side.needs])[0]
+        outcome = examiner.sandbox.with_timeout(120).fork([side.needs])[0] if side.needs else None
         if outcome and outcome.ending is not Ending.RETURNED:
             raise CannotRun(f"the side {name} is not available ({outcome.signal or outcome.text[:200]}). {side.advice}")
 
@@ -67,11 +75,12 @@ class SideRunner:
 
     def __init__(self, examiner: Examiner, direct: bool = False) -> None:
         """`direct` is the quicker way to run an eager op, for a search whose verdicts are confirmed without it."""
-        self._examiner, self._direct = examiner, direct
-        self._children: dict[str, Child] = {}
+        self.examiner, self.is_searching = examiner, direct
+        self._children: dict[tuple[Device, str], Child] = {}
+        """By their device, and by the side if that is a process of its own."""
         self._asked = 0
         self.slow: list[Case] = []
-        """The cases that were given up, until somebody takes them."""
+        """The cases that ran out of time. A slice takes them from here, to be tried again as hangs."""
 
     def close(self) -> None:
         while self._children:
@@ -79,45 +88,41 @@ class SideRunner:
 
     def rest(self) -> None:
         """While the lane does other work, keep no child that holds a GPU or has leaked."""
-        for key, child in list(self._children.items()):
-            if key == "gpu" or child.is_bloated(_LEAK_OF_A_LIFE):
-                self._children.pop(key).close()
+        for (device, place), child in list(self._children.items()):
+            if device.is_scarce or child.is_bloated(_LEAK_OF_A_LIFE):
+                self._children.pop((device, place)).close()
 
     def _run(self, case: Case, source: str, side: str = "") -> Outcome:
-        place = side if side and SIDES[side].apart else ""
-        examiner = self._examiner.other if place == "python" else self._examiner
+        place = side if side_named(side).apart else ""
+        examiner = self.examiner.other if side_named(place).other_python else self.examiner
         assert examiner
         self._asked += 1
         if self._asked % _CASES_IN_A_LIFE == 0:
             self.close()
-        key = "gpu" if case.needs_gpu else place
+        key = Device(case.process.device), place
         if not (key in self._children and self._children[key].alive):
             options = Options(
                 min(examiner.sandbox.limits.memory, _MEMORY),
                 largest=_LARGEST_TENSOR,
-                direct=self._direct and not case.needs_gpu,
+                direct=self.is_searching and examiner.hardware(case).all_on_the_host,
             )
             config = RunConfig(device=case.process.device, onednn=bool(case.config.onednn))
             self._children[key] = examiner.sandbox.child(config, options)
         timeout = min(examiner.sandbox.limits.timeout, SIDES[side].timeout if side else _EAGER_TIMEOUT)
         outcome = self._children[key].run([source], timeout, cpu_clock=True)[0]
-        if outcome.ending is Ending.HUNG and place != "python":
+        if outcome.ending is Ending.HUNG and examiner is self.examiner:
             self.slow.append(case)
         if outcome.ending is Ending.CRASHED:
             raise Died(examiner, case, outcome, place)
         return outcome
 
-    def ask(self, case: Case, side: str = "") -> list[Array] | str | None:
+    def ask(self, case: Case, side: str = "") -> Answer | None:
         """A side's answer, or eager mode's: arrays, an exception, or None for what cannot be compared."""
-        case = replace(case, side="" if side and SIDES[side].apart else side).configured(onednn=side != "onednn")
+        case = replace(case, side="" if side_named(side).apart else side).configured(onednn=side_named(side).onednn)
         outcome = self._run(case, render.answer(case), side)
-        return (
-            differences.unpack(outcome.text)
-            if outcome.ending is Ending.RETURNED
-            else None
-            if outcome.failed
-            else outcome.text
-        )
+        if outcome.ending is Ending.RETURNED:
+            return differences.unpack(outcome.text)
+        return None if outcome.failed else outcome.text
 
     def evaluate(self, case: Case, code: str) -> str | None:
         """The answer of some code that uses the case's `run` and `inputs`, or None if it gives none."""
@@ -126,7 +131,7 @@ class SideRunner:
         return outcome.text if outcome.ending is Ending.RETURNED else None
 
     def inside(self, case: Case) -> Inside:
-        """A raw op is made of itself alone."""
+        """Trace a case to see what it is made of. A raw op is made of itself alone, and needs no tracing."""
         if all(api.startswith("tf.raw_ops.") for api in case.apis()):
             return Inside()
         case = replace(case, side="graph").configured(onednn=True)

@@ -20,8 +20,8 @@ from fuzzcrash.case.model import (
     insert_calls,
     tensor,
 )
+from fuzzcrash.case.sides import side_named
 from fuzzcrash.case.slots import fill, slots
-from fuzzcrash.compare.side_cases import BY_VALUES
 from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.mutate.mutate_case import Seed, break_one, mutate, resize, retype, set_parameter
 from fuzzcrash.generate.mutate.mutate_value import any_break
@@ -148,7 +148,7 @@ def vary(case: Case, ctx: MutationContext, side: str = "") -> Case:
         ctx.numbers = seed.numbers
         case = rng.choice(_GENTLE)(seed, ctx)
     # Only an optimizer has a fault that takes two ops.
-    for _ in range(0 if side in BY_VALUES else rng.choice([0, 0, 0, 0, 1, 1, 2])):
+    for _ in range(0 if side_named(side).by_values else rng.choice([0, 0, 0, 0, 1, 1, 2])):
         case = _chained(case, rng) if len(case.calls) < 3 else case
     case = _refilled(case, rng) if can_be_compared(case) else case
     return _with_a_constant(case, rng) if chance(rng, WEIGHTS.constant_argument) else case

@@ -4,30 +4,30 @@ import time
 import zlib
 from random import Random
 
-from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.traits import Aspect, traits
+from fuzzcrash.compare.comparison import Skipped
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, identity_of
 from fuzzcrash.compare.judge import Judge
-from fuzzcrash.compare.side_cases import BY_VALUES, varied_for
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.side_cases import varied_for
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.compare.variations import can_be_compared, vary
 from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.generate.weights import WEIGHTS, chance
 from fuzzcrash.lanes.confirming import confirm_in_a_slice
-from fuzzcrash.lanes.slice import COSTS, Confirm, ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.lanes.slice import Confirm, ReportFindings, Slice, SliceResult, SlowCase
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 
 _MOST_REMEMBERED = 1000
 _MOST_PROPOSALS, _MOST_IN_VAIN = 40, 12
-_COSTS = {"graph": COSTS[Mode.GRAPH], "gradient": COSTS[Mode.GRAPH], "elements": 3}
 
 
 def _kind(case: Case) -> int:
-    """What makes a compiler take another path: the ops, their dtypes, ranks and settings."""
+    """A checksum of what makes a compiler take another path: the ops, their dtypes, ranks and settings."""
     settings = sorted(
         str(trait) for trait in traits(case) if trait.aspect in (Aspect.VALUE, Aspect.RANK, Aspect.LENGTH)
     )
@@ -41,7 +41,7 @@ def _propose(work: Slice, known: TargetState, ctx: MutationContext) -> Case | No
             known.accepted_broken if known.accepted_broken and ctx.chance(WEIGHTS.compare_broken_seed) else known.valid
         )
         case = varied_for(vary(rng.choice(source), ctx, work.side), work.side, rng)
-        is_new = work.side in BY_VALUES or _kind(case) not in known.compared
+        is_new = SIDES[work.side].by_values or _kind(case) not in known.compared
         if can_be_compared(case) and (is_new or ctx.chance(WEIGHTS.compare_again)):
             return case
     return None
@@ -55,12 +55,12 @@ def _compare(
     result.accepted += isinstance(expected, list)
     if expected is None or (isinstance(expected, str) and not chance(rng, WEIGHTS.compare_raising)):
         return False
-    result.cost += _COSTS.get(work.side, COSTS[Mode.XLA] if SIDES[work.side].converts else 3)
-    refusals, unanswered = judge.refusals, judge.unanswered
-    verdict = judge.verdict(case, expected)
-    (result.unanswered if judge.unanswered > unanswered else result.compared)[work.side] += 1
-    result.refused[work.side] += judge.refusals - refusals
-    if verdict:
+    result.cost += SIDES[work.side].cost
+    verdict = judge.compare(case, expected)
+    reason = verdict.reason if isinstance(verdict, Skipped) else None
+    (result.unanswered if reason and reason.is_unanswered else result.compared)[work.side] += 1
+    result.refused[work.side] += bool(reason and reason.is_a_refusal)
+    if isinstance(verdict, Mismatch):
         key = identity_of(case, verdict, examiner).crash_key()
         if result.count_hit(key, work) and (found := confirm_mismatch(case, examiner, as_it_is=False)):
             result.settled.add(key)
@@ -80,7 +80,7 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner, report: ReportF
         # Most targets have no gradient, no twin in NumPy, or no elements of their own.
         said_nothing = result.unanswered[work.side] + result.refused[work.side]
         is_hopeless = said_nothing >= _MOST_IN_VAIN and result.compared[work.side] == result.refused[work.side]
-        if case is None or (is_hopeless and work.side in BY_VALUES):
+        if case is None or (is_hopeless and SIDES[work.side].by_values):
             break
         result.calls, result.cost = result.calls + 1, result.cost + 2
         try:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from fuzzcrash.compare.side_runner import confirm_under
+from fuzzcrash.compare.side_runner import confirm_under, examiner_of
 from fuzzcrash.errors import OutOfTime
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult
@@ -17,7 +17,7 @@ from fuzzcrash.triage.finding.identity import Kind
 
 def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confirmed:
     """Raises OutOfTime if the failure has not been confirmed or ruled out within the budget."""
-    examiner = (job.place == "python" and examiner.other) or examiner
+    examiner = examiner_of(job.place, examiner)
     examiner = replace(examiner, controls=examiner.controls.with_calls_of(job.target, job.valid))
     examiner = examiner.within(budget) if budget else examiner
     if job.failure.identity.kind is Kind.OOM:
@@ -40,7 +40,7 @@ def _to_store(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confir
 
 
 def confirm(job: Confirm, examiner: Examiner) -> Confirmed:
-    """The job, with all the time that the user's limits allow."""
+    """Do a job that was put off, with all the time that the user's limits allow."""
     return _to_store(job, examiner, None)
 
 

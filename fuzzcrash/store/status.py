@@ -57,7 +57,7 @@ class CoverageSummary:
 
 @dataclass
 class Status:
-    """The screen, as data."""
+    """All that the screen shows of a campaign, as data."""
 
     state: State = State.NONE
     message: str = ""

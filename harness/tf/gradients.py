@@ -179,23 +179,33 @@ def _is_wrong_nearby(scope: dict[str, Any], output: int, places: list[int]) -> b
         scope["inputs"] = inputs
 
 
+def _check(scope: dict[str, Any], orders: Any) -> dict[str, Any] | str | None:
+    if any(_is_double(x) and not (np.abs(x.numpy()) < _LARGEST).all() for x in scope["inputs"]):
+        return "out-of-range"  # A step would be lost beside such a number.
+    # The outputs after the first are most often by-products, with no gradient.
+    outputs = tf.nest.flatten(scope["run"](*scope["inputs"]), expand_composites=True)
+    if not (outputs and _is_double(outputs[0]) and outputs[0].shape.num_elements()):
+        return "not-differentiable"
+    if outputs[0].shape.num_elements() > _MOST_ELEMENTS:
+        return "too-large"
+    function = _Function(scope, 0)
+    places = function.connected()
+    if not places:
+        return "no-gradient"
+    if not function.is_smooth(places):
+        return "not-smooth"
+    wrong = _first_wrong(function, places, orders)
+    if wrong and not (len(wrong["order"]) > 1 and _is_wrong_nearby(scope, 0, places)):
+        return dict(wrong, output=0)
+    return None
+
+
 def check(scope: dict[str, Any], most_forward: int) -> str:
-    """The first wrong derivative as JSON, or whether any could be compared. `scope` has the case and the modes."""
+    """As JSON: the first wrong derivative, null if all are right, or the reason why none could be compared.
+
+    `scope` has the case and the modes. A reason is a value of `fuzzcrash.compare.comparison.Reason`.
+    """
     # Forward mode traces a function for each op. With this, it does so for any shape and not for each.
     vars(forwardprop)["_TRACE_COUNT_LIMIT"] = 0
-    orders = [order for order in _ORDERS if order.count("forward") <= most_forward]
-    if any(_is_double(x) and not (np.abs(x.numpy()) < _LARGEST).all() for x in scope["inputs"]):
-        return "false"  # A step would be lost beside such a number.
-    outputs, compared = tf.nest.flatten(scope["run"](*scope["inputs"]), expand_composites=True), False
-    for output, y in enumerate(outputs[:1]):  # The others are most often by-products, with no gradient.
-        if not (_is_double(y) and 0 < y.shape.num_elements() <= _MOST_ELEMENTS):
-            continue
-        with np.errstate(all="ignore"):
-            function = _Function(scope, output)
-            places = function.connected()
-            if not (places and function.is_smooth(places)):
-                continue
-            compared, wrong = True, _first_wrong(function, places, orders)
-            if wrong and not (len(wrong["order"]) > 1 and _is_wrong_nearby(scope, output, places)):
-                return json.dumps(dict(wrong, output=output))
-    return json.dumps(compared)
+    with np.errstate(all="ignore"):
+        return json.dumps(_check(scope, [order for order in _ORDERS if order.count("forward") <= most_forward]))

@@ -20,6 +20,7 @@ from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.compare.comparison import Reason, Skipped
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.lanes.confirming import confirm, confirm_in_a_slice
@@ -174,8 +175,8 @@ def test_waiting_for_a_core_is_no_hang(lab):
 def test_a_side_that_gives_no_answer_is_not_compared(lab):
     with contextlib.closing(Judge(limited(lab, 0.5))) as judge:
         expected = judge.runner.ask(case("Busy", 0))
-        assert judge.verdict(replace(case("SlowThenLoop", -1), side="graph"), expected) is None
-        assert (judge.unanswered, len(judge.runner.slow)) == (1, 1)
+        assert judge.compare(replace(case("SlowThenLoop", -1), side="graph"), expected) == Skipped(Reason.NO_ANSWER)
+        assert len(judge.runner.slow) == 1
 
 
 @pytest.mark.slow

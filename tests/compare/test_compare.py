@@ -1,8 +1,6 @@
 """The oracle: what it accuses, and what it lets pass."""
 
-import contextlib
 import json
-import math
 
 import pytest
 from builders import call
@@ -10,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzzcrash.case.model import Case, Const, DType, Ref, tensor
-from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare import differences, preconditions
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, fails_its_assertion, finding_of
-from fuzzcrash.compare.judge import Judge, Mismatch
+from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.replay import replay
 from fuzzcrash.minimizer.scripts.import_script import import_script
@@ -32,12 +29,6 @@ def answer(values, dtype="float32"):
 
 def floats(*values, dtype="float32"):
     return tensor(dtype, [len(values)], values)
-
-
-@pytest.fixture(scope="module")
-def judge(examiner):
-    with contextlib.closing(Judge(examiner)) as made:
-        yield made
 
 
 @given(st.lists(st.floats(width=32), min_size=1, max_size=5), st.floats(-1e-4, 1e-4))
@@ -61,60 +52,6 @@ def test_a_difference_that_a_nudge_explains_is_noise():
     (found,) = differences.differences(expected, actual, "float32")
     assert differences.beyond_noise(found, expected[0], actual[0], answer([1.5, 1.0])).where.tolist() == [False, True]
     assert differences.beyond_noise(found, expected[0], actual[0], answer([1.5, 0.5])) is None
-
-
-@pytest.mark.parametrize("side", [name for name in SIDES if name not in ("python", "gpu", "gradient", "elements")])
-def test_every_side_runs_and_agrees_on_an_ordinary_call(judge, side):
-    case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=floats(3.0, 0.5)),), side=side)
-    assert judge.runner.ask(case, side)[0].values.tolist() == [-2.0, 4.5]
-    assert judge.verdict(case) is None
-
-
-@pytest.mark.parametrize("side", ["openvino", "tflite"])
-def test_a_converting_side_takes_a_scalar(judge, side):
-    case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=tensor("float32", [], [3.0])),), side=side)
-    assert judge.runner.ask(case, side)[0].values.tolist() == [-2.0, 2.0]
-
-
-@pytest.mark.parametrize(
-    ("calls", "category"),
-    [
-        ([call("tf.math.reduce_max", input_tensor=floats(1.0, math.nan, 3.0, 2.0, 0.0))], "non-finite"),
-        ([call("tf.raw_ops.RightShift", x=floats(50, 9, dtype="int8"), y=floats(-3, -70, dtype="int8"))], "undefined"),
-        ([call("tf.raw_ops.Cast", x=floats(300.5, dtype="float32"), DstT=DType("int8"))], "wrong-values"),
-        (
-            [call("tf.raw_ops.GatherV2", params=floats(1.0, 2.0), indices=floats(7, dtype="int32"), axis=0)],
-            "one-raises",
-        ),
-        ([call("tf.raw_ops.ClipByValue", t=floats(0.0), clip_value_min=1.0, clip_value_max=floats(0.0))], "undefined"),
-        ([call("tf.raw_ops.Mean", input=tensor("int32", [1, 1, 0]), axis=[0, 1, 2])], "non-finite"),
-        ([call("tf.image.convert_image_dtype", image=floats(2.65), dtype=DType("int32"))], "undefined"),
-        ([call("tf.raw_ops.Tan", x=floats(math.pi / 2, 1e9))], None),
-        ([call("tf.raw_ops.Sum", input=floats(*[1e8, 1.0, -1e8] * 20), axis=0)], None),
-        ([call("tf.raw_ops.Cumsum", x=tensor("bfloat16", [900], [1.0]), axis=0)], None),
-    ],
-    ids=lambda value: value[0].api if isinstance(value, list) else value,
-)
-def test_classes_under_xla(judge, calls, category):
-    verdict = judge.verdict(Case(tuple(calls), side="xla"))
-    assert (verdict and verdict.category) == category
-
-
-def test_a_side_that_cannot_compile_is_counted_and_not_reported(judge):
-    before = judge.refusals
-    assert (
-        judge.verdict(Case((call("tf.raw_ops.StringLength", input=tensor("string", [1], [b"a"])),), side="xla")) is None
-    )
-    assert judge.refusals == before + 1
-
-
-def test_uninitialised_output_is_a_leak_and_random_output_is_not(judge, examiner):
-    leak = Case((call("planted.Unwritten", data=tensor("float32", [64]), index=0),), side="heap")
-    assert confirm_mismatch(leak, examiner).identity.category == "uninitialised"
-    assert (
-        judge.verdict(Case((call("tf.raw_ops.RandomUniform", shape=[9], dtype=DType("float32")),), side="graph"))
-        is None
-    )
 
 
 def test_a_crash_on_a_side_is_a_crash_that_names_it(examiner):
@@ -197,9 +134,3 @@ def test_a_side_that_gives_no_answer_is_not_a_fix(examiner, catalog):
 )
 def test_a_broken_precondition_voids_the_answer(arguments, void):
     assert bool(preconditions.broken(call("tf.raw_ops.AnyGrad", **arguments), 0, 'fill_mode: "wrap"')) == void
-
-
-def test_a_python_api_that_draws_numbers_inside_is_not_accused(judge):
-    image = tensor("float32", [4, 4], [1, 2, 3])
-    assert judge.verdict(Case((call("tf.nn.dropout", x=image, rate=0.5, seed=1),), side="xla")) is None
-    assert preconditions.is_random(["StatelessRandomUniformV2"]) and not preconditions.is_random(["Range", "Round"])

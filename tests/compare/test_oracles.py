@@ -1,7 +1,5 @@
 """Gradients against differences, values against NumPy, and a tensor against its own elements."""
 
-import contextlib
-import math
 import pickle
 import shutil
 from dataclasses import replace
@@ -16,7 +14,6 @@ from fuzzcrash.case.codec import Malformed
 from fuzzcrash.case.model import Case, DType, tensor
 from fuzzcrash.compare import references
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch, finding_of
-from fuzzcrash.compare.judge import Judge
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.scripts.import_script import import_script
@@ -32,47 +29,6 @@ pytestmark = pytest.mark.xdist_group("oracles")
 
 def data(*values, dtype="float64"):
     return tensor(dtype, [len(values)], values)
-
-
-@pytest.fixture(scope="module")
-def judge(examiner):
-    with contextlib.closing(Judge(examiner)) as made:
-        yield made
-
-
-@pytest.mark.parametrize(
-    ("side", "one", "is_compared"),
-    [
-        ("gradient", call("tf.math.cumprod", x=data(4, 0, 5)), True),
-        ("gradient", call("tf.math.sqrt", x=data(4 + 1j, -5 - 2j, dtype="complex128")), True),
-        ("gradient", call("tf.nn.elu", features=data(0, 1)), True),
-        ("gradient", call("tf.math.abs", x=data(0, 1)), False),
-        ("gradient", call("tf.math.reduce_max", input_tensor=data(2, 2)), False),
-        ("gradient", call("tf.math.sqrt", x=data(0, 1)), False),
-        ("gradient", call("tf.math.sin", x=data(3e16)), False),
-        ("gradient", call("tf.math.floor", x=data(0.5)), False),
-        ("numpy", call("tf.math.erf", x=data(0.3, -40, dtype="float16")), True),
-        ("numpy", call("tf.math.tan", x=data(math.pi / 2, 1e9, dtype="float32")), True),
-        ("numpy", call("tf.math.special.fresnel_cos", x=data(0.3, -2)), True),
-        ("numpy", call("tf.raw_ops.FresnelSin", x=data(0.3, -2)), True),
-        ("numpy", call("tf.linalg.logdet", matrix=tensor("float64", [2, 2], [2, 1, 1, 3])), True),
-        ("numpy", call("tf.math.sqrt", x=data(2, 0)), True),
-        ("numpy", call("tf.experimental.numpy.sum", a=data(100, 100, dtype="int8")), True),
-        ("numpy", call("tf.math.reduce_sum", input_tensor=data(100, 100, dtype="int8")), False),
-        ("numpy", call("tf.raw_ops.Mod", x=data(-0.21), y=data(8.68)), False),
-        ("numpy", call("tf.math.erf", x=tensor("float32", [1] * 100)), False),
-        ("numpy", call("tf.keras.ops.cos", x=data(-145663217, dtype="int32")), False),
-        ("numpy", call("tf.keras.ops.correlate", x1=data(3, dtype="int32"), x2=data(-872321446, dtype="int32")), False),
-        ("numpy", call("tf.linalg.diag", diagonal=tensor("float32", [2, 2], [1, 2, 3])), False),
-        ("elements", call("tf.math.exp", x=data(1.5, dtype="float32")), True),
-        ("elements", call("tf.nn.softmax", logits=data(1.5, dtype="float32")), False),
-    ],
-    ids=lambda value: getattr(value, "api", value),
-)
-def test_a_right_answer_agrees_and_a_point_or_a_pair_that_says_nothing_is_not_compared(judge, side, one, is_compared):
-    before = judge.unanswered + judge.refusals
-    assert judge.verdict(Case((one,), side=side)) is None
-    assert (judge.unanswered + judge.refusals == before) == is_compared
 
 
 @pytest.mark.slow
@@ -101,11 +57,6 @@ def test_mpmath_confirms_a_wrong_value_and_the_script_holds_the_right_one(examin
         "scipy.special.zeta and mpmath",
     )
     assert "expected = -84.89" in repro.script(found, examiner.sandbox.environment)
-
-
-def test_an_element_that_is_wrong_only_in_a_long_tensor_needs_no_reference(judge):
-    verdict = judge.verdict(Case((call("tf.math.log", x=data(3e25 + 1j, dtype="complex64")),), side="elements"))
-    assert verdict.words.startswith("58.66324") and "nan" in verdict.words
 
 
 def test_numpy_can_write_no_file_and_a_call_that_ends_its_process_costs_only_that_answer(tmp_path):

@@ -1,9 +1,22 @@
-"""The sides that `--compare` can name. Each is one file in this package, and one entry here."""
+"""The sides that `--compare` can name. Each is a module of this package that defines `SIDE`, and has its name."""
 
-from fuzzcrash.case.sides import elements, gpu, gradient, graph, heap, numpy, onednn, openvino, python, tflite, xla
+import importlib
+import pkgutil
+
 from fuzzcrash.case.sides.side import Side
 
-SIDES: dict[str, Side] = {
-    module.__name__.rpartition(".")[2]: module.SIDE
-    for module in (gpu, graph, xla, onednn, openvino, tflite, python, heap, gradient, numpy, elements)
-}
+
+def discover() -> dict[str, Side]:
+    """Every side of this package by its name, in the order in which they are listed."""
+    modules = {one.name: importlib.import_module(f"{__name__}.{one.name}") for one in pkgutil.iter_modules(__path__)}
+    found: dict[str, Side] = {name: module.SIDE for name, module in modules.items() if hasattr(module, "SIDE")}
+    return dict(sorted(found.items(), key=lambda item: (item[1].position, item[0])))
+
+
+SIDES = discover()
+_NO_SIDE = Side("actual = run(*inputs)", rechecks_unasked=True)
+
+
+def side_named(name: str) -> Side:
+    """The side of this name. The name "", which a case has if it is not compared, gives plain eager mode."""
+    return SIDES[name] if name else _NO_SIDE

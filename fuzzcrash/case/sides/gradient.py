@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from fuzzcrash.case.sides.side import Side
+from fuzzcrash.case import dtypes
+from fuzzcrash.case.model import Case, Const
+from fuzzcrash.case.sides.preparing import tensors, widened, with_data_as_tensors
+from fuzzcrash.case.sides.side import Included, Oracle, Side
 
 MODES = {
     "reverse": """def reverse(f):
@@ -34,6 +37,19 @@ ALONG = """def along(t, moves, output=0):
 """
 """The function of one real number that is differentiated. Complex inputs then need no convention."""
 
+
+def _in_double_precision(case: Case) -> Case:
+    """A difference quotient needs float64. A Keras layer computes in the dtype that it was made with."""
+    case = with_data_as_tensors(case)
+    if case.calls[-1].api == "call" and ".layers." in case.calls[0].api:
+        case = case.with_call(0, case.calls[0].put("dtype", Const("float64")))
+    return widened(case)
+
+
+def _has_numbers(valid: Case) -> bool:
+    return any(one.dtype not in ("string", *dtypes.QUANTIZED) for one in tensors(with_data_as_tensors(valid)))
+
+
 SIDE = Side(
     "\n".join([*MODES.values(), ALONG])
     + """
@@ -45,13 +61,23 @@ for derivative in reverse, forward, lambda f: reverse(reverse(f)), lambda f: for
         pass""",
     needs="tf.autodiff.ForwardAccumulator",
     timeout=10.0,
+    suits=_has_numbers,
+    prepare=_in_double_precision,
+    by_values=True,
+    far_points=False,
+    needs_floats=True,
+    usual_float="float64",
+    oracle=Oracle.CENTRAL_DIFFERENCES,
+    included=Included.BY_DEFAULT,
+    rechecks_unasked=True,
     share=3,
-    has_an_oracle=True,
+    cost=30,
+    position=9,
 )
 
 
 def derivative(order: Sequence[str], moves: Sequence[tuple[int, int | None, bool]], output: int) -> str:
-    """The expression for one. A move is an input, its element, and whether the direction is imaginary."""
+    """The expression for one derivative. A move is an input, its element, and whether the direction is imaginary."""
     listed = [(at, element, 1j if is_imaginary else 1) for at, element, is_imaginary in moves]
-    function = f"lambda t: along(t, {listed}{f', output={output}' * bool(output)})"
+    function = f"lambda t: along(t, {listed}, output={output})" if output else f"lambda t: along(t, {listed})"
     return f"{'('.join(order)}({function}{')' * len(order)}(tf.constant(0.0, tf.float64))"

@@ -1,6 +1,6 @@
 """Eager mode again, on a heap whose new blocks are filled with a pattern. Only uninitialised memory can differ."""
 
-from fuzzcrash.case.sides.side import Side
+from fuzzcrash.case.sides.side import Included, Side
 
 SIDE = Side(
     """import ctypes
@@ -8,5 +8,9 @@ ctypes.CDLL(None).mallopt(-6, 0x9B)  # M_PERTURB: glibc fills each new block wit
 try:
     actual = run(*inputs)
 finally:
-    ctypes.CDLL(None).mallopt(-6, 0)"""
+    ctypes.CDLL(None).mallopt(-6, 0)""",
+    where="on a filled heap",
+    included=Included.BY_DEFAULT,
+    rechecks_unasked=True,
+    position=8,
 )

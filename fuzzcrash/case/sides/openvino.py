@@ -1,5 +1,6 @@
 """Converted by OpenVINO, and inferred on the CPU."""
 
+from fuzzcrash.case.config import Mode
 from fuzzcrash.case.sides.side import Side
 
 _IMPORT = """import sys
@@ -13,8 +14,8 @@ signature = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
 function = tf.function(lambda *x: tf.nest.flatten(run(*x))[0], signature, autograph=False)
 model = ov.Core().compile_model(ov.convert_model(function), "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
 actual = model([np.array(x) for x in inputs])[0]""",
+    mode=Mode.GRAPH,
     converts=True,
-    share=3,
     needs=f"{_IMPORT}\nov.convert_model",
     advice="Install openvino 2023.1 or newer in the target, or `pip install 'fuzzcrash[openvino]'`.",
     first_output_only=True,
@@ -22,4 +23,7 @@ actual = model([np.array(x) for x in inputs])[0]""",
     # Its CPU plugin computes 64-bit integers in 32 bits, and strings need an extension.
     holds=lambda item: not isinstance(item, bytes) and (not isinstance(item, int) or abs(item) < 2**31),
     timeout=10.0,
+    share=3,
+    cost=100,
+    position=5,
 )

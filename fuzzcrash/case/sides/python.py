@@ -2,4 +2,4 @@
 
 from fuzzcrash.case.sides.side import Side, in_another_process
 
-SIDE = Side(in_another_process("OTHER_PYTHON"), apart=True)
+SIDE = Side(in_another_process("OTHER_PYTHON"), apart=True, other_python=True, position=7)

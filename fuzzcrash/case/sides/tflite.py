@@ -1,5 +1,6 @@
 """Converted to TensorFlow Lite, and run by its interpreter."""
 
+from fuzzcrash.case.config import Mode
 from fuzzcrash.case.sides.side import Side
 
 SIDE = Side(
@@ -10,10 +11,13 @@ for place, value in zip(model.get_input_details(), inputs):
     model.set_tensor(place["index"], np.asarray(value))
 model.invoke()
 actual = model.get_tensor(model.get_output_details()[0]["index"])""",
+    mode=Mode.GRAPH,
     converts=True,
-    share=3,
     needs="tf.lite.Interpreter, tf.lite.TFLiteConverter",
     advice="Give a --python whose TensorFlow still holds tf.lite.",
     first_output_only=True,
     timeout=10.0,
+    share=3,
+    cost=100,
+    position=6,
 )

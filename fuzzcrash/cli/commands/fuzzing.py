@@ -1,10 +1,10 @@
 """The commands about a target: `run`, `targets` and `doctor`."""
 
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fuzzcrash.campaign import doctor, gate
+from fuzzcrash.campaign import doctor, gate, signatures_tried
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.start import open_campaign
 from fuzzcrash.catalog.skips import skip_reason
@@ -56,8 +56,8 @@ def run(arguments: Namespace) -> int:
         status = campaign.status()
         size = f"targets: {status.targets:,}, lanes: {campaign.lane_count}"
         display.note(f"TensorFlow {status.tensorflow}, {size}, seed: {status.seed}")
-        if arguments.model:
-            display.note("a model is a program, so it is loaded and run only inside the sandbox")
+        for text in signatures_tried.opening_notes(campaign.schedule.targets.values()):
+            display.note(text)
         if arguments.device == "auto" and campaign.could_run_dry():
             display.note("no GPU is in use: `--device dry` fuzzes the host code of GPU kernels without one")
         if campaign.resumed:
@@ -123,7 +123,8 @@ def run(arguments: Namespace) -> int:
             display.say(f"Next: `fuzzcrash list` for all of them, and `fuzzcrash show {found[0].id}` for a script.")
         if left := what_is_left(stored):
             display.say(f"{left}. `fuzzcrash minimize` finishes them.")
-        if unreached := [name for name in campaign.unreached() if not campaign.schedule.targets[name].entry]:
+        signatures = signatures_tried.among(campaign.schedule.targets.values())
+        if unreached := [name for name in campaign.unreached() if name not in signatures]:
             display.say(
                 f"No call was accepted by {len(unreached):,} of the targets (see `fuzzcrash targets`). "
                 "`fuzzcrash learn` takes valid calls from your scripts and tests."
@@ -141,8 +142,7 @@ def targets(arguments: Namespace) -> int:
     options = named_gpu_options(arguments)
     with open_target(arguments) as (examiner, catalog):
         chosen, layers = catalog.match(arguments.patterns, arguments.exclude), examiner.sandbox.layers
-    has_gpu = options.is_dry or gpus.survey(options).usable
-    devices = ["cpu"] * (not options.without_the_cpu) + ["gpu"] * bool(has_gpu)
+    devices = [one.device for one in options.hardware(has_a_gpu=bool(gpus.survey(options).usable))]
     tallies = Database(arguments.out).tallies(catalog.versions["tensorflow"])
     rows = [
         {"name": one.name, "skipped": skip_reason(one, layers, devices), "kind": one.kind, "aliases": one.aliases}
@@ -163,6 +163,10 @@ def targets(arguments: Namespace) -> int:
     return 0
 
 
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"
+
+
 def doctor_command(arguments: Namespace) -> int:
     checkup = doctor.check(named_environment(arguments), named_limits(arguments), named_gpu_options(arguments))
     views = [View(Store(arguments.out).path(one.id), one) for one in doctor.keep(checkup, arguments.out)]
@@ -176,10 +180,10 @@ def doctor_command(arguments: Namespace) -> int:
         | {name: text for name, text in checkup.versions.items() if text}
         | {
             "devices": ", ".join(checkup.devices),
-            "GPUs": ", ".join(checkup.gpus) or "none",
-            "network sandbox": ", ".join(layers.network) or "none",
+            "GPUs": _listed(checkup.gpus),
+            "network sandbox": _listed(layers.network),
         }
-        | {"file sandbox": ", ".join(layers.files) or "none", "shim": "loaded" if layers.shim else "missing"}
+        | {"file sandbox": _listed(layers.files), "shim": "loaded" if layers.shim else "missing"}
         | {"environments": _ENVIRONMENTS.format(len(releases.built()), releases.size() / 2**30, cache["folder"])}
     )
     for path, verdict in checkup.libraries.items():

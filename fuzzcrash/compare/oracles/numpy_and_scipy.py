@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Call, Case, Const, DType, Seq, Tensor, Value
-from fuzzcrash.compare import differences, perturb, references
+from fuzzcrash.compare import differences, perturb, preconditions, references
+from fuzzcrash.compare.comparison import Agrees, Comparison, Reason, Skipped
 from fuzzcrash.compare.differences import EPSILON, Array
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.references import Pair
-from fuzzcrash.compare.side_runner import SideRunner
+from fuzzcrash.compare.side_runner import Answer, SideRunner
 from fuzzcrash.triage.finding.finding import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category
 
@@ -98,16 +99,18 @@ def _limits(expected: Array, coarsest: str, elementwise: bool) -> tuple[float, f
     return relative, relative * 0.01 if elementwise else absolute
 
 
-class NumpyOracle:
-    def __init__(self, runner: SideRunner, docs: Mapping[str, str], required: Mapping[str, tuple[str, ...]]) -> None:
-        self._runner, self._docs, self._required = runner, docs, required
+class _Referee:
+    """Sets an API against a function of NumPy or SciPy that it is paired with."""
+
+    def __init__(self, runner: SideRunner) -> None:
+        self._runner, self._required = runner, runner.examiner.required
 
     def _expected(self, case: Case, pair: Pair, like: Array) -> Array | None:
         answer = _reference(case.calls[0], pair, self._required.get(case.calls[0].api, ()))
         return None if answer is None else _as_array(answer, like)
 
     def _agrees_when_ordinary(self, case: Case, pair: Pair) -> bool:
-        """With the same settings, shapes and dtypes. Any other difference may be one that the docs state."""
+        """Whether the two agree on ordinary values, with all else the same. If not, they may differ by design."""
         api, agreed = case.calls[0].api, False
         # Two functions of one name may round or take a remainder each in its own way, which only signs show.
         for turn in range(4 if references.is_promised(api) or references.precise_name(api) else 7):
@@ -122,7 +125,7 @@ class NumpyOracle:
             agreed |= bool(is_defined.any())
         return agreed
 
-    def _hangs_on_promotion(self, case: Case, pair: Pair, expected: Array) -> bool:
+    def _depends_on_promotion(self, case: Case, pair: Pair, expected: Array) -> bool:
         """Whether large integers lose digits in the result's float, or overflow in NumPy itself."""
         integers = [one for one in case.values() if isinstance(one, Tensor) and one.dtype in dtypes.INTEGERS]
         largest = max((abs(n) for one in integers for n in one.values if isinstance(n, int)), default=0)
@@ -143,7 +146,7 @@ class NumpyOracle:
             yield self._expected(perturb.nudged(case, places, off_the_cuts=True), pair, like)
 
     def _opinion(self, case: Case, element: int, like: Array) -> Array | None:
-        """That of mpmath on one element of an elementwise function."""
+        """The answer of mpmath for one element of an elementwise function."""
         call = case.calls[0]
         with contextlib.suppress(_NoPair, ValueError, TypeError):
             inputs = np.broadcast_arrays(*(_python(call.get(name) or Seq(())) for name in self._required[call.api]))
@@ -178,20 +181,30 @@ class NumpyOracle:
         is_extreme = overflows or perturb.is_extreme(case, expected.dtype not in EPSILON)
         return Category.NON_FINITE if is_extreme else Category.WRONG_VALUES, wrong[0], ""
 
-    def _against(self, case: Case, pair: Pair, actual: Array) -> Mismatch | bool:
-        expected, call = self._expected(case, pair, actual), case.calls[0]
-        if expected is None or expected.shape != actual.shape:
-            return False
-        elementwise, coarsest = bool(references.precise_name(call.api)), perturb.coarsest(case)
-        where = _unequal(expected, actual, coarsest, elementwise)
+    def against(self, case: Case, pair: Pair, actual: Array) -> Comparison:
+        reference = _reference(case.calls[0], pair, self._required.get(case.calls[0].api, ()))
+        if reference is None:
+            return Skipped(Reason.NO_REFERENCE)
+        if (expected := _as_array(reference, actual)) is None:
+            return Skipped(Reason.PROMOTION)
+        if expected.shape != actual.shape:
+            return Skipped(Reason.OTHER_FUNCTION)
+        where = _unequal(expected, actual, perturb.coarsest(case), bool(references.precise_name(case.calls[0].api)))
         if not where.any():
-            return True
-        if (
-            len(where) > _MOST_SHOWN
-            or self._hangs_on_promotion(case, pair, expected)
-            or not self._agrees_when_ordinary(case, pair)
-        ):
-            return False
+            return Agrees()
+        if len(where) > _MOST_SHOWN:
+            return Skipped(Reason.TOO_LARGE)
+        if self._depends_on_promotion(case, pair, expected):
+            return Skipped(Reason.PROMOTION)
+        if not self._agrees_when_ordinary(case, pair):
+            return Skipped(Reason.OTHER_FUNCTION)
+        return self._beyond_noise(case, pair, expected, actual, where) or Skipped(Reason.ROUNDING)
+
+    def _beyond_noise(
+        self, case: Case, pair: Pair, expected: Array, actual: Array, where: NDArray[np.bool_]
+    ) -> Mismatch | None:
+        """The mismatch in the elements `where` the two differ, unless rounding explains it."""
+        elementwise, coarsest = bool(references.precise_name(case.calls[0].api)), perturb.coarsest(case)
         nearby = list(self._nearby(case, pair, actual))
         if elementwise and expected.dtype in EPSILON:
             # An input may have to be exact, as a whole exponent of a negative number must. mpmath then decides alone.
@@ -203,20 +216,35 @@ class NumpyOracle:
         steady = all(nearby) and differences.beyond_noise(difference, expected, actual, list(filter(None, nearby)))
         wrong = np.flatnonzero(steady.where).tolist() if steady and steady.where is not None else []
         if not (classified := wrong and self._classify(case, expected, actual, wrong)):
-            return True
+            return None
         category, at, seconded = classified
         want, got = (f"{one.values[at]:.7g}" if one.dtype in EPSILON else one.values[at] for one in (expected, actual))
         limits = _limits(expected, coarsest, elementwise) if expected.dtype in EPSILON else (0.0, 0.0)
         right = Expected((expected.values.tolist()[at],), f"{pair.path}{seconded}", element=at)
         words = f"{got} in eager mode, and {want} by {right.origin}"
-        return Mismatch(category, Differs.VALUES, words, "numpy", 0, limits, right)
+        return Mismatch(category, Differs.VALUES, words, case.side, 0, limits, right)
 
-    def verdict(self, case: Case, answer: list[Array]) -> Mismatch | bool:
-        """A mismatch, or else whether it could be compared. `answer` is eager mode's."""
-        api = case.calls[0].api
-        if any(isinstance(one, Tensor) and one.form != "tensor" for one in case.values()):
-            return False  # A list has no dtype, so each would choose its own.
-        if len(case.calls) > 1 or answer[0].dtype == "string" or any(isinstance(one, DType) for one in case.values()):
-            return False
-        verdicts = [self._against(case, pair, answer[0]) for pair in references.pairs(api, self._docs.get(api, ""))]
-        return True in verdicts or next((one for one in verdicts if one), False)
+
+def has_a_pair(valid: Case, docs: Mapping[str, str]) -> bool:
+    api = valid.calls[valid.main].api
+    return bool(references.pairs(api, docs.get(api, "")))
+
+
+def _precedence(found: Comparison) -> int:
+    """An API may have several pairs, and it is right if it agrees with any. Lower goes first."""
+    if isinstance(found, Skipped):
+        return 1 if found.reason is Reason.ROUNDING else 3
+    return 0 if isinstance(found, Agrees) else 2
+
+
+def compare(case: Case, answer: Answer, runner: SideRunner) -> Comparison:
+    if isinstance(answer, str):
+        return Skipped(Reason.RAISES)
+    api, docs = case.calls[0].api, runner.examiner.docs
+    if any(isinstance(one, Tensor) and one.form != "tensor" for one in case.values()):
+        return Skipped(Reason.NO_COUNTERPART)  # A list has no dtype, so each would choose its own.
+    if len(case.calls) > 1 or answer[0].dtype == "string" or any(isinstance(one, DType) for one in case.values()):
+        return Skipped(Reason.NO_COUNTERPART)
+    each = [_Referee(runner).against(case, pair, answer[0]) for pair in references.pairs(api, docs.get(api, ""))]
+    found = min(each, key=_precedence, default=Skipped(Reason.NO_COUNTERPART))
+    return preconditions.excused(case, found, docs) if isinstance(found, Mismatch) else found

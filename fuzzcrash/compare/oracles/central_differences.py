@@ -8,9 +8,10 @@ import zlib
 from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.case.traits import scalars
-from fuzzcrash.compare import perturb, references
+from fuzzcrash.compare import perturb, preconditions, references
+from fuzzcrash.compare.comparison import Agrees, Comparison, Reason, Skipped
 from fuzzcrash.compare.mismatch import Mismatch
-from fuzzcrash.compare.side_runner import SideRunner
+from fuzzcrash.compare.side_runner import Answer, SideRunner
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.triage.finding.finding import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category
@@ -47,16 +48,16 @@ def _mismatch(case: Case, expected: Expected, actual: float, output: int, error:
     mode = "reverse" if order == _REVERSE_TWICE else " over ".join(order)
     which = f"{'second' if order[1:] else 'first'} derivative in {mode} mode"
     words = f"the {which} is {actual:.7g}, and {expected.origin} gives {value:.7g}"
-    way = f"{which}{'' if math.isfinite(actual) else ', not finite'}{', in a tail' * (not error)}"
+    way = f"{which}{'' if math.isfinite(actual) else ', not finite'}{'' if error else ', in a tail'}"
     category = Category.UNDEFINED if (excuse := _excuse(case)) else Category.WRONG_VALUES
     category = Category.NON_FINITE if perturb.is_extreme(case, False) else category
-    found = Mismatch(category, Differs.VALUES, words, "gradient", output, (_TOLERANCE, error), expected, way, excuse)
+    found = Mismatch(category, Differs.VALUES, words, case.side, output, (_TOLERANCE, error), expected, way, excuse)
     # All the other derivatives are right then, so the fault is in no rule of this op.
     return found._replace(way="", place="nested forward mode") if order == _FORWARD_TWICE else found
 
 
 def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
-    """A derivative far below the function's own rounding is lost in a difference quotient."""
+    """Check by mpmath a slope so far below the function's own rounding that a difference quotient loses it."""
     values = [value for value in case.values() if isinstance(value, Tensor)]
     if len(case.calls) > 1 or len(case.calls[0].args) > 1 or [one.dtype for one in values] != ["float64"]:
         return None
@@ -76,21 +77,35 @@ def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
     return _mismatch(case, expected, float(answer), 0, 0.0)
 
 
-def verdict(case: Case, runner: SideRunner, is_searching: bool) -> Mismatch | bool:
-    """A mismatch, or else whether any derivative could be compared. A search often leaves slow forward mode out."""
-    # Forward mode is derived from the reverse rules, and is slow. A fault of its nesting is no user's fault.
-    is_its_turn = not is_searching or zlib.crc32(repr(case).encode()) < WEIGHTS.forward_mode * 2**32
-    forward = 2 * is_its_turn if case.calls[0].api.startswith("tf.") else 1
+def _most_forward(case: Case, is_searching: bool) -> int:
+    """How often forward mode may stand in one derivative."""
+    if not case.calls[0].api.startswith("tf."):
+        return 1  # A fault in the nesting of forward mode is TensorFlow's, and not that of the user's function.
+    # Forward mode is slow, and is derived from the reverse rules, so a search leaves it out of most cases.
+    return 2 if not is_searching or zlib.crc32(repr(case).encode()) < WEIGHTS.forward_mode * 2**32 else 0
+
+
+def _check(case: Case, runner: SideRunner) -> Comparison:
     code = f"{_DEFINITIONS}\nfrom fuzzcrash_harness.tf import gradients\n"
-    code += f"__answer__ = gradients.check(globals(), {forward})"
-    found = json.loads(runner.evaluate(case, code) or "false")
-    if isinstance(found, bool):
+    code += f"__answer__ = gradients.check(globals(), {_most_forward(case, runner.is_searching)})"
+    if (text := runner.evaluate(case, code)) is None:
+        return Skipped(Reason.NO_ANSWER)
+    found = json.loads(text)
+    if isinstance(found, str):
+        return Skipped(Reason(found))
+    if found is None:
         name = references.precise_name(case.calls[0].api)
-        return (found and name and _in_a_tail(case, runner, name)) or found
-    # A function that draws numbers has no differences.
-    if runner.evaluate(case, code) != json.dumps(found):
-        return False
+        return (_in_a_tail(case, runner, name) if name else None) or Agrees()
+    if runner.evaluate(case, code) != text:
+        return Skipped(Reason.UNSTEADY)
     expected = Expected(
         (found["expected"],), "a central difference", tuple(found["order"]), tuple(map(tuple, found["moves"]))
     )
     return _mismatch(case, expected, found["actual"], found["output"], 30 * found["error"] + 1e-7)
+
+
+def compare(case: Case, answer: Answer, runner: SideRunner) -> Comparison:
+    if isinstance(answer, str):
+        return Skipped(Reason.RAISES)
+    found = _check(case, runner)
+    return preconditions.excused(case, found, runner.examiner.docs) if isinstance(found, Mismatch) else found
