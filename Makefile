@@ -33,7 +33,7 @@ lint: .venv/.developed
 	cd build/typed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 corpus: .venv/.installed
-	$(BIN)/python -m fuzzcrash.campaign.build_corpus corpus/valid
+	$(BIN)/python -m fuzzcrash.campaign.learning.build_corpus corpus/valid
 
 bench: .venv/.installed
 	$(BIN)/python bench/speed.py

@@ -25,7 +25,8 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.confirm.confirm import open_examiner
-from fuzzcrash.triage.finding.finding import TRIALS, Finding
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.proofs import TRIALS
 from fuzzcrash.triage.script import repro
 
 _RUNS = 3

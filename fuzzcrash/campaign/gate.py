@@ -6,7 +6,8 @@ from fuzzcrash.campaign import signatures_tried
 from fuzzcrash.campaign.signatures_tried import SignaturesTried
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.report.index import summarize
-from fuzzcrash.triage.finding.finding import Finding, FindingStatus, Novelty
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import FindingStatus, Novelty
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Severity
 
 

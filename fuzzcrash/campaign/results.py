@@ -22,9 +22,10 @@ from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.confirm import dry_rules
 from fuzzcrash.triage.diagnose.crash_log import parse
 from fuzzcrash.triage.diagnose.source_file import add_source
-from fuzzcrash.triage.finding.finding import DRY, GPU_ONLY, UNCONFIRMED, Finding
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import CrashKey, Severity
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
+from fuzzcrash.triage.finding.titles import DRY, GPU_ONLY, UNCONFIRMED
 from fuzzcrash.triage.script import privacy, repro
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.campaign import coverage_summary, learn
+from fuzzcrash.campaign import coverage_summary
+from fuzzcrash.campaign.learning import learn
 from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.models.served import Served
 from fuzzcrash.campaign.plan import Plan
@@ -30,7 +31,8 @@ from fuzzcrash.store.findings import Store
 from fuzzcrash.store.status import LaneStatus, State, Status
 from fuzzcrash.triage.confirm import abi
 from fuzzcrash.triage.confirm.confirm import Examiner
-from fuzzcrash.triage.finding.finding import Finding, now
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import now
 from fuzzcrash.triage.finding.steps import next_step
 
 _TIDY_EVERY = 60.0
@@ -128,7 +130,7 @@ class Campaign:
         version = self.versions["tensorflow"]
         for found in self.store.findings.values():
             # What an earlier run left of a serious finding is taken up too, unless its code may have changed since.
-            is_plain = not (found.environment.libraries or found.environment.modules or found.environment.model)
+            is_plain = not found.environment.users_parts
             is_left = found.is_serious and is_plain and found.tensorflow == version and summarize(found).is_open
             is_left &= found.identity.api in self.schedule.targets
             ours = (found.history.run == self.standing.run or is_left) and bool(next_step(found))

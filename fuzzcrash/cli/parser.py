@@ -13,7 +13,7 @@ from fuzzcrash.case.config import MODES, Mode
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.cli import commands, config, display
 from fuzzcrash.errors import FuzzcrashError, SandboxLost
-from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.identity import Severity
 from fuzzcrash.version import __version__
 

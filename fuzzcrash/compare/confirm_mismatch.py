@@ -12,7 +12,9 @@ from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.harness.protocol import IN_CALLED_CODE
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm.confirm import Examiner
-from fuzzcrash.triage.finding.finding import Comparison, Diagnosis, Finding, History, Reproduction
+from fuzzcrash.triage.finding.comparisons import Comparison
+from fuzzcrash.triage.finding.finding import Diagnosis, Finding, Reproduction
+from fuzzcrash.triage.finding.history import History
 from fuzzcrash.triage.finding.identity import Identity, Kind, Signature
 from fuzzcrash.triage.script import repro
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.comparisons import Differs
 from fuzzcrash.triage.finding.identity import Category, Severity
 
 CLASSES = {

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.comparisons import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fuzzcrash.sandbox.install.package_index import numbers
-from fuzzcrash.triage.finding.finding import Releases
+from fuzzcrash.triage.finding.history import Releases
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
 
 Verdicts = Mapping[str, ReplayVerdict]

@@ -16,7 +16,8 @@ from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.explain import reachability
 from fuzzcrash.triage.explain.cause import SECONDS_FOR_A_CAUSE, Explanation, find_cause
-from fuzzcrash.triage.finding.finding import TRIALS, Finding, Privacy, Proof, Way
+from fuzzcrash.triage.finding.finding import Finding, Privacy
+from fuzzcrash.triage.finding.proofs import TRIALS, Proof, Way
 from fuzzcrash.triage.finding.steps import Step, next_step
 from fuzzcrash.triage.script import privacy, repro
 

@@ -8,7 +8,8 @@ from fuzzcrash.minimizer.scripts.marking import Marked, marked
 from fuzzcrash.minimizer.scripts.run_script import for_a_script, kept_script
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm.confirm import HANG_FACTOR, Examiner
-from fuzzcrash.triage.finding.finding import Differs, Finding
+from fuzzcrash.triage.finding.comparisons import Differs
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Kind
 from fuzzcrash.triage.finding.replay_verdicts import Replay, ReplayVerdict
 from fuzzcrash.triage.script import repro

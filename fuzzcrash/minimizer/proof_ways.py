@@ -13,8 +13,9 @@ from fuzzcrash.generate.sweep.ties import Move, Part
 from fuzzcrash.sandbox.hardware import CPU, Hardware
 from fuzzcrash.triage.diagnose.crash_log import Block
 from fuzzcrash.triage.explain.broken_tie import Tie
+from fuzzcrash.triage.finding.causes import Cause
 from fuzzcrash.triage.finding.departures import argument_name
-from fuzzcrash.triage.finding.finding import Cause, Proof, Way
+from fuzzcrash.triage.finding.proofs import Proof, Way
 
 # An index can leave the heap altogether. A size must fit in memory, and overruns by enough to wreck the heap.
 _LARGER_SIZES = (1 << 30, 1 << 16, 1 << 20, 1 << 10)

@@ -31,7 +31,8 @@ from fuzzcrash.triage.diagnose.crash_log import parse
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.explain.broken_tie import Result, Tie
 from fuzzcrash.triage.explain.cause import Explanation, Laboratory, find_cause, tamed
-from fuzzcrash.triage.finding.finding import Finding, Proof, Way
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.proofs import Proof, Way
 from fuzzcrash.triage.script import proof_script, repro
 
 # Whether a script fails without guard pages depends on the layout of the heap, so those ways get more forks.

@@ -25,7 +25,6 @@ from fuzzcrash.triage.finding.identity import Category, Identity, Kind
 from fuzzcrash.triage.finding.replay_verdicts import Replay, ReplayVerdict
 from fuzzcrash.triage.script import repro
 
-__all__ = ["Rechecked", "check_runnable", "recheck", "replay"]
 
 
 class Rechecked(NamedTuple):

@@ -2,6 +2,7 @@
 
 import os
 
+from fuzzcrash.case.sides import side_named
 from fuzzcrash.case.model import STEPS, Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import uncontained_reason
@@ -10,7 +11,8 @@ from fuzzcrash.minimizer import hardware_rules
 from fuzzcrash.minimizer.subjects import subject_of
 from fuzzcrash.sandbox.environment import Environment, library_name
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage.finding.finding import Finding, Way
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.proofs import Way
 
 
 def check_script_is_allowed(finding: Finding, scripts: bool) -> None:
@@ -37,7 +39,7 @@ def _check_oracle(finding: Finding, case: Case, environment: Environment) -> Non
     proof = finding.repro.proof
     if finding.repro.silent and not (environment.shim() or (proof and proof.way is not Way.GUARD_ALLOCATOR)):
         raise CannotRun(f"{finding.id} needs guard pages. Install fuzzcrash again with a C compiler at hand.")
-    if case.side == "python" and not environment.other_python:
+    if side_named(case.side).other_python and not environment.other_python:
         raise CannotRun(f"{finding.id} compares with another version. Name it with --compare python:PATH.")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from fuzzcrash.case.sides import runs_under_xla
 from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Tensor
 from fuzzcrash.case.slots import slots
@@ -153,7 +154,7 @@ def _data_may_be_the_cause(finding: Finding, reach: Reach) -> bool:
 
 
 def _may_have_been_compiling(finding: Finding, fault: Fault) -> bool:
-    under_xla = finding.case and (finding.case.config.mode is Mode.XLA or finding.case.side == "xla")
+    under_xla = finding.case and runs_under_xla(finding.case)
     is_blind = fault.found_late or not fault.frames or finding.identity.category is Category.HEAP_CORRUPTION
     return bool(under_xla and is_blind)
 

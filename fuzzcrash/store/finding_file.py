@@ -17,22 +17,12 @@ from fuzzcrash.case.codec import Malformed
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.enums import TextEnum
-from fuzzcrash.triage.finding.finding import (
-    Baseline,
-    Cause,
-    Comparison,
-    Diagnosis,
-    Differs,
-    Expected,
-    Finding,
-    History,
-    Proof,
-    Reach,
-    Releases,
-    Reproduction,
-    Setup,
-)
+from fuzzcrash.triage.finding.causes import Cause, Reach
+from fuzzcrash.triage.finding.comparisons import Comparison, Differs, Expected
+from fuzzcrash.triage.finding.finding import Diagnosis, Finding, Reproduction, Setup
+from fuzzcrash.triage.finding.history import Baseline, History, Releases
 from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Signature
+from fuzzcrash.triage.finding.proofs import Proof
 
 FORMAT = 3
 """Format 3 added proofs, joined findings, and the guard pages that let reads pass."""

@@ -11,7 +11,7 @@ from fuzzcrash.campaign.followups.backlog import Urgency
 from fuzzcrash.campaign.followups.followups import FLOOR_OF_THE_SEARCH, Followups
 from fuzzcrash.minimizer.cases.shrink import Failures
 from fuzzcrash.store import findings
-from fuzzcrash.triage.finding.finding import Proof, Way
+from fuzzcrash.triage.finding.proofs import Proof, Way
 from fuzzcrash.triage.finding.steps import Step, next_step
 
 SECONDS = 600

@@ -9,7 +9,7 @@ from fuzzcrash.campaign import gate
 from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
-from fuzzcrash.triage.finding.finding import Baseline, Novelty
+from fuzzcrash.triage.finding.history import Baseline, Novelty
 
 _MODULE = """
 def refuses(x):

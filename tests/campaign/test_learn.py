@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from builders import call
 
-from fuzzcrash.campaign.learn import learn
+from fuzzcrash.campaign.learning.learn import learn
 from fuzzcrash.case.model import Case, tensor
 from fuzzcrash.generate.valid import seeds, smaller_calls
 from fuzzcrash.minimizer.scripts.run_script import CALLS_OF_TIME

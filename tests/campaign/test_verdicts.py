@@ -41,7 +41,7 @@ from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import findings
 from fuzzcrash.triage.confirm.confirm import open_examiner
 from fuzzcrash.triage.confirm.reproduce import explains, reproduce
-from fuzzcrash.triage.finding.finding import FindingStatus
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.script import repro
 
 pytestmark = pytest.mark.xdist_group("verdicts")

@@ -15,7 +15,7 @@ from builders import call, finding, planted, step
 from fuzzcrash import __version__
 from fuzzcrash.case.model import Case
 from fuzzcrash.errors import CannotRun
-from fuzzcrash.minimizer.replay import check_runnable
+from fuzzcrash.minimizer.runnable import check_runnable
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
 
@@ -287,5 +287,5 @@ def test_ctrl_c_keeps_every_finding_and_leaves_nothing_behind(tmp_path, planted_
 
 def test_version_and_the_controller_never_imports_tensorflow(cli):
     assert cli("--version").stdout == f"fuzzcrash {__version__}\n"
-    ask = "import sys, fuzzcrash.cli.parser, fuzzcrash.campaign.build_corpus; sys.exit('tensorflow' in sys.modules)"
+    ask = "import sys, fuzzcrash.cli.parser, fuzzcrash.campaign.learning.build_corpus; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", ask]).returncode == 0

@@ -18,7 +18,7 @@ from fuzzcrash.report import markdown
 from fuzzcrash.report.views import View
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.sandbox.scripts import Script
-from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.comparisons import Differs
 from fuzzcrash.triage.finding.identity import Category
 from fuzzcrash.triage.script import repro
 

@@ -20,7 +20,7 @@ from fuzzcrash.minimizer.scripts.import_script import import_script
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.comparisons import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category, Signature
 from fuzzcrash.triage.script import repro
 

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from builders import call
 
-from fuzzcrash.campaign.valid_calls import returning
+from fuzzcrash.campaign.learning.valid_calls import returning
 from fuzzcrash.case import codec, render
 from fuzzcrash.case.config import PLAIN, Allocator, Mode, RunConfig
 from fuzzcrash.case.model import Case, tensor

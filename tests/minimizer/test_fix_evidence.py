@@ -29,7 +29,7 @@ from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import finding_file
 from fuzzcrash.triage.confirm.confirm import open_examiner
-from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.comparisons import Differs
 from fuzzcrash.triage.finding.identity import Category
 from fuzzcrash.triage.script import repro
 

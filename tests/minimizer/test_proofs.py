@@ -25,7 +25,7 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.diagnose.crash_log import Block
-from fuzzcrash.triage.finding.finding import TRIALS, Proof, Way
+from fuzzcrash.triage.finding.proofs import TRIALS, Proof, Way
 from fuzzcrash.triage.finding.steps import Step, next_step
 from fuzzcrash.triage.script import repro
 

@@ -17,7 +17,7 @@ from fuzzcrash.errors import FuzzcrashError
 from fuzzcrash.minimizer import bisection
 from fuzzcrash.report import regression_test
 from fuzzcrash.report.views import View
-from fuzzcrash.triage.finding.finding import Releases
+from fuzzcrash.triage.finding.history import Releases
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
 
 RELEASES = [f"2.{series}.{patch}" for series in range(2, 23) for patch in range(1 + series % 4)]

@@ -3,9 +3,11 @@
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import FuzzcrashError
-from fuzzcrash.minimizer.replay import check_runnable, replay
+from fuzzcrash.minimizer.replay import replay
+from fuzzcrash.minimizer.runnable import check_runnable
 from fuzzcrash.triage.confirm.confirm import Examiner
-from fuzzcrash.triage.finding.finding import Baseline, Finding, Novelty
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import Baseline, Novelty
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
 
 _LABELS = {ReplayVerdict.FAILS: Novelty.OLD, ReplayVerdict.GONE: Novelty.REGRESSION}

@@ -24,7 +24,8 @@ from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.install import package_index, releases
 from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.finding.finding import Finding, Novelty
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import Novelty
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
 
 _SERIES_APART = 4

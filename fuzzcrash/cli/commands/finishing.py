@@ -18,7 +18,8 @@ from fuzzcrash.store import edited_scripts, findings
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.source_file import add_source
-from fuzzcrash.triage.finding.finding import TRIALS, Finding
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.proofs import TRIALS
 from fuzzcrash.triage.finding.steps import Step, next_step
 from fuzzcrash.triage.script import repro
 

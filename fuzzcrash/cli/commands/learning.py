@@ -3,8 +3,8 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from fuzzcrash.campaign.learn import Lesson
-from fuzzcrash.campaign.learn import learn as learn_from
+from fuzzcrash.campaign.learning.learn import Lesson
+from fuzzcrash.campaign.learning.learn import learn as learn_from
 from fuzzcrash.cli import display
 from fuzzcrash.cli.commands.target import open_target
 from fuzzcrash.errors import CannotRun

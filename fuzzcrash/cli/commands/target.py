@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.case.config import Mode
+from fuzzcrash.case.sides import side_named
+from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.cli import display
@@ -70,8 +71,9 @@ def open_target(
     On a machine without a GPU, the dry driver stands in if it is where all of those findings were found.
     """
     options, sides = named_gpu_options(arguments), getattr(arguments, "compare", {})
-    options.check_sides([side for side in sides if side == "gpu"])
-    needed = options.without_the_cpu or "gpu" in sides
+    sides_on_a_gpu = [side for side in sides if side_named(side).device is Device.GPU]
+    options.check_sides(sides_on_a_gpu)
+    needed = options.without_the_cpu or sides_on_a_gpu
     on_a_gpu = [view.finding for view in views if view.finding.needs_gpu]
     with contextlib.ExitStack() as stack:
         target = open_examiner(environment or named_environment(arguments, gpu=bool(on_a_gpu)), named_limits(arguments))

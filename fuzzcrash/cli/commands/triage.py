@@ -20,7 +20,8 @@ from fuzzcrash.report.views import View
 from fuzzcrash.store import findings
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.source_file import add_source
-from fuzzcrash.triage.finding.finding import Finding, FindingStatus
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.history import FindingStatus
 from fuzzcrash.triage.finding.steps import next_step
 
 

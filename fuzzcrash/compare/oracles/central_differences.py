@@ -13,7 +13,7 @@ from fuzzcrash.compare.comparison import Agrees, Comparison, Reason, Skipped
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.side_runner import Answer, SideRunner
 from fuzzcrash.generate.weights import WEIGHTS
-from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.comparisons import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category
 
 _TOLERANCE, _TAIL = 0.01, 15

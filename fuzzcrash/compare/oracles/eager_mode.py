@@ -17,7 +17,7 @@ from fuzzcrash.compare.comparison import Agrees, Comparison, Reason, Skipped
 from fuzzcrash.compare.differences import EPSILON, Array, Difference
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.side_runner import Answer, Inside, SideRunner
-from fuzzcrash.triage.finding.finding import Differs
+from fuzzcrash.triage.finding.comparisons import Differs
 from fuzzcrash.triage.finding.identity import Category
 
 _ON_A_FILLED_HEAP = "heap"

@@ -17,7 +17,7 @@ from fuzzcrash.compare.differences import EPSILON, Array
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.references import Pair
 from fuzzcrash.compare.side_runner import Answer, SideRunner
-from fuzzcrash.triage.finding.finding import Differs, Expected
+from fuzzcrash.triage.finding.comparisons import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category
 
 _SHARED_KEYWORDS = ("axis", "keepdims")

@@ -13,7 +13,7 @@ from fuzzcrash.case.model import Case, Const, Tensor, Value
 from fuzzcrash.case.slots import slots
 from fuzzcrash.triage.explain.broken_tie import Result, Usual
 from fuzzcrash.triage.explain.cause import Laboratory, plain_causes
-from fuzzcrash.triage.finding.finding import CauseKind
+from fuzzcrash.triage.finding.causes import CauseKind
 
 _OF_A_SHAPE = (CauseKind.RANK, CauseKind.SIZE, CauseKind.EMPTY)
 

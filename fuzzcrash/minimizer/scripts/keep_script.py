@@ -45,7 +45,6 @@ def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Exami
     known.statements, known.statements_guard, finding.environment.folders = kept.source, guard, list(kept.folders)
     if not guard:
         known.hits, known.tries = known.hits + bool(shown), known.tries + 1
-    known.confirmed = bool(shown)
     known.flaky = known.hits < known.tries
     if shown and examiner.scripts_on_gpu:  # A bug that the CPU shows too is better reported there.
         on_the_cpu = replace(examiner, scripts_on_gpu=False)
@@ -55,5 +54,5 @@ def keep_script(script: Script, seen: Observation, guard: Guard, examiner: Exami
         if outcome.ending is Ending.RETURNED:
             finding.mark_gpu_only()
     if not shown:
-        finding.diagnosis.title += " (unconfirmed)"
+        finding.mark_unconfirmed()
     return with_its_fault_located(finding, examiner) if shown else finding

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from fuzzcrash.case.sides import runs_under_xla
 from fuzzcrash.case.config import Mode
 from fuzzcrash.native import sources
 from fuzzcrash.native.symbols import function_at
@@ -53,7 +54,7 @@ def _was_in_a_kernel(finding: Finding, fault: Fault, runtime: Runtime) -> bool:
 
 def _kernel_file(finding: Finding, libraries: Mapping[str, str], runtime: Runtime) -> str:
     case, fault = finding.case, parse(finding.diagnosis.log)
-    in_xla = bool(case and (case.config.mode is Mode.XLA or case.side == "xla"))
+    in_xla = bool(case and runs_under_xla(case))
     under = _XLA_KERNELS if in_xla else runtime.kernel_folder
     stack = [] if fault.found_late or fault.guessed else list(_files_of_the_stack(finding, libraries, under))
     known = map(sources.of_library, libraries.values())

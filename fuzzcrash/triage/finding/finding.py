@@ -26,12 +26,6 @@ from fuzzcrash.triage.finding.proofs import TRIALS, Proof, Way
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
 from fuzzcrash.triage.finding.titles import DRY, GPU_ONLY, UNCONFIRMED
 
-__all__ = [
-    "DRY", "GPU_ONLY", "TRIALS", "UNCONFIRMED", "Baseline", "Cause", "CauseKind", "Comparison", "Diagnosis", "Differs",
-    "Expected", "FailsIn", "Finding", "FindingStatus", "History", "Novelty", "Privacy", "Proof", "Reach", "Releases",
-    "Reproduction", "Setup", "Trigger", "Way", "now",
-]  # fmt: skip
-
 _MOST_OTHER_FAULTS = 4
 _NO_DEVICE_CODE = (
     "Found on the dry driver: TensorFlow's host code ran, and no device code. No real GPU has confirmed it."
@@ -219,7 +213,7 @@ class Finding:
         stored, comparison = self.identity.signature, self.diagnosis.comparison
         is_plain = not (comparison and comparison.expected)
         return list(
-            dict.fromkeys([stored, stored.in_the_way(kinds_of_data(self.case) if self.case and is_plain else "")])
+            dict.fromkeys([stored, stored.told_apart_by(kinds_of_data(self.case) if self.case and is_plain else "")])
         )
 
     @property

@@ -106,7 +106,7 @@ class Signature(NamedTuple):
         details = {Category.FAILED_CHECK: {"site": site}, Category.GPU_FAULT: {"error": error}}.get(category, {})
         return Signature(_MEMORY if category in _BAD_ACCESSES else category, place=place, **details)
 
-    def in_the_way(self, *words: str) -> "Signature":
+    def told_apart_by(self, *words: str) -> "Signature":
         """The signature with `words` added, which tell one way of being wrong from an op's other wrong answers.
 
         Only wrong values and wrong shapes are told apart. The other classes are not in the default view.

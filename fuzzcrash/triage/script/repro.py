@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from fuzzcrash.case.sides import side_named
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.config import Device
 from fuzzcrash.case.model import Case
@@ -140,9 +141,7 @@ def of_a_proof(proof: Proof, environment: Environment, header: Iterable[str] = (
 def _variables(case: Case) -> dict[str, str]:
     """The environment that a case depends on, with the source of each value."""
     variables = {name: f'"{value}"' for name, value in case.config.variables().items()}
-    if case.side == "onednn":
-        variables["TF_ENABLE_ONEDNN_OPTS"] = '"0" if "OTHER_SIDE" in os.environ else "1"'
-    return variables
+    return variables | dict(side_named(case.side).variables)
 
 
 def _package_ops(case: Case, environment: Environment) -> Iterator[str]:
@@ -179,6 +178,6 @@ def standalone(
     lines += runtime_of(case.apis()).imports
     lines += [f"import {module}" for module in modules]
     lines += [""]
-    lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if case.side == "python" else []
+    lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if side_named(case.side).other_python else []
     lines += [f"{name} = tf.load_op_library({expressions.constant(path)})" for name, path in libraries.items()]
     return "\n".join([*lines, *setup, statements, ""])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fuzzcrash.campaign.valid_calls import choose, returning
+from fuzzcrash.campaign.learning.valid_calls import choose, returning
 from fuzzcrash.case import codec
 from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.case.model import Case
