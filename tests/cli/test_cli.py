@@ -287,5 +287,6 @@ def test_ctrl_c_keeps_every_finding_and_leaves_nothing_behind(tmp_path, planted_
 
 def test_version_and_the_controller_never_imports_tensorflow(cli):
     assert cli("--version").stdout == f"fuzzcrash {__version__}\n"
-    ask = "import sys, fuzzcrash.cli.parser, fuzzcrash.campaign.learning.build_corpus; sys.exit('tensorflow' in sys.modules)"
+    ask = "import sys, fuzzcrash.cli.parser, fuzzcrash.campaign.learning.build_corpus\n"
+    ask += "sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", ask]).returncode == 0
