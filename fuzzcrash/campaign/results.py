@@ -17,7 +17,7 @@ from fuzzcrash.lanes.slice import Confirm, Confirmed, Slice, SliceResult
 from fuzzcrash.minimizer.replay import Rechecked
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
-from fuzzcrash.store.campaign_state import Standing
+from fuzzcrash.store.campaign_state import Standing, Tally
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.confirm import dry_rules
 from fuzzcrash.triage.diagnose.crash_log import parse
@@ -170,6 +170,8 @@ class Results:
         standing.calls += result.calls
         standing.accepted += result.accepted
         standing.accepted_by_mode[work.mode] = standing.accepted_by_mode.get(work.mode, 0) + result.accepted
+        if work.side:
+            standing.tallies.setdefault(work.side, Tally()).add(result.tally)
         for side in result.compared | result.unanswered:
             standing.compared[side] = standing.compared.get(side, 0) + result.compared[side]
             standing.unanswered[side] = standing.unanswered.get(side, 0) + result.unanswered[side]

@@ -26,6 +26,7 @@ _SLICE_SECONDS, _SHORTEST_SLICE = 0.3, 0.02
 # A long campaign has longer slices, as long as each target still gets this many.
 _LONGEST_SLICE, _SLICES_OF_A_TARGET = 2.0, 12
 _FIRST_PASS = 0.5
+_AN_INSTANT = 1e-6
 _SLICE_COST = 1200
 _COST_OF_A_SECOND = 4000
 _WORTH_OF_A_FINDING = 25
@@ -36,6 +37,23 @@ _UNTRIED_OF_A_SLICE, _UNSEEN_OF_A_SLICE = 300, 500
 def _worth(target: Target, plan: Plan) -> float:
     """A target's share of the slices. A wrong formula is as likely in any kind of target."""
     return 1.0 if plan.is_for_comparing else kind_of(target).worth(target)
+
+
+def _note_the_side(progress: Progress, side: str, result: SliceResult) -> None:
+    """Remember whether a side has had anything to say of a target. A verdict from any lane keeps the pair going."""
+    for kind, has_a_verdict in result.points.items():
+        known = progress.points.setdefault(side, {})
+        known[kind] = has_a_verdict or known.get(kind, False)
+    if side in progress.judged:
+        return
+    if result.is_judged:
+        progress.judged.append(side)
+        progress.in_vain.pop(side, None)
+        progress.hopeless.pop(side, None)
+        return
+    progress.in_vain[side] = progress.in_vain.get(side, 0) + 1
+    if result.hopeless:
+        progress.hopeless[side] = result.hopeless
 
 
 class Schedule:
@@ -176,6 +194,8 @@ class Schedule:
             learning=learning,
             sweeps=setting.config.guard is Guard.EXACT or not hardware.all_on_the_host,
             side=way.side,
+            in_vain=None if way.side in progress.judged else progress.in_vain.get(way.side, 0),
+            points=dict(progress.points.get(way.side, {})),
             cost=max(calls, _SLICE_COST) * (8 if plan.isolate else 1),
             calls=calls,
             seconds=seconds,
@@ -214,7 +234,9 @@ class Schedule:
             before = progress.unsettled.pop(str(key), 0)
             if progress.sightings.get(str(key), 0) < SETTLED:
                 progress.unsettled[str(key)] = before + hits
-        self._reconsider(device, name)
+        if work.side:
+            _note_the_side(progress, work.side, result)
+        self._reconsider(device, name, is_spent=bool(result.calls or not result.hopeless))
         self.changed.add(name)
 
     def unsettle(self, name: str, key: CrashKey) -> None:
@@ -225,12 +247,15 @@ class Schedule:
         progress.unsettled[str(key)] = max(progress.unsettled.get(str(key), 0), _HITS_AFTER_A_LONG_CONFIRMATION)
         self.changed.add(name)
 
-    def _reconsider(self, device: Device, name: str) -> None:
-        """Move a target's next turn to where its last slice has earned it. It was set before that slice ran."""
+    def _reconsider(self, device: Device, name: str, is_spent: bool) -> None:
+        """Move a target's next turn to where its last slice has earned it. It was set before that slice ran.
+
+        A turn is not spent if a side has given the target up without a call. The target then goes again soon.
+        """
         if (start := self._charged_from.pop((device, name), None)) is None:
             return
         progress, queue = self.progress[name], self._queues[device]
-        progress.clocks[device] = start + 1 / self._pace(name)
+        progress.clocks[device] = start + (1 / self._pace(name) if is_spent else _AN_INSTANT)
         index = next(index for index, turn in enumerate(queue) if turn[2] == name)
         queue[index] = progress.clocks[device], *queue[index][1:]
         heapq.heapify(queue)

@@ -65,6 +65,7 @@ class Ways:
     def _comparisons(self, target: Target, progress: Progress, device: Device) -> list[Way]:
         """A side is left to the lanes of its own device, unless the plan has only one kind of lane."""
         sides = self._sides_that_suit(target, progress.known.valid) if self._plan.sides else []
+        sides = [side for side in sides if side not in progress.hopeless]
         return [Way(Mode.EAGER, side) for side in sides if SIDES[side].device == device or len(self._plan.devices) == 1]
 
     def choose(self, target: Target, progress: Progress, device: Device) -> Way:

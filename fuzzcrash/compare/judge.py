@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.side import Oracle
+from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.oracles import central_differences, eager_mode, numpy_and_scipy
@@ -18,12 +19,18 @@ class _Rules(NamedTuple):
     """It is given eager mode's answer."""
     knows: Callable[[Case, Mapping[str, str]], bool] = lambda *_: True
     """Whether it has answers for the target of a valid call, given the documentation of each API."""
+    takes: Callable[[Case, SideRunner], bool] = lambda *_: True
+    """False for a case of which it is plain, without running it, that it would be skipped."""
+    rules_out: Callable[[Target, SideRunner], Reason | None] = lambda *_: None
+    """Why no case of a target can get a verdict, where TensorFlow can say so without running one."""
 
 
 _ORACLES = {
     Oracle.EAGER_MODE: _Rules(eager_mode.compare),
-    Oracle.CENTRAL_DIFFERENCES: _Rules(central_differences.compare),
-    Oracle.NUMPY_AND_SCIPY: _Rules(numpy_and_scipy.compare, numpy_and_scipy.has_a_pair),
+    Oracle.CENTRAL_DIFFERENCES: _Rules(
+        central_differences.compare, takes=central_differences.takes, rules_out=central_differences.rules_out
+    ),
+    Oracle.NUMPY_AND_SCIPY: _Rules(numpy_and_scipy.compare, numpy_and_scipy.has_a_pair, numpy_and_scipy.takes),
 }
 
 
@@ -40,11 +47,19 @@ class Judge:
     def close(self) -> None:
         self.runner.close()
 
+    def takes(self, case: Case) -> bool:
+        """Whether a case is worth running on its side. It is not run to tell."""
+        return _ORACLES[SIDES[case.side].oracle].takes(case, self.runner)
+
+    def rules_out(self, target: Target, side: str) -> Reason | None:
+        """Why a side can judge no case of a target, if that is known before any has run."""
+        return _ORACLES[SIDES[side].oracle].rules_out(target, self.runner)
+
     def compare(self, case: Case, asked: Answer | None = None) -> Comparison:
         """Check a case on its side. Raises Died on a crash. `asked` is eager mode's answer, if the caller has it."""
         answer = asked or self.runner.ask(case)
         if answer is None:
-            return Skipped(Reason.NO_ANSWER)
+            return Skipped(Reason.NO_TENSORS)
         return _ORACLES[SIDES[case.side].oracle].compare(case, answer, self.runner)
 
     def verdict(self, case: Case) -> Mismatch | None:

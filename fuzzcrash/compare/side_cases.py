@@ -28,11 +28,39 @@ def _at_odd_points(value: Tensor, rng: Random, far: bool) -> Tensor:
     return value.change(values=numbers)
 
 
+def kinds_of_points(case: Case) -> set[str]:
+    """Which of the things that make a kink, or that leave a function's domain, are among the floats of a case."""
+    data = [one for one in tensors(case) if one.dtype in _INEXACT and one.size]
+    numbers = [complex(item).real for one in data for item in one.values if not isinstance(item, bytes)]
+    present = {
+        "zero": 0 in numbers,
+        "one": 1 in numbers or -1 in numbers,
+        "negative": any(number < 0 for number in numbers),
+        "beyond one": any(abs(number) > 1 for number in numbers),
+        "tie": len(set(numbers)) < sum(one.size for one in data),
+    }
+    return {kind for kind, is_present in present.items() if is_present}
+
+
+def _with_floats_if_needed(case: Case) -> Case:
+    if SIDES[case.side].needs_floats and all(one.dtype not in _INEXACT for one in tensors(case)):
+        return perturb.in_the_usual_float(case)
+    return case
+
+
+def ordinary_for(valid: Case, name: str, turn: int) -> Case:
+    """A valid call, ready for a side, with floats that no function finds odd. Each third turn keeps its own."""
+    case, rng = _with_floats_if_needed(for_the_side(valid, name)), Random(turn)
+    # Integers may be indices, and a matrix may have to be symmetric.
+    if turn % 3 != 2 and any(one.dtype in _INEXACT for one in tensors(case)[:1]):
+        case = perturb.with_ordinary_values(case, turn)
+    return case.map(lambda value: SIDES[name].cut(value, rng) if isinstance(value, Tensor) else value)
+
+
 def varied_for(case: Case, name: str, rng: Random) -> Case:
     """A case of the search, ready for a side. One that goes by values often gets zeros, ones, repeats and tails."""
-    is_odd, case, side = chance(rng, WEIGHTS.odd_points), for_the_side(case, name), SIDES[name]
-    if side.needs_floats and all(one.dtype not in _INEXACT for one in tensors(case)):
-        case = perturb.in_the_usual_float(case)
+    is_odd, side = chance(rng, WEIGHTS.odd_points), SIDES[name]
+    case = _with_floats_if_needed(for_the_side(case, name))
 
     def change(value: Value) -> Value:
         if not isinstance(value, Tensor):

@@ -92,13 +92,7 @@ class SideRunner:
             if device.is_scarce or child.is_bloated(_LEAK_OF_A_LIFE):
                 self._children.pop((device, place)).close()
 
-    def _run(self, case: Case, source: str, side: str = "") -> Outcome:
-        place = side if side_named(side).apart else ""
-        examiner = self.examiner.other if side_named(place).other_python else self.examiner
-        assert examiner
-        self._asked += 1
-        if self._asked % _CASES_IN_A_LIFE == 0:
-            self.close()
+    def _child(self, examiner: Examiner, case: Case, place: str) -> Child:
         key = Device(case.process.device), place
         if not (key in self._children and self._children[key].alive):
             options = Options(
@@ -108,8 +102,17 @@ class SideRunner:
             )
             config = RunConfig(device=case.process.device, onednn=bool(case.config.onednn))
             self._children[key] = examiner.sandbox.child(config, options)
+        return self._children[key]
+
+    def _run(self, case: Case, source: str, side: str = "") -> Outcome:
+        place = side if side_named(side).apart else ""
+        examiner = self.examiner.other if side_named(place).other_python else self.examiner
+        assert examiner
+        self._asked += 1
+        if self._asked % _CASES_IN_A_LIFE == 0:
+            self.close()
         timeout = min(examiner.sandbox.limits.timeout, SIDES[side].timeout if side else _EAGER_TIMEOUT)
-        outcome = self._children[key].run([source], timeout, cpu_clock=True)[0]
+        outcome = self._child(examiner, case, place).run([source], timeout, cpu_clock=True)[0]
         if outcome.ending is Ending.HUNG and examiner is self.examiner:
             self.slow.append(case)
         if outcome.ending is Ending.CRASHED:
@@ -128,6 +131,12 @@ class SideRunner:
         """The answer of some code that uses the case's `run` and `inputs`, or None if it gives none."""
         case = case.configured(onednn=True)
         outcome = self._run(case, "\n".join([*render.as_function(case), code]), case.side)
+        return outcome.text if outcome.ending is Ending.RETURNED else None
+
+    def look_up(self, code: str) -> str | None:
+        """The answer of some code that asks TensorFlow about itself and runs no case, or None if it gives none."""
+        child = self._child(self.examiner, Case(()).configured(onednn=True), "")
+        outcome = child.run([code], _EAGER_TIMEOUT, cpu_clock=True)[0]
         return outcome.text if outcome.ending is Ending.RETURNED else None
 
     def inside(self, case: Case) -> Inside:

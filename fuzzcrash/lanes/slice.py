@@ -9,6 +9,7 @@ from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Call, Case
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
+from fuzzcrash.store.campaign_state import Tally
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import CrashKey, Kind
 
@@ -87,6 +88,10 @@ class Slice:
     """Whether this is the simplest mode of the run. Tracing accepts calls that eager code refuses."""
     side: str = ""
     """A side to compare answers with, in place of looking for crashes."""
+    in_vain: int | None = None
+    """The slices that the side has had of this target without a verdict. None once it has given one."""
+    points: Mapping[str, bool] = field(default_factory=dict)
+    """The side's part of `Progress.points`."""
     is_charged: bool = True
     """Its time counts towards the share of its mode."""
     sweeps: bool = False
@@ -133,9 +138,15 @@ class SliceResult:
     compared: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     """By side, the compared cases that it could not compile or convert."""
-
     unanswered: Counter[str] = field(default_factory=Counter)
     """By side, the cases that it was too slow for or gave no tensors for. They do not count as compared."""
+    tally: Tally = field(default_factory=Tally)
+    points: dict[str, bool] = field(default_factory=dict)
+    """Those of the slice, with what it has learnt."""
+    is_judged: bool = False
+    """Whether the side has given a verdict, or has met a crash."""
+    hopeless: str = ""
+    """Why the side gives the target up. It is empty if the side goes on."""
 
     def count_hit(self, key: CrashKey, work: Slice) -> bool:
         """Count a failure, and say whether to examine it. An unsettled one is examined at hits 1, 2, 4 and so on."""

@@ -32,6 +32,36 @@ class Progress:
     """How often each of the other crash keys has been hit."""
     findings: dict[str, str] = field(default_factory=dict)
     """The id of the finding that each crash key led to."""
+    judged: list[str] = field(default_factory=list)
+    """The sides that have given a verdict on one of its cases."""
+    in_vain: dict[str, int] = field(default_factory=dict)
+    """For each other side, the slices that it has had."""
+    hopeless: dict[str, str] = field(default_factory=dict)
+    """The sides that have given it up, each with the last reason for which it was skipped."""
+    points: dict[str, dict[str, bool]] = field(default_factory=dict)
+    """For each side, the kinds of input that it has met, such as "zero", and whether any has had a verdict."""
+
+
+@dataclass
+class Tally:
+    """What has come of the cases of one side. Each is counted once."""
+
+    agreed: int = 0
+    differed: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+    """The cases that gave no verdict, by reason."""
+    invalid: int = 0
+    """The generated calls that eager mode refused, and that the side therefore never got."""
+
+    def skip(self, reason: str, cases: int = 1) -> None:
+        self.skipped[reason] = self.skipped.get(reason, 0) + cases
+
+    def add(self, other: "Tally") -> None:
+        self.agreed += other.agreed
+        self.differed += other.differed
+        self.invalid += other.invalid
+        for reason, cases in other.skipped.items():
+            self.skip(reason, cases)
 
 
 @dataclass
@@ -63,6 +93,8 @@ class Standing:
     compared: dict[str, int] = field(default_factory=dict)
     refused: dict[str, int] = field(default_factory=dict)
     unanswered: dict[str, int] = field(default_factory=dict)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """By side. The three counts above are coarser: they tell only whether the side has answered."""
     dismissed: dict[str, str] = field(default_factory=dict)
     """The title of each crash on the dry driver that did not count, with the reason."""
     hit: list[str] = field(default_factory=list)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Iterator, NamedTuple, Optional, Tuple
+from typing import Any, Iterator, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import forwardprop
+from tensorflow.python.framework import ops
 
 _STEP, _TOLERANCE, _MARGIN, _LARGEST = 2.0**-8, 0.01, 30, 1e5
+_STEPS = (_STEP, _STEP / 2, _STEP / 4)
 _MOST_ELEMENTS, _MOST_PROBES = 4096, 4
 _ORDERS = (("reverse",), ("forward",), ("reverse", "reverse"), ("forward", "reverse"), ("forward", "forward"))
 """The modes of each derivative, the outer one first."""
@@ -32,8 +34,11 @@ def _is_double(value: Any) -> bool:
 def _converged(estimates: list[Any], noise: Any) -> tuple[Any, Any] | None:
     """The last of some ever better estimates of each element, with its error, if all have settled."""
     error = np.abs(estimates[-1] - estimates[-2]) + noise
-    is_settled = np.isfinite(error).all() and (error <= 1e-3 * np.abs(estimates[-1]) + 4 * noise + 1e-9).all()
-    return (estimates[-1], error) if is_settled else None
+    is_settled = error <= 1e-3 * np.abs(estimates[-1]) + 4 * noise + 1e-9
+    if len(estimates) > 2:
+        # No error is small beside a derivative of zero. That of a smooth function falls to a quarter with each step.
+        is_settled |= (error <= 0.3 * np.abs(estimates[-2] - estimates[-3])) & (error <= 1e-4)
+    return (estimates[-1], error) if np.isfinite(error).all() and is_settled.all() else None
 
 
 class _Function:
@@ -46,10 +51,10 @@ class _Function:
         moved = [x + steps[at] if at in steps else x for at, x in enumerate(self._inputs)]
         return tf.nest.flatten(self._scope["run"](*moved), expand_composites=True)[self._output].numpy().reshape(-1)
 
-    def _values(self, directions: dict[int, Any], sign: int) -> list[Any]:
-        """At a whole step, a half and a quarter. They are NaN where the call is refused or changes its shape."""
+    def _values(self, directions: dict[int, Any], sign: int, steps: Sequence[float] = _STEPS) -> list[Any]:
+        """The output at each step. It is NaN where the call is refused or changes its shape."""
         found = []
-        for step in _STEP, _STEP / 2, _STEP / 4:
+        for step in steps:
             try:
                 there = self._at({at: direction * step * sign for at, direction in directions.items()})
             except (tf.errors.OpError, ValueError):
@@ -57,9 +62,17 @@ class _Function:
             found.append(there if there.shape == self.here.shape else self.here * np.nan)
         return found
 
-    def _one_sided(self, values: list[Any], sign: int) -> tuple[Any, Any] | None:
-        slopes = [(value - self.here) * sign * 2**at / _STEP for at, value in enumerate(values)]
-        return _converged([2 * slopes[1] - slopes[0], 2 * slopes[2] - slopes[1]], self._noise(values))
+    def _one_sided(self, directions: dict[int, Any], values: list[Any], sign: int) -> tuple[Any, Any] | None:
+        """The slope on one side. If three steps do not settle it, a longer one shows how fast its error falls."""
+
+        def extrapolated(outputs: list[Any], steps: Sequence[float]) -> tuple[Any, Any] | None:
+            slopes = [(output - self.here) * sign / step for output, step in zip(outputs, steps)]
+            return _converged([2 * fine - coarse for coarse, fine in zip(slopes, slopes[1:])], self._noise(values))
+
+        longer = [2 * _STEP]
+        return extrapolated(values, _STEPS) or extrapolated(
+            self._values(directions, sign, longer) + values, [*longer, *_STEPS]
+        )
 
     def _noise(self, values: list[Any]) -> Any:
         return 64 * 2.0**-52 * (np.abs(self.here) + np.abs(values[0])) / _STEP
@@ -72,9 +85,9 @@ class _Function:
         )
 
     def derivatives(self, directions: dict[int, Any]) -> list[Estimate]:
-        """The first, or the first and the second, or none: those that exist. A domain's edge has only a first."""
+        """Estimates of the first and the second derivative, as far as they exist. A domain's edge has only a first."""
         right, left = self._values(directions, 1), self._values(directions, -1)
-        sides = [self._one_sided(values, sign) for values, sign in ((right, 1), (left, -1))]
+        sides = [self._one_sided(directions, values, sign) for values, sign in ((right, 1), (left, -1))]
         for inside, outside in (sides[0], left), (sides[1], right):
             if np.isnan(outside[-1]).any():
                 return list(filter(None, [self._summed(inside)]))
@@ -82,7 +95,7 @@ class _Function:
             return []
         if (np.abs(sides[0][0] - sides[1][0]) > 4 * (sides[0][1] + sides[1][1]) + 1e-9).any():
             return []  # It has a kink.
-        steps, noise = [_STEP / 2**at for at in range(3)], self._noise(right)
+        steps, noise = _STEPS, self._noise(right)
         firsts = [(a - b) / (2 * h) for a, b, h in zip(right, left, steps)]
         seconds = [(a - 2 * self.here + b) / h**2 for a, b, h in zip(right, left, steps)]
         found = [self._summed(_converged(firsts, noise))]
@@ -131,7 +144,10 @@ class _Function:
         with tf.GradientTape() as tape:
             tape.watch([self._inputs[at] for at in places])
             y = tf.nest.flatten(self._scope["run"](*self._inputs), expand_composites=True)[self._output]
-        gradients = tape.gradient(y, [self._inputs[at] for at in places])
+        try:
+            gradients = tape.gradient(y, [self._inputs[at] for at in places])
+        except (LookupError, TypeError, ValueError, tf.errors.OpError):  # An op has none, or none for this dtype.
+            return []
         return [at for at, gradient in zip(places, gradients) if gradient is not None]
 
     def probes(self, places: list[int]) -> Iterator[list[Move]]:
@@ -147,13 +163,16 @@ class _Function:
             yield [(at, None, 1) for at in places]
 
 
-def _first_wrong(function: _Function, places: list[int], orders: Any) -> dict[str, Any] | None:
+def _first_wrong(function: _Function, places: list[int], orders: Any) -> dict[str, Any] | str | None:
+    """The first wrong derivative, None if those that were compared are right, or the reason why none was."""
     probes = [(moves, function.derivatives(function.directions(moves))) for moves in function.probes(places)]
+    reason: str | None = "no-gradient" if any(estimates for _, estimates in probes) else "not-smooth"
     for order in orders:
         for moves, estimates in (probe for probe in probes if len(probe[1]) >= len(order)):
             estimate, actual = estimates[len(order) - 1], function.automatic(order, moves)
             if actual is None:
                 break
+            reason = None
             if estimate.rejects(actual):
                 listed = [[at, element, direction == 1j] for at, element, direction in moves]
                 return {
@@ -163,7 +182,7 @@ def _first_wrong(function: _Function, places: list[int], orders: Any) -> dict[st
                     "error": estimate.error,
                     "actual": actual,
                 }
-    return None
+    return reason
 
 
 def _is_wrong_nearby(scope: dict[str, Any], output: int, places: list[int]) -> bool:
@@ -172,7 +191,7 @@ def _is_wrong_nearby(scope: dict[str, Any], output: int, places: list[int]) -> b
     scope["inputs"] = [x + 0.37 if at in places else x for at, x in enumerate(inputs)]
     try:
         function = _Function(scope, output)
-        return function.is_smooth(places) and bool(_first_wrong(function, places, _ORDERS[:1]))
+        return function.is_smooth(places) and isinstance(_first_wrong(function, places, _ORDERS[:1]), dict)
     except (tf.errors.OpError, ValueError):
         return False
     finally:
@@ -193,11 +212,19 @@ def _check(scope: dict[str, Any], orders: Any) -> dict[str, Any] | str | None:
     if not places:
         return "no-gradient"
     if not function.is_smooth(places):
-        return "not-smooth"
+        return "not-smooth" if np.isfinite(function.here).all() else "not-finite"
     wrong = _first_wrong(function, places, orders)
-    if wrong and not (len(wrong["order"]) > 1 and _is_wrong_nearby(scope, 0, places)):
-        return dict(wrong, output=0)
-    return None
+    if not isinstance(wrong, dict):
+        return wrong
+    return "unsteady" if len(wrong["order"]) > 1 and _is_wrong_nearby(scope, 0, places) else dict(wrong, output=0)
+
+
+def is_registered(op: str) -> str:
+    """As JSON: whether an op has a gradient function. One that is declared not differentiable has none."""
+    try:
+        return json.dumps(ops._gradient_registry.lookup(op) is not None)
+    except LookupError:
+        return "false"
 
 
 def check(scope: dict[str, Any], most_forward: int) -> str:

@@ -8,7 +8,7 @@ from fuzzcrash.campaign import doctor, gate, signatures_tried
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.start import open_campaign
 from fuzzcrash.catalog.skips import skip_reason
-from fuzzcrash.cli import display, screen
+from fuzzcrash.cli import display, screen, side_summary
 from fuzzcrash.cli.commands import bisecting
 from fuzzcrash.cli.commands.finishing import is_unfinished, what_is_left
 from fuzzcrash.cli.commands.shared import is_open
@@ -86,14 +86,7 @@ def run(arguments: Namespace) -> int:
                 },
                 "untried": untried,
                 "findings": [View(campaign.store.path(one.id), one).document() for one in found],
-                "compared": {
-                    side: {
-                        "cases": n,
-                        "refused": standing.refused[side],
-                        "unanswered": standing.unanswered.get(side, 0),
-                    }
-                    for side, n in standing.compared.items()
-                },
+                "compared": side_summary.document(standing, progress),
                 "unconfirmed": status.unconfirmed,
                 "unfinished": [one.id for one in stored if is_unfinished(one)],
                 "dismissed": standing.dismissed,
@@ -110,11 +103,8 @@ def run(arguments: Namespace) -> int:
         display.say(screen.totals(status))
         for name, exercised in campaign.exercised.items():
             display.say(f"{name}: {exercised}")
-        for side, cases in standing.compared.items():
-            refused = f", of which it could not compile or convert {standing.refused[side]:,}"
-            display.say(f"{cases:,} cases compared under {side}{refused if standing.refused[side] else ''}")
-            if unanswered := standing.unanswered.get(side):
-                display.say(f"{unanswered:,} more got no answer under {side}")
+        for line in side_summary.lines(standing, campaign.schedule.progress):
+            display.say(line)
         display.say(
             f"{display.by_severity(status.findings, status.unconfirmed)}, {len(campaign.new)} new, in {settings.out}/"
         )

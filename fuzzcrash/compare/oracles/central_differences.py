@@ -5,9 +5,11 @@ import math
 import re
 import zlib
 
+from fuzzcrash.case import render
 from fuzzcrash.case.model import Case, Tensor
 from fuzzcrash.case.sides import gradient
 from fuzzcrash.case.traits import scalars
+from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare import perturb, preconditions, references
 from fuzzcrash.compare.comparison import Agrees, Comparison, Reason, Skipped
 from fuzzcrash.compare.mismatch import Mismatch
@@ -17,6 +19,10 @@ from fuzzcrash.triage.finding.finding import Differs, Expected
 from fuzzcrash.triage.finding.identity import Category
 
 _TOLERANCE, _TAIL = 0.01, 15
+_LARGEST = 1e5
+"""As in the harness: beside a larger input, the step of a difference quotient would be lost."""
+_DOUBLES = ("float64", "complex128")
+_IMPORT = "from fuzzcrash_harness.tf import gradients"
 _ON_PURPOSE = (
     (r"quant(?!ile)|stop_?gradient|pass_through", "its gradient is on purpose not the function's own"),
     (
@@ -77,6 +83,24 @@ def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
     return _mismatch(case, expected, float(answer), 0, 0.0)
 
 
+def takes(case: Case, _: SideRunner) -> bool:
+    """Whether a case has an element to move, and no input that is too large or is not finite."""
+    dense = (one for one in render.inputs(case).values() if one.form not in ("sparse", "ragged"))
+    moved = [one for one in dense if one.dtype in _DOUBLES and one.size]
+    numbers = (complex(item) for one in moved for item in one.values if not isinstance(item, bytes))
+    return bool(moved) and all(math.hypot(number.real, number.imag) < _LARGEST for number in numbers)
+
+
+def rules_out(target: Target, runner: SideRunner) -> Reason | None:
+    """An op has a gradient only if one is registered, and its output can be float64. A function must be tried."""
+    if target.op and target.outputs and target.outputs[0] not in ("", *_DOUBLES):
+        return Reason.NOT_DIFFERENTIABLE
+    is_missing = (
+        target.op and runner.look_up(f"{_IMPORT}\n__answer__ = gradients.is_registered({target.op!r})") == "false"
+    )
+    return Reason.NO_GRADIENT if is_missing else None
+
+
 def _most_forward(case: Case, is_searching: bool) -> int:
     """How often forward mode may stand in one derivative."""
     if not case.calls[0].api.startswith("tf."):
@@ -86,7 +110,7 @@ def _most_forward(case: Case, is_searching: bool) -> int:
 
 
 def _check(case: Case, runner: SideRunner) -> Comparison:
-    code = f"{_DEFINITIONS}\nfrom fuzzcrash_harness.tf import gradients\n"
+    code = f"{_DEFINITIONS}\n{_IMPORT}\n"
     code += f"__answer__ = gradients.check(globals(), {_most_forward(case, runner.is_searching)})"
     if (text := runner.evaluate(case, code)) is None:
         return Skipped(Reason.NO_ANSWER)

@@ -55,8 +55,8 @@ def _python(value: Value) -> Any:
     raise _NoPair
 
 
-def _reference(call: Call, pair: Pair, order: tuple[str, ...]) -> NDArray[Any] | None:
-    """`order` names the parameters that go by position, whatever NumPy calls them."""
+def _arguments(call: Call, order: tuple[str, ...]) -> tuple[list[Any], dict[str, Any]] | None:
+    """Those of a call as NumPy takes them, if it can. `order` names the parameters that go by position."""
     given = {name or f"_{at}": value for at, (name, value) in enumerate(call.args) if name != "name"}
     positional = [name for name in given if name.startswith("_")] + [name for name in order if name in given]
     keywords = {name: value for name, value in given.items() if name not in positional and value != Const(None)}
@@ -67,9 +67,14 @@ def _reference(call: Call, pair: Pair, order: tuple[str, ...]) -> NDArray[Any] |
             name: tuple(v) if name == "axis" and type(v := _python(x)) is list else _python(x)
             for name, x in keywords.items()
         }
-        outputs = references.ask("call", pair.path, [_python(given[name]) for name in positional], named) or []
-        return outputs[pair.output] if pair.output < len(outputs) else None
+        return [_python(given[name]) for name in positional], named
     return None
+
+
+def _reference(call: Call, pair: Pair, order: tuple[str, ...]) -> NDArray[Any] | None:
+    arguments = _arguments(call, order)
+    outputs = (references.ask("call", pair.path, *arguments) if arguments else None) or []
+    return outputs[pair.output] if pair.output < len(outputs) else None
 
 
 def _as_array(reference: NDArray[Any], like: Array) -> Array | None:
@@ -230,6 +235,15 @@ def has_a_pair(valid: Case, docs: Mapping[str, str]) -> bool:
     return bool(references.pairs(api, docs.get(api, "")))
 
 
+def takes(case: Case, runner: SideRunner) -> bool:
+    """Whether a case is one call whose arguments NumPy has too."""
+    # A list has no dtype, so each would choose its own.
+    if any(isinstance(one, DType) or (isinstance(one, Tensor) and one.form != "tensor") for one in case.values()):
+        return False
+    call = case.calls[0]
+    return len(case.calls) == 1 and _arguments(call, runner.examiner.required.get(call.api, ())) is not None
+
+
 def _precedence(found: Comparison) -> int:
     """An API may have several pairs, and it is right if it agrees with any. Lower goes first."""
     if isinstance(found, Skipped):
@@ -241,9 +255,7 @@ def compare(case: Case, answer: Answer, runner: SideRunner) -> Comparison:
     if isinstance(answer, str):
         return Skipped(Reason.RAISES)
     api, docs = case.calls[0].api, runner.examiner.docs
-    if any(isinstance(one, Tensor) and one.form != "tensor" for one in case.values()):
-        return Skipped(Reason.NO_COUNTERPART)  # A list has no dtype, so each would choose its own.
-    if len(case.calls) > 1 or answer[0].dtype == "string" or any(isinstance(one, DType) for one in case.values()):
+    if answer[0].dtype == "string" or not takes(case, runner):
         return Skipped(Reason.NO_COUNTERPART)
     each = [_Referee(runner).against(case, pair, answer[0]) for pair in references.pairs(api, docs.get(api, ""))]
     found = min(each, key=_precedence, default=Skipped(Reason.NO_COUNTERPART))
