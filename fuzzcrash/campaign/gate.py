@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fuzzcrash.campaign import signatures_tried
-from fuzzcrash.campaign.signatures_tried import SignaturesTried
+from fuzzcrash.campaign.models import signatures_tried
+from fuzzcrash.campaign.models.signatures_tried import SignaturesTried
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.report.index import summarize
 from fuzzcrash.triage.finding.finding import Finding
@@ -36,7 +36,9 @@ def failing(campaign: Campaign, fail_on: str | None) -> list[Finding]:
 
 def _signatures(campaign: Campaign) -> SignaturesTried:
     entries, progress = signatures_tried.among(campaign.schedule.targets.values()), campaign.schedule.progress
-    return SignaturesTried(entries, progress, campaign.exercised, campaign.private, campaign.has_examples)
+    return SignaturesTried(
+        entries, progress, campaign.served.exercised, campaign.served.private, campaign.served.has_examples
+    )
 
 
 def _why_not(campaign: Campaign, names: Sequence[str]) -> str:

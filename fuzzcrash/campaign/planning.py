@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.campaign import signatures_tried
+from fuzzcrash.campaign.models import signatures_tried
 from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.case.config import MODES, Mode
 from fuzzcrash.case.sides import SIDES, side_named
@@ -18,8 +18,9 @@ from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
 from fuzzcrash.lanes.local import Tell, coverage_for, open_local_lanes
 from fuzzcrash.lanes.settings import Settings
-from fuzzcrash.lanes.workers import Lanes, LaneSlot, allocators
-from fuzzcrash.minimizer.replay import check_runnable
+from fuzzcrash.lanes.slots import LaneSlot, allocators
+from fuzzcrash.lanes.workers import Lanes
+from fuzzcrash.minimizer.runnable import check_runnable
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.server import Layers
 from fuzzcrash.triage.confirm.confirm import Examiner

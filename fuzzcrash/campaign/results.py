@@ -25,7 +25,6 @@ from fuzzcrash.triage.diagnose.source_file import add_source
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import CrashKey, Severity
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict
-from fuzzcrash.triage.finding.titles import DRY, GPU_ONLY, UNCONFIRMED
 from fuzzcrash.triage.script import privacy, repro
 
 
@@ -79,9 +78,8 @@ class Results:
 
         `source` is the stored finding whose case has shown it, unless it comes from the search.
         """
-        if found.diagnosis.dry and not found.repro.confirmed:
-            title = found.diagnosis.title.removesuffix(UNCONFIRMED).removesuffix(DRY)
-            self._standing.dismissed[title] = dry_rules.likely_objection(found.diagnosis.log)
+        if reason := dry_rules.dismissal(found):
+            self._standing.dismissed[found.plain_title] = reason
             return None
         stack, standing = {frame.library for frame in parse(found.diagnosis.log).frames}, self._standing
         found = next(
@@ -95,7 +93,8 @@ class Results:
         add_source(found, self._environment)
         stored, is_new = self._store.add(found, repro.script(found, self._environment))
         self._hit(stored.id)
-        standing.dismissed.pop(found.diagnosis.title.removesuffix(DRY).removesuffix(GPU_ONLY), None)
+        if found.repro.confirmed:
+            standing.dismissed.pop(found.plain_title, None)
         if is_new and stored.id not in self.new:
             self.new.append(stored.id)
             standing.last_finding = standing.last_news = standing.elapsed

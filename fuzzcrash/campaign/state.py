@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from fuzzcrash.campaign import coverage_summary
-from fuzzcrash.campaign.learning import learn
 from fuzzcrash.campaign.followups.followups import Followups
+from fuzzcrash.campaign.learning import learn
 from fuzzcrash.campaign.models.served import Served
 from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.campaign.planning import asked_for, make_plan, may_run, open_lanes, why_skipped

@@ -7,7 +7,6 @@ from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import SIDES
-from fuzzcrash.catalog.skips import runs_on
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.judge import suits
 from fuzzcrash.compare.preconditions import is_comparable
@@ -41,7 +40,7 @@ class Ways:
 
     def modes(self, target: Target, device: Device) -> list[Mode]:
         """The modes of the plan in which a target runs on a device, simplest first."""
-        usable = self._plan.hardware_of(device).modes if runs_on(target, device) else ()
+        usable = self._plan.hardware_of(device).modes if device in target.runs_on else ()
         return [mode for mode in target.modes if mode in self._plan.modes and mode in usable]
 
     def charge(self, device: Device, way: Way, seconds: float = 0.0) -> float:

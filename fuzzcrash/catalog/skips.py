@@ -57,10 +57,6 @@ def unsafe_reason(target: Target) -> str | None:
     return next((rule.reason for rule in UNSAFE if rule.applies(target)), None)
 
 
-def runs_on(target: Target, device: Device) -> bool:
-    return device in target.runs_on
-
-
 def skip_reason(target: Target, layers: Layers, devices: Sequence[Device] = (Device.CPU,)) -> str | None:
     """Why a target is skipped in a sandbox with these layers and devices, or None."""
     reason = next((rule.reason for rule in RULES if rule.applies(target)), target.unfit)

@@ -26,7 +26,6 @@ from fuzzcrash.triage.finding.replay_verdicts import Replay, ReplayVerdict
 from fuzzcrash.triage.script import repro
 
 
-
 class Rechecked(NamedTuple):
     verdict: ReplayVerdict
     shown: list[Finding]

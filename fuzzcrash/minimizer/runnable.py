@@ -2,8 +2,8 @@
 
 import os
 
-from fuzzcrash.case.sides import side_named
 from fuzzcrash.case.model import STEPS, Case
+from fuzzcrash.case.sides import side_named
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import uncontained_reason
 from fuzzcrash.errors import CannotRun, FuzzcrashError

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzzcrash.case.sides import runs_under_xla
-from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Tensor
+from fuzzcrash.case.sides import runs_under_xla
 from fuzzcrash.case.slots import slots
 from fuzzcrash.report import owners
 from fuzzcrash.sandbox.runtime import Owner, Policy

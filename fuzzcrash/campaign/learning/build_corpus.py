@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from fuzzcrash.campaign.learning.valid_calls import BATCH, choose, returning
 from fuzzcrash.campaign.plan import Plan
 from fuzzcrash.campaign.schedule import Schedule
-from fuzzcrash.campaign.learning.valid_calls import BATCH, choose, returning
 from fuzzcrash.case.config import PLAIN, Guard, Mode, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.safe_strings import strings_are_harmless

@@ -3,6 +3,8 @@
 import importlib
 import pkgutil
 
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides.side import Side
 
 
@@ -20,3 +22,8 @@ _NO_SIDE = Side("actual = run(*inputs)", rechecks_unasked=True)
 def side_named(name: str) -> Side:
     """The side of this name. The name "", which a case has if it is not compared, gives plain eager mode."""
     return SIDES[name] if name else _NO_SIDE
+
+
+def runs_under_xla(case: Case) -> bool:
+    """Whether XLA compiles a case, in its own mode or on its side."""
+    return Mode.XLA in (case.config.mode, side_named(case.side).mode)

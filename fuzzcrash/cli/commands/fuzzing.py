@@ -4,8 +4,9 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from fuzzcrash.campaign import doctor, gate, signatures_tried
+from fuzzcrash.campaign import doctor, gate
 from fuzzcrash.campaign.loop import run_campaign
+from fuzzcrash.campaign.models import signatures_tried
 from fuzzcrash.campaign.start import open_campaign
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.cli import display, screen, side_summary
@@ -58,7 +59,7 @@ def run(arguments: Namespace) -> int:
         display.note(f"TensorFlow {status.tensorflow}, {size}, seed: {status.seed}")
         for text in signatures_tried.opening_notes(campaign.schedule.targets.values()):
             display.note(text)
-        if arguments.device == "auto" and campaign.could_run_dry():
+        if arguments.device == "auto" and doctor.could_run_dry(campaign):
             display.note("no GPU is in use: `--device dry` fuzzes the host code of GPU kernels without one")
         if campaign.resumed:
             left = f", with {clock(status.time_left)} left" if status.time_left else ""
@@ -75,7 +76,10 @@ def run(arguments: Namespace) -> int:
     for warning in caveats:
         display.note(f"warning: {warning}")
     if arguments.json:
-        progress, nodes = campaign.schedule.progress, {name: one.document() for name, one in campaign.exercised.items()}
+        progress, nodes = (
+            campaign.schedule.progress,
+            {name: one.document() for name, one in campaign.served.exercised.items()},
+        )
         display.document(
             {
                 "calls": campaign.calls,
@@ -101,7 +105,7 @@ def run(arguments: Namespace) -> int:
         )
     else:
         display.say(screen.totals(status))
-        for name, exercised in campaign.exercised.items():
+        for name, exercised in campaign.served.exercised.items():
             display.say(f"{name}: {exercised}")
         for line in side_summary.lines(standing, campaign.schedule.progress):
             display.say(line)

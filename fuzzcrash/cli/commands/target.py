@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fuzzcrash.case.sides import side_named
 from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.sides import side_named
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.cli import display
 from fuzzcrash.errors import CannotRun, FuzzcrashError

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fuzzcrash.case.sides import runs_under_xla
-from fuzzcrash.case.config import Mode
 from fuzzcrash.native import sources
 from fuzzcrash.native.symbols import function_at
 from fuzzcrash.sandbox.environment import Environment

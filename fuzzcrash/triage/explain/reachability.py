@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from fuzzcrash.case.sides import runs_under_xla, side_named
 from fuzzcrash.case import render
 from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Call, Case, Ref, Tensor, Value, walk
+from fuzzcrash.case.sides import runs_under_xla, side_named
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form, in_mode
 from fuzzcrash.triage.confirm.confirm import Examiner

@@ -10,9 +10,9 @@ from fuzzcrash.enums import TextEnum
 from fuzzcrash.sandbox import hardware
 from fuzzcrash.sandbox.hardware import Hardware
 from fuzzcrash.triage.finding import titles
-from fuzzcrash.triage.finding.causes import Cause, CauseKind, FailsIn, Reach, Trigger
-from fuzzcrash.triage.finding.comparisons import Comparison, Differs, Expected
-from fuzzcrash.triage.finding.history import Baseline, FindingStatus, History, Novelty, Releases, now
+from fuzzcrash.triage.finding.causes import Cause, Reach
+from fuzzcrash.triage.finding.comparisons import Comparison
+from fuzzcrash.triage.finding.history import FindingStatus, History
 from fuzzcrash.triage.finding.identity import (
     LAYOUT_DEPENDENT,
     MEMORY_ERRORS,
@@ -22,9 +22,8 @@ from fuzzcrash.triage.finding.identity import (
     Severity,
     Signature,
 )
-from fuzzcrash.triage.finding.proofs import TRIALS, Proof, Way
+from fuzzcrash.triage.finding.proofs import Proof
 from fuzzcrash.triage.finding.replay_verdicts import ReplayVerdict, version_key
-from fuzzcrash.triage.finding.titles import DRY, GPU_ONLY, UNCONFIRMED
 
 _MOST_OTHER_FAULTS = 4
 _NO_DEVICE_CODE = (

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from fuzzcrash.case.sides import side_named
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.config import Device
 from fuzzcrash.case.model import Case
-from fuzzcrash.case.sides import gradient
+from fuzzcrash.case.sides import gradient, side_named
 from fuzzcrash.harness.supervise import IN_A_CHILD
 from fuzzcrash.harness.tf.packages import WRAPPER_MAKER
 from fuzzcrash.sandbox.environment import Environment
@@ -178,6 +177,10 @@ def standalone(
     lines += runtime_of(case.apis()).imports
     lines += [f"import {module}" for module in modules]
     lines += [""]
-    lines += [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"] if side_named(case.side).other_python else []
+    lines += (
+        [f"OTHER_PYTHON = {expressions.constant(environment.other_python)}"]
+        if side_named(case.side).other_python
+        else []
+    )
     lines += [f"{name} = tf.load_op_library({expressions.constant(path)})" for name, path in libraries.items()]
     return "\n".join([*lines, *setup, statements, ""])

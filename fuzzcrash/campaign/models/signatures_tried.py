@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from fuzzcrash.campaign.exercised import Exercised
+from fuzzcrash.campaign.models.exercised import Exercised
 from fuzzcrash.case.private_data import PrivateData
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.models import model_mutations
