@@ -28,7 +28,11 @@ def test_an_install_runs_a_campaign(tmp_path, source, compiler):
     subprocess.run(install, check=True, env=os.environ | ({} if compiler else {"CC": "/nonexistent"}))
     packages = next(venv.glob("lib/*/site-packages"))
     assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"fuzzcrash"}
-    assert {path.name for path in packages.glob("fuzzcrash/triage/allocator/*")} == {"pages.c", "heap.c", "exact.c"}
+    assert {path.name for path in packages.glob("fuzzcrash/triage/script/allocator/*")} == {
+        "pages.c",
+        "heap.c",
+        "exact.c",
+    }
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     work.mkdir()
     command = [

@@ -20,6 +20,7 @@ from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.comparison import Reason, Skipped
 from fuzzcrash.compare.judge import Judge
 from fuzzcrash.errors import DoesNotFail
@@ -235,7 +236,8 @@ def test_a_confirmation_that_would_sleep_is_put_off_and_its_crash_is_never_lost(
     napping = case("Nap", 17)
     crash = lab.unconfirmed(lab.observe(napping), napping)
     job, result, reports = Confirm("lab.Nap", crash.identity.crash_key(), napping, crash), SliceResult(None), []
-    confirm_in_a_slice(job, SimpleNamespace(may_confirm=True, seconds=1), lab, result, reports.append)
+    work = SimpleNamespace(may_confirm=True, seconds=1, target=Target("lab.Nap", "op"))
+    confirm_in_a_slice(job, work, lab, result, reports.append)
     assert (result.findings, result.put_off, reports[-1]) == ([], [job], [crash])
     followups = Followups(1, 10, 600)
     followups.note_confirming(result.confirming, result.put_off)

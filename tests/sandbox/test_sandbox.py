@@ -140,6 +140,7 @@ from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import open_sandbox
 with open_sandbox(probe()) as sandbox:
     sandbox.fork(["pass"])
+    from fuzzcrash.case.config import PLAIN
     from fuzzcrash.sandbox.child import Options
     child = sandbox.child(PLAIN, Options(1 << 30))
     print(flush=True)
