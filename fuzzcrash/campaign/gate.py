@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fuzzcrash.campaign.models import signatures_tried
 from fuzzcrash.campaign.models.signatures_tried import SignaturesTried
 from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.compare.comparison import Reason
 from fuzzcrash.report.index import summarize
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.history import FindingStatus, Novelty
@@ -61,6 +62,11 @@ def _of_the_targets(campaign: Campaign) -> Iterator[str]:
             yield f"{subject} accepted no call{_why_not(campaign, names)}"
 
 
+def _reasons_for_giving_up(campaign: Campaign, side: str) -> list[str]:
+    stored = {progress.hopeless.get(side) for progress in campaign.schedule.progress.values()}
+    return [reason.words for reason in Reason if reason in stored]
+
+
 def _of_the_ways(campaign: Campaign) -> Iterator[str]:
     standing = campaign.standing
     for mode in campaign.settings.modes if campaign.accepted and not campaign.settings.sides else ():
@@ -72,6 +78,8 @@ def _of_the_ways(campaign: Campaign) -> Iterator[str]:
             reason = "no known call suits it. `fuzzcrash learn` takes calls with tensors from your tests"
             if refused or unanswered:
                 reason = f"it refused {refused:,} cases, and gave no answer to {unanswered:,}"
+            elif given_up := _reasons_for_giving_up(campaign, side):
+                reason = "; ".join(given_up)
             yield f"--compare {side} compared nothing: {reason}"
 
 

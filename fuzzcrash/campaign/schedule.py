@@ -12,6 +12,7 @@ from fuzzcrash.case.config import Device, Guard, Mode
 from fuzzcrash.case.model import Case
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.compare.comparison import Reason
 from fuzzcrash.generate.valid.seeds import Corpus, Donors
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.kinds import kind_of
@@ -39,6 +40,17 @@ def _worth(target: Target, plan: Plan) -> float:
     return 1.0 if plan.is_for_comparing else kind_of(target).worth(target)
 
 
+def _take_a_turn_in_doubt(progress: Progress, side: str) -> int | None:
+    """How many slices a side has had without a verdict on a target, or None if it has given one.
+
+    This slice is counted at once, so that lanes which get the pair at the same time each try something else.
+    """
+    if not side or side in progress.judged:
+        return None
+    progress.in_vain[side] = progress.in_vain.get(side, 0) + 1
+    return progress.in_vain[side] - 1
+
+
 def _note_the_side(progress: Progress, side: str, result: SliceResult) -> None:
     """Remember whether a side has had anything to say of a target. A verdict from any lane keeps the pair going."""
     for kind, has_a_verdict in result.points.items():
@@ -48,10 +60,8 @@ def _note_the_side(progress: Progress, side: str, result: SliceResult) -> None:
         return
     if result.is_judged:
         progress.judged.append(side)
-        progress.in_vain.pop(side, None)
-        progress.hopeless.pop(side, None)
+        progress.retry([side])
         return
-    progress.in_vain[side] = progress.in_vain.get(side, 0) + 1
     if result.hopeless:
         progress.hopeless[side] = result.hopeless
 
@@ -194,7 +204,7 @@ class Schedule:
             learning=learning,
             sweeps=setting.config.guard is Guard.EXACT or not hardware.all_on_the_host,
             side=way.side,
-            in_vain=None if way.side in progress.judged else progress.in_vain.get(way.side, 0),
+            in_vain=_take_a_turn_in_doubt(progress, way.side),
             points=dict(progress.points.get(way.side, {})),
             cost=max(calls, _SLICE_COST) * (8 if plan.isolate else 1),
             calls=calls,
@@ -221,7 +231,7 @@ class Schedule:
         progress.rate = (progress.rate + gain / max(seconds, _SLICE_SECONDS)) / 2
         progress.slices += 1
         # Two lanes may have had the same target. The later result stands, unless it has learnt less.
-        alone = work.known is progress.known
+        alone, was_proven = work.known is progress.known, progress.known.proven
         if alone or (work.learning and not work.side and result.known.proven >= progress.known.proven):
             progress.known = result.known if alone else result.known.after(progress.known)
             self._valid[name] = result.known.valid
@@ -236,6 +246,9 @@ class Schedule:
                 progress.unsettled[str(key)] = before + hits
         if work.side:
             _note_the_side(progress, work.side, result)
+        elif progress.known.proven and not was_proven:
+            # Until now the sides may have had only calls from the corpus that this version refuses.
+            progress.retry(one for one in progress.in_vain if progress.hopeless.get(one) in (None, Reason.RAISES))
         self._reconsider(device, name, is_spent=bool(result.calls or not result.hopeless))
         self.changed.add(name)
 

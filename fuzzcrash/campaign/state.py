@@ -107,6 +107,10 @@ class Campaign:
         self.standing, self.resumed = self._claim.standing, self._claim.resumed
         plan = replace(plan, seed=self.standing.seed)
         self.schedule = Schedule(targets, self._corpus, catalog, plan, self.standing, self._claim.progress)
+        for name, progress in self.schedule.progress.items():
+            # A module may have gained a gradient since the campaign was stopped, and nothing tells of that.
+            if name.partition(".")[0] in {module.partition(".")[0] for module in environment.modules}:
+                progress.retry(progress.in_vain)
         self.coverage = self.lanes.coverage
         if self.coverage:
             self.coverage.restore(*self._database.coverage(self._claim, self.coverage.build), self.schedule.numbers)

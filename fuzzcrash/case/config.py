@@ -1,6 +1,6 @@
 """RunConfig: how a case runs. The sandbox starts a process from it, and a script's first lines are written from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from fuzzcrash.enums import TextEnum
@@ -91,10 +91,7 @@ class RunConfig:
 
     def of_its_child(self) -> "RunConfig":
         """The part that is fixed for the life of a process. Configurations that share it can share a child."""
-        onednn = self.of_its_server().onednn
-        return RunConfig(
-            device=self.device, onednn=onednn, guard=self.guard, allocator=self.allocator, threads=self.threads
-        )
+        return replace(self, mode=Mode.EAGER, repeats=1, onednn=self.of_its_server().onednn)
 
 
 class Changes(TypedDict, total=False):

@@ -49,7 +49,8 @@ class Judge:
 
     def takes(self, case: Case) -> bool:
         """Whether a case is worth running on its side. It is not run to tell."""
-        return _ORACLES[SIDES[case.side].oracle].takes(case, self.runner)
+        side = SIDES[case.side]
+        return side.takes(case) and _ORACLES[side.oracle].takes(case, self.runner)
 
     def rules_out(self, target: Target, side: str) -> Reason | None:
         """Why a side can judge no case of a target, if that is known before any has run."""

@@ -28,10 +28,10 @@ from fuzzcrash.triage.finding.identity import Category
 _MOST_REMEMBERED = 1000
 _MOST_PROPOSALS = 40
 # These limit a side that goes by values, on a target on which it has not yet given any verdict.
-_MOST_CALLS_IN_VAIN, _MOST_SLICES_IN_VAIN = 12, 6
+_MOST_CALLS_IN_VAIN, _MOST_SKIPS_IN_VAIN, _MOST_SLICES_IN_VAIN = 12, 2, 6
 _TURNS_WITH_A_TRIAL = 3
 """After these, a slice starts with a variation, for another setting may be what the side needs."""
-_LEAST_CASES, _MOST_CALLS_FOR_THOSE, _MOST_SECONDS_FOR_THOSE = 6, 18, 2.0
+_LEAST_CASES, _MOST_CALLS_FOR_THOSE, _MOST_SECONDS_FOR_THOSE = 8, 24, 2.0
 """The first case of a target pays for loading its code, so a side that goes by values takes a few, even if late."""
 
 
@@ -120,7 +120,10 @@ class _Comparing:
     def _is_in_vain(self) -> bool:
         """Whether to leave the target for now."""
         would_recur = self.last_reason is not None and not self.last_reason.depends_on_values
-        return self.is_in_doubt and (would_recur or self.result.calls >= _MOST_CALLS_IN_VAIN)
+        skips = sum(self.result.tally.skipped.values())
+        return self.is_in_doubt and (
+            would_recur or skips >= _MOST_SKIPS_IN_VAIN or self.result.calls >= _MOST_CALLS_IN_VAIN
+        )
 
     def _compare(self, case: Case) -> None:
         work, result, side = self.work, self.result, SIDES[self.work.side]

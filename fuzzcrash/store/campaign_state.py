@@ -1,6 +1,7 @@
 """All that a campaign saves so that it can be resumed. The names of the fields are part of the database's format."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fuzzcrash.generate.target_state import Packed
@@ -40,6 +41,12 @@ class Progress:
     """The sides that have given it up, each with the last reason for which it was skipped."""
     points: dict[str, dict[str, bool]] = field(default_factory=dict)
     """For each side, the kinds of input that it has met, such as "zero", and whether any has had a verdict."""
+
+    def retry(self, sides: Iterable[str]) -> None:
+        """Give these sides a fresh start on the target."""
+        for side in list(sides):
+            self.in_vain.pop(side, None)
+            self.hopeless.pop(side, None)
 
 
 @dataclass

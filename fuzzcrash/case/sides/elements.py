@@ -11,6 +11,10 @@ def _may_be_elementwise(valid: Case) -> bool:
     return len(valid.calls) == 1 and len({one.shape for one in tensors(valid)} - {()}) == 1
 
 
+def _has_an_element_to_repeat(case: Case) -> bool:
+    return any(one.shape == (1,) for one in tensors(case))
+
+
 def _one_element(tensor: Tensor, rng: Random) -> Tensor:
     return tensor.change(shape=[1], values=[rng.choice(tensor.values)]) if tensor.shape else tensor
 
@@ -19,6 +23,7 @@ SIDE = Side(
     """long = tf.nest.flatten(run(*[tf.tile(x, [259]) if x.shape == [1] else x for x in inputs]))[0]
 actual = tf.ensure_shape(long, [259])[:1]""",
     suits=_may_be_elementwise,
+    takes=_has_an_element_to_repeat,
     prepare=with_data_as_tensors,
     by_values=True,
     cut=_one_element,

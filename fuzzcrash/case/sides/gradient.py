@@ -39,9 +39,9 @@ ALONG = """def along(t, moves, output=0):
 
 
 def _in_double_precision(case: Case) -> Case:
-    """A difference quotient needs float64. A Keras layer computes in the dtype that it was made with."""
+    """A difference quotient needs float64. A Keras layer or loss computes in the dtype that it was made with."""
     case = with_data_as_tensors(case)
-    if case.calls[-1].api == "call" and ".layers." in case.calls[0].api:
+    if case.calls[-1].api == "call" and (".layers." in case.calls[0].api or ".losses." in case.calls[0].api):
         case = case.with_call(0, case.calls[0].put("dtype", Const("float64")))
     return widened(case)
 

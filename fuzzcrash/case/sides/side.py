@@ -56,6 +56,8 @@ class Side(NamedTuple):
     # Which cases it gets.
     suits: Callable[[Case], bool] = lambda _: True
     """Whether it has anything to say of the target of a valid call."""
+    takes: Callable[[Case], bool] = lambda _: True
+    """False for a prepared case of which it is plain, without running it, that it would be refused."""
     prepare: Callable[[Case], Case] = lambda case: case
     """Puts a case into the form that it needs. That holds for the search and for an imported script."""
     by_values: bool = False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuzzcrash.case import render
-from fuzzcrash.case.config import Mode
+from fuzzcrash.case.config import Device, Mode
 from fuzzcrash.case.model import Call, Case, Ref, Tensor, Value, walk
 from fuzzcrash.case.sides import runs_under_xla, side_named
 from fuzzcrash.case.slots import fill, slots
@@ -77,7 +77,7 @@ def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach
 
     if known := subjects.of_case(case).fails_in(finding):
         graph = known
-    elif case.side and side_named(case.side).device is case.config.device:
+    elif case.side and side_named(case.side).device is Device.CPU:
         graph = FailsIn.XLA if runs_under_xla(case) else FailsIn.GRAPH
     elif case.config.mode != Mode.EAGER:
         graph = (
