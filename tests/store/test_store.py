@@ -269,12 +269,20 @@ def test_any_value_in_any_field_is_refused_or_saves_again(name, value):
     assert finding_file.loads(finding_file.dumps(loaded)) == loaded
 
 
-@given(st.sampled_from(sorted(vars(Standing()))), PLAIN_DATA)
+# A tally fills in its own defaults, so it has the test below.
+@given(st.sampled_from(sorted(vars(Standing()).keys() - {"tallies"})), PLAIN_DATA)
 def test_a_record_holds_what_it_was_given_or_is_refused_by_the_name_of_the_field(name, value):
     try:
         assert asdict(codec.record(Standing, {name: value, "of a later release": 2**99}))[name] == pytest.approx(value)
     except Malformed as error:
         assert name in str(error) or "Unicode" in str(error)
+
+
+def test_a_record_inside_a_record_gets_its_defaults_and_is_checked_too():
+    standing = codec.record(Standing, {"tallies": {"xla": {"agreed": 2}}})
+    assert asdict(standing)["tallies"] == {"xla": {"agreed": 2, "differed": 0, "skipped": {}, "invalid": 0}}
+    with pytest.raises(Malformed, match="tallies"):
+        codec.record(Standing, {"tallies": {"xla": {"agreed": "2"}}})
 
 
 @pytest.mark.parametrize("number", [float("nan"), float("inf"), -(2**63), 1e300])
