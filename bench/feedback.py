@@ -19,7 +19,7 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.native.coverage import open_coverage
 from fuzzcrash.report import plot
 from fuzzcrash.sandbox.environment import probe
-from fuzzcrash.sandbox.outcome import Ending, of_death
+from fuzzcrash.sandbox.outcome import of_death
 from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
@@ -53,7 +53,7 @@ def run_blind(ops: list[str], seconds: float, seed: int, examiner: Examiner) -> 
                 score.blocks.append((score.cpu, coverage.reached()))
                 if row["died"] not in (None, signal.SIGALRM):
                     seen = diagnose(of_death(-row["died"], row["log"]), None, examiner.ops)
-                    score.crashing |= {op} if seen.ending is Ending.CRASHED else set()
+                    score.crashing |= {op} if seen.identity.kind is Kind.CRASH else set()
                     score.memory_errors |= {op} if seen.identity.category in MEMORY_ERRORS else set()
     return score
 

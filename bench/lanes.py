@@ -39,7 +39,7 @@ def coordinator(run: Campaign, catalog: Catalog) -> None:
     before = time.process_time()
     run_campaign(run)
     cost = (time.process_time() - before) / run.standing.slices
-    night = replace(run.schedule._plan, lanes=MANY_LANES, seconds=36000.0)
+    night = replace(run.schedule.plan, lanes=MANY_LANES, seconds=36000.0)
     schedule = type(run.schedule)(list(run.schedule.targets.values()), {}, catalog, night)
     length = [schedule.next() for _ in range(len(schedule.targets) + 1)][-1].seconds or 0
     print(f"coordinator: {cost * 1000:.2f} ms for each of {run.standing.slices:,} slices")
