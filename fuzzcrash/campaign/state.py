@@ -107,9 +107,10 @@ class Campaign:
         self.standing, self.resumed = self._claim.standing, self._claim.resumed
         plan = replace(plan, seed=self.standing.seed)
         self.schedule = Schedule(targets, self._corpus, catalog, plan, self.standing, self._claim.progress)
+        packages = {module.partition(".")[0] for module in environment.modules}
         for name, progress in self.schedule.progress.items():
             # A module may have gained a gradient since the campaign was stopped, and nothing tells of that.
-            if name.partition(".")[0] in {module.partition(".")[0] for module in environment.modules}:
+            if name.partition(".")[0] in packages:
                 progress.retry(progress.in_vain)
         self.coverage = self.lanes.coverage
         if self.coverage:

@@ -189,6 +189,10 @@ class Case:
         """Every argument of its own calls, and every value inside one."""
         return (part for call in self.calls for _, value in call.args for part in walk(value))
 
+    def tensors(self) -> list[Tensor]:
+        """The tensors among its values."""
+        return [value for value in self.values() if isinstance(value, Tensor)]
+
     @property
     def main(self) -> int:
         """The position of the last call that has an API name."""

@@ -27,7 +27,7 @@ def is_plain(value: Scalar) -> bool:
 
 
 def tensors_of(case: Case) -> list[Tensor]:
-    return [value for one in (*case.before, case) for value in one.values() if isinstance(value, Tensor)]
+    return [value for one in (*case.before, case) for value in one.tensors()]
 
 
 def _pieces(data: bytes, length: int) -> Iterable[bytes]:

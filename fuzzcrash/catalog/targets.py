@@ -164,9 +164,9 @@ def _python_modes(name: str) -> tuple[Mode, ...]:
     return (*modes, Mode.SESSION) if name.startswith("tf.compat.v1.") else modes
 
 
-def _devices_of_a_function(name: str) -> frozenset[Device]:
+def _devices_of_a_function(name: str, modes: tuple[Mode, ...]) -> frozenset[Device]:
     """Nothing tells which kernels the Python API reaches, but datasets and sessions run on the CPU."""
-    needs_the_cpu = ".data." in name or _python_modes(name) == (Mode.SESSION,)
+    needs_the_cpu = ".data." in name or modes == (Mode.SESSION,)
     return frozenset([Device.CPU] if needs_the_cpu else Device)
 
 
@@ -181,29 +181,31 @@ def from_inventory(entry: dict[str, Any]) -> Target:
     """The Target for one entry of the harness's inventory."""
     name, kind = entry["name"], entry["kind"]
     if kind == "op":
+        modes = _op_modes(entry)
         return Target(
             name,
             kind,
             _op_params(entry),
             op=entry["op"],
             outputs=tuple(arg["dtype"] for arg in entry["outputs"]),
-            modes=_op_modes(entry),
+            modes=modes,
             devices=tuple(entry["devices"]),
             stateful=entry["stateful"],
-            runs_on=_devices_of_an_op(entry["devices"], _op_modes(entry)),
+            runs_on=_devices_of_an_op(entry["devices"], modes),
             unfit="removed from this version of TensorFlow" if entry["removed"] else "",
         )
     # Keras's own documentation says `keras.ops.abs` for `tf.keras.ops.abs`.
     aliases = [*entry["aliases"], *(alias[3:] for alias in [name, *entry["aliases"]] if alias.startswith("tf.keras."))]
     params, inputs = (tuple(map(_python_param, entry[key])) for key in ("parameters", "inputs"))
+    modes = _python_modes(name)
     return Target(
         name,
         kind,
         params,
         tuple(aliases),
         inputs=inputs,
-        modes=_python_modes(name),
-        runs_on=_devices_of_a_function(name),
+        modes=modes,
+        runs_on=_devices_of_a_function(name, modes),
         stateful=bool(_HAS_STATE.match(name)),
         makes=_makes(entry),
     )

@@ -80,7 +80,7 @@ def has_a_denormal(case: Case) -> bool:
 
 def with_ordinary_values(case: Case, turn: int, signed: bool = False) -> Case:
     """The case with data that no function finds odd. An integer tensor of another dtype than the first is an index."""
-    tensors = [value for value in case.values() if isinstance(value, Tensor)]
+    tensors = case.tensors()
     rng, low = Random(turn), 0.2 + turn % 2  # Some functions end at 1, and some begin there.
 
     signs = itertools.cycle([[-1, 1], [1, -1], [-1]][turn % 3] if signed else [1])

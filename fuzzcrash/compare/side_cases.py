@@ -6,7 +6,6 @@ from random import Random
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Tensor, Value
 from fuzzcrash.case.sides import SIDES
-from fuzzcrash.case.sides.preparing import tensors
 from fuzzcrash.compare import perturb
 from fuzzcrash.generate.weights import WEIGHTS, chance
 
@@ -30,7 +29,7 @@ def _at_odd_points(value: Tensor, rng: Random, far: bool) -> Tensor:
 
 def kinds_of_points(case: Case) -> set[str]:
     """Which of the things that make a kink, or that leave a function's domain, are among the floats of a case."""
-    data = [one for one in tensors(case) if one.dtype in _INEXACT and one.size]
+    data = [one for one in case.tensors() if one.dtype in _INEXACT and one.size]
     numbers = [complex(item).real for one in data for item in one.values if not isinstance(item, bytes)]
     present = {
         "zero": 0 in numbers,
@@ -43,7 +42,7 @@ def kinds_of_points(case: Case) -> set[str]:
 
 
 def _with_floats_if_needed(case: Case) -> Case:
-    if SIDES[case.side].needs_floats and all(one.dtype not in _INEXACT for one in tensors(case)):
+    if SIDES[case.side].needs_floats and all(one.dtype not in _INEXACT for one in case.tensors()):
         return perturb.in_the_usual_float(case)
     return case
 
@@ -52,7 +51,7 @@ def ordinary_for(valid: Case, name: str, turn: int) -> Case:
     """A valid call, ready for a side, with floats that no function finds odd. Each third turn keeps its own."""
     case, rng = _with_floats_if_needed(for_the_side(valid, name)), Random(turn)
     # Integers may be indices, and a matrix may have to be symmetric.
-    if turn % 3 != 2 and any(one.dtype in _INEXACT for one in tensors(case)[:1]):
+    if turn % 3 != 2 and any(one.dtype in _INEXACT for one in case.tensors()[:1]):
         case = perturb.with_ordinary_values(case, turn)
     return case.map(lambda value: SIDES[name].cut(value, rng) if isinstance(value, Tensor) else value)
 

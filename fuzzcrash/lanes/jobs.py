@@ -110,7 +110,7 @@ def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding
     if outcome.ending is Ending.HUNG and job.may_hang:
         outcome = examiner.with_longer_limit().run(case, render.body(case))
         if outcome.ending is Ending.HUNG:
-            if not examiner.sandbox.hardware(case.process).computes:
+            if not examiner.hardware(case).computes:
                 return examiner.examine(case)  # A loop may wait for what a kernel should have written.
             seen = diagnose(outcome, case, examiner.ops)
             return [examiner.measure(examiner.finding(seen, case, seen))]

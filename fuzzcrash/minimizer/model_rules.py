@@ -13,6 +13,7 @@ from fuzzcrash.generate.models import model_inputs
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.models.model import Entry, Input
 from fuzzcrash.triage.finding.finding import Finding, Privacy
+from fuzzcrash.triage.finding.subjects import MODEL
 
 
 def _signature(case: Case, environment: Environment) -> Entry | None:
@@ -21,7 +22,7 @@ def _signature(case: Case, environment: Environment) -> Entry | None:
 
 
 def claims(finding: Finding) -> bool:
-    return bool(finding.environment.model)
+    return MODEL.is_needed_by(finding.environment)
 
 
 def check_can_run(finding: Finding, environment: Environment) -> None:

@@ -93,7 +93,7 @@ class Sandbox:
         return replace(self, gpu=self.gpu and replace(self.gpu, **changes))
 
     def serving(self, serves: bool = True) -> "Sandbox":
-        """The same sandbox, whose children each load the model before their first case."""
+        """The same sandbox, whose children each load the model before their first case if it `serves`."""
         return replace(self, serves=serves)
 
     def for_a_script_that_loads(self) -> "Sandbox":

@@ -3,16 +3,16 @@
 from random import Random
 
 from fuzzcrash.case.model import Case, Tensor
-from fuzzcrash.case.sides.preparing import tensors, with_data_as_tensors
+from fuzzcrash.case.sides.preparing import with_data_as_tensors
 from fuzzcrash.case.sides.side import Included, Side
 
 
 def _may_be_elementwise(valid: Case) -> bool:
-    return len(valid.calls) == 1 and len({one.shape for one in tensors(valid)} - {()}) == 1
+    return len(valid.calls) == 1 and len({one.shape for one in valid.tensors()} - {()}) == 1
 
 
 def _has_an_element_to_repeat(case: Case) -> bool:
-    return any(one.shape == (1,) for one in tensors(case))
+    return any(one.shape == (1,) for one in case.tensors())
 
 
 def _one_element(tensor: Tensor, rng: Random) -> Tensor:

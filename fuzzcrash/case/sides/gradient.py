@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const
-from fuzzcrash.case.sides.preparing import tensors, widened, with_data_as_tensors
+from fuzzcrash.case.sides.preparing import widened, with_data_as_tensors
 from fuzzcrash.case.sides.side import Included, Oracle, Side
 
 MODES = {
@@ -47,7 +47,7 @@ def _in_double_precision(case: Case) -> Case:
 
 
 def _has_numbers(valid: Case) -> bool:
-    return any(one.dtype not in ("string", *dtypes.QUANTIZED) for one in tensors(with_data_as_tensors(valid)))
+    return any(one.dtype not in ("string", *dtypes.QUANTIZED) for one in with_data_as_tensors(valid).tensors())
 
 
 SIDE = Side(

@@ -4,14 +4,10 @@ import math
 from dataclasses import replace
 
 from fuzzcrash.case import dtypes
-from fuzzcrash.case.model import Case, Const, Seq, Tensor, Value, tensor, walk
+from fuzzcrash.case.model import Case, Const, Seq, Value, tensor, walk
 from fuzzcrash.case.traits import in_form
 
 _WIDER = dict.fromkeys(dtypes.FLOATS, "float64") | {"complex64": "complex128"}
-
-
-def tensors(case: Case) -> list[Tensor]:
-    return [value for value in case.values() if isinstance(value, Tensor)]
 
 
 def widened(case: Case) -> Case:

@@ -64,7 +64,7 @@ def _mismatch(case: Case, expected: Expected, actual: float, output: int, error:
 
 def _in_a_tail(case: Case, runner: SideRunner, name: str) -> Mismatch | None:
     """Check by mpmath a slope so far below the function's own rounding that a difference quotient loses it."""
-    values = [value for value in case.values() if isinstance(value, Tensor)]
+    values = case.tensors()
     if len(case.calls) > 1 or len(case.calls[0].args) > 1 or [one.dtype for one in values] != ["float64"]:
         return None
     sizes = [abs(number) for number in values[0].listed()[:64]]  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ import numpy as np
 from fuzzcrash.case.dtypes import INTEGERS
 from fuzzcrash.case.model import Case, Const, Tensor, select_calls
 from fuzzcrash.case.sides import SIDES
-from fuzzcrash.case.sides.preparing import tensors, widened
+from fuzzcrash.case.sides.preparing import widened
 from fuzzcrash.case.slots import fill, slots
 from fuzzcrash.case.traits import in_form
 from fuzzcrash.compare import differences, perturb, preconditions
@@ -70,7 +70,7 @@ def _wrong_values(
 ) -> Mismatch | None:
     """None if rounding explains the difference."""
     # No input can be nudged where an API turns integers into floats and back.
-    rounded = inside.rounds and not any(one.dtype in EPSILON for one in tensors(case))
+    rounded = inside.rounds and not any(one.dtype in EPSILON for one in case.tensors())
     steady = _beyond_noise(runner, case, found, expected, actual)
     if not steady or (rounded and differences.is_off_by_one(steady, expected, actual)):
         return None
@@ -85,7 +85,7 @@ def _depends_on_a_list(runner: SideRunner, case: Case, expected: Array, actual: 
     """Whether a dtype differs only because a Python list or number has none, and each side picks its own."""
     if expected.shape != actual.shape or expected.dtype == actual.dtype:
         return False
-    if not tensors(case):
+    if not case.tensors():
         return True
     typed = in_form(case, "tensor", ("list",))
     answers = [runner.ask(typed), runner.ask(typed, case.side)] if typed != case else []

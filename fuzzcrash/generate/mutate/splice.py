@@ -45,7 +45,7 @@ def _successor(target: Target, position: int) -> Ref | None:
 def _builder(case: Case, relative: Target, ctx: MutationContext, first: int) -> CallBuilder:
     """A builder whose data has the dtype and shape of the case's tensor of highest rank, or of one row of it."""
     b = CallBuilder(relative, ctx.rng, first)
-    tensors = [value for value in case.values() if isinstance(value, Tensor)]
+    tensors = case.tensors()
     if tensors and ctx.chance(WEIGHTS.parameter_like_the_case):
         like = max(tensors, key=lambda one: len(one.shape))
         b.dtype, b.rank = like.dtype, min(max(len(like.shape) - ctx.rng.choice((0, 1, 1)), 0), 6)

@@ -39,7 +39,7 @@ def _with_sizes(case: Case, sizes: dict[int, int], wraps: bool) -> Case:
 
 def forms(case: Case) -> Iterator[Case]:
     """Yield smaller forms of a case, the smallest first and the case itself last. Sizes that were equal stay equal."""
-    tensors = [value for value in case.values() if isinstance(value, Tensor)]
+    tensors = case.tensors()
     all_sizes = {size for one in tensors if not _is_blob(one) for size in one.shape}
     for longest in _LONGEST_AXES:
         large = sorted(size for size in all_sizes if size > longest)

@@ -98,15 +98,11 @@ class Examiner:
         """The hardware that a case, or else a script, runs on here."""
         return self.sandbox.hardware(self._process(case))
 
-    def is_dry(self, case: Case | None) -> bool:
-        """Whether a case, or else a script, runs on the dry driver."""
-        return not self.hardware(case).computes
-
     def sandbox_for(self, case: Case | None) -> Sandbox:
         """The sandbox with its GPU and its model set up for a case, or else for a script."""
         if case is None:
             return self.sandbox.with_pin(for_scripts=self.scripts_on_gpu)
-        return replace(self.sandbox, serves=subjects.of_case(case).is_preloaded)
+        return self.sandbox.serving(subjects.of_case(case).is_preloaded)
 
     def _run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
         if self.reused and self.reused.suits(case):
