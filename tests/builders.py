@@ -12,6 +12,7 @@ from fuzzcrash.case.model import (
     Call,
     Case,
     Const,
+    DEEP_ITEMS,
     DeepList,
     DType,
     Function,
@@ -82,7 +83,7 @@ def cases(draw, nested=True):
             st.builds(Const, st.none() | scalars | st.text(max_size=6)),
             st.builds(DType, st.sampled_from(dtypes.ALL)),
             st.builds(Function, st.sampled_from(list(FUNCTIONS)), st.sampled_from([None, (), ("int64",)])),
-            st.builds(DeepList, st.integers(0, codec.DEEPEST_LIST)),
+            st.builds(DeepList, st.integers(0, codec.DEEPEST_LIST), st.sampled_from(DEEP_ITEMS)),
         ]
         if position:
             leaves.append(st.builds(Ref, st.integers(0, position - 1), st.sampled_from([None, 0, "handle"])))

@@ -12,6 +12,7 @@ from functools import partial
 
 from fuzzcrash.campaign.followups.followups import Followup
 from fuzzcrash.campaign.state import Campaign
+from fuzzcrash.campaign.time_sheet import TimeSheet
 from fuzzcrash.case.config import Device
 from fuzzcrash.lanes.jobs import Answer, Job, Wait, device_of, runs_aside
 from fuzzcrash.lanes.slice import Slice
@@ -37,6 +38,11 @@ class _Loop:
         self._started = self._began - campaign.elapsed
         """When the campaign would have begun, had it never been stopped."""
         self._is_in_overtime = False
+        self._time = TimeSheet(campaign.standing.time)
+
+    def _submit(self, job: Job, slot: LaneSlot) -> None:
+        self._time.start(job, slot)
+        self._campaign.lanes.submit(job, slot)
 
     def _take_answers(self) -> None:
         while self._answers:
@@ -48,6 +54,7 @@ class _Loop:
         campaign = self._campaign
         waiting = campaign.lanes.busy or campaign.pause or not campaign.lanes.slots
         for job, answer in campaign.lanes.collect(0.2 if waiting else 0):
+            self._time.end(job, answer)
             if isinstance(job, Followup):
                 campaign.followups.done(job, answer)
             answered(job, answer)
@@ -58,9 +65,9 @@ class _Loop:
         has_time = campaign.left > 0 or self._is_in_overtime
         for slot in idle(campaign.lanes) if has_time and not campaign.pause else ():
             while (job_for_it := jobs(slot)) and runs_aside(job_for_it):
-                campaign.lanes.submit(job_for_it, _beside(slot, job_for_it))
+                self._submit(job_for_it, _beside(slot, job_for_it))
             if job_for_it:
-                campaign.lanes.submit(job_for_it, slot)
+                self._submit(job_for_it, slot)
         more = bool(campaign.lanes.busy) or (campaign.left > 0 and (bool(campaign.pause) or not campaign.lanes.slots))
         if due:
             self._saved = time.monotonic()
@@ -221,6 +228,7 @@ class _Loop:
                 campaign.state = self._final_state()
             finally:
                 unfinished = campaign.lanes.unfinished()
+                self._time.close()
                 campaign.close()
                 campaign.state = State.STOPPED if campaign.state is State.RUNNING else campaign.state
                 self._take_answers()

@@ -19,6 +19,7 @@ from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.store import findings
 from fuzzcrash.store.campaign_state import Standing, Tally
 from fuzzcrash.store.findings import Store
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm import dry_rules
 from fuzzcrash.triage.diagnose.crash_log import parse
 from fuzzcrash.triage.diagnose.source_file import add_source
@@ -166,7 +167,7 @@ class Results:
         if result.known.proven and not work.known.proven and is_sure:
             self._learned.add(name)
         self._schedule.record(work, result, len(self.new) - before)
-        self._followups.note_confirming(result.confirming, result.put_off)
+        self._followups.note_confirming(result.spent[Activity.CONFIRMING], result.put_off)
         standing.calls += result.calls
         standing.accepted += result.accepted
         standing.accepted_by_mode[work.mode] = standing.accepted_by_mode.get(work.mode, 0) + result.accepted

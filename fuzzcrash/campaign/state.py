@@ -28,7 +28,7 @@ from fuzzcrash.sandbox.environment import library_name
 from fuzzcrash.store.campaign_state import Progress, Sample
 from fuzzcrash.store.database import Database
 from fuzzcrash.store.findings import Store
-from fuzzcrash.store.status import LaneStatus, State, Status
+from fuzzcrash.store.status import Activity, LaneStatus, State, Status
 from fuzzcrash.triage.confirm import abi
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.finding.finding import Finding
@@ -230,6 +230,8 @@ class Campaign:
             if standing.last_finding is None
             else round(self.elapsed - standing.last_finding, 1),
         )
+        for lane, spent in standing.time.items():
+            status.time[lane] = {activity: round(spent.get(activity, 0.0), 2) for activity in Activity}
         summaries = {found.id: summarize(found) for found in self.findings()}
         count_findings(status, summaries.values(), filter(None, map(summaries.get, self.new)))
         for slot in self.lanes.slots if running else ():

@@ -101,9 +101,15 @@ class Dict:
 
 @dataclass(frozen=True, slots=True)
 class DeepList:
-    """A number inside more lists than a literal can show."""
+    """One value inside more lists than a literal can show."""
 
     depth: int
+    item: Const = Const(1)
+    """One of `DEEP_ITEMS`."""
+
+
+DEEP_ITEMS = tuple(map(Const, (1, 0.5, "a", b"a", True, 1j, None)))
+"""One value of each Python type, because each type has its own converter."""
 
 
 @dataclass(frozen=True, slots=True)

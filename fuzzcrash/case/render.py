@@ -36,6 +36,10 @@ _NOUNS = ("dataset", "iterator", "table", "queue", "barrier", "variable", "layer
 _STATEFUL_OBJECT = re.compile(
     r"tf\.(Variable$|(lookup|queue|keras\.layers)(\.\w+)*\.[A-Z]\w*$|random\.Generator\.from_|summary\.create_)"
 )
+# A session fetches a TensorArray by its flow, and fills a variable or a table only when it is told to.
+_RETURNS_AN_ARRAY = re.compile(r"tf\.TensorArray\.(write|scatter|split|unstack|identity)$")
+_NEEDS_INITIALIZING = re.compile(r"tf\.(Variable$|lookup\.Static\w+$|random\.Generator\.from_)")
+_INITIALIZE = "session.run([tf.compat.v1.global_variables_initializer(), tf.compat.v1.tables_initializer()])"
 
 
 @functools.cache
@@ -127,7 +131,7 @@ class _Writer:
         return name
 
     def deep_list(self, deep: DeepList) -> str:
-        name = self.hoist("nested", "1")
+        name = self.hoist("nested", expressions.constant(deep.item.value))
         self.hoisted.append(f"for _ in range({deep.depth}):\n{_INDENT}{name} = [{name}]")
         return name
 
@@ -229,6 +233,7 @@ class _Writer:
         calls = self.case.calls
         needed = set().union(*(call.needs() for call in calls))
         wrappers = [index for index, call in enumerate(calls) if call.api in WRAPPERS]
+        owners = {owner.call for call in calls if isinstance(owner := call.get("self"), Ref)}
         setup = _setup(self.case) if mode in TRACED or wrappers else set()
         for index, call in enumerate(calls):
             around = [WRAPPERS[calls[later].api] for later in wrappers if later > index and index not in setup]
@@ -240,7 +245,7 @@ class _Writer:
                 self.names[index] = self.name(_noun(call.api))
                 prefix = f"{self.names[index]} = "
             elif mode == Mode.SESSION and not around and call.api != "evaluate":
-                prefix, suffix = "session.run(", ")"
+                prefix, suffix = "session.run(", ".flow)" if _RETURNS_AN_ARRAY.match(call.api) else ")"
             elif self.in_function and index == len(calls) - 1 and not call.void:
                 prefix = "return "
             text = self.expression(call, _WIDTH - len(prefix + suffix + _INDENT * (inside + len(around))))
@@ -248,6 +253,8 @@ class _Writer:
             if call.api in WRAPPERS and not around:
                 lines += self.block
             lines.append(prefix + text + suffix)
+            if mode == Mode.SESSION and index in owners and _NEEDS_INITIALIZING.match(call.api):
+                lines.append(_INITIALIZE)
 
     def write(self) -> list[str]:
         calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.config.mode

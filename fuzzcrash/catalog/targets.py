@@ -155,13 +155,15 @@ _HAS_STATE = re.compile(r"tf\.(queue\.|keras\.(initializers|metrics)\.[A-Z])")
 _DECORATOR = re.compile(r"tf\.(keras\.remat|recompute_grad|grad_pass_through)$")
 
 
-def _python_modes(name: str) -> tuple[Mode, ...]:
+def _python_modes(name: str, kind: str) -> tuple[Mode, ...]:
     if _NEEDS_A_SESSION.match(name):
         return (Mode.SESSION,)
     if name.startswith("tf.") and _NEVER_TRACED.search(name):
         return (Mode.EAGER,)
     modes = (Mode.EAGER, Mode.GRAPH) if _NEVER_COMPILED.search(name) else (Mode.EAGER, Mode.GRAPH, Mode.XLA)
-    return (*modes, Mode.SESSION) if name.startswith("tf.compat.v1.") else modes
+    # In a session an object's methods take other ops than in a function, and its state lasts from one run to the next.
+    suits_a_session = name.startswith("tf.compat.v1.") or (kind == "method" and ".data." not in name)
+    return (*modes, Mode.SESSION) if suits_a_session else modes
 
 
 def _devices_of_a_function(name: str, modes: tuple[Mode, ...]) -> frozenset[Device]:
@@ -197,7 +199,7 @@ def from_inventory(entry: dict[str, Any]) -> Target:
     # Keras's own documentation says `keras.ops.abs` for `tf.keras.ops.abs`.
     aliases = [*entry["aliases"], *(alias[3:] for alias in [name, *entry["aliases"]] if alias.startswith("tf.keras."))]
     params, inputs = (tuple(map(_python_param, entry[key])) for key in ("parameters", "inputs"))
-    modes = _python_modes(name)
+    modes = _python_modes(name, kind)
     return Target(
         name,
         kind,

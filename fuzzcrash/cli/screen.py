@@ -115,6 +115,17 @@ def _coverage(history: Sequence[Sample], coverage_summary: CoverageSummary) -> l
     return rows
 
 
+def _time(status: Status) -> list[RenderableType]:
+    """One line for each lane: the share of its time that each activity has had, largest first."""
+    rows: list[RenderableType] = [_line(), _line("Time of each lane", "bold")] if status.time else []
+    for lane, spent in status.time.items():
+        whole = sum(spent.values())
+        shares = sorted(((seconds / whole, what) for what, seconds in spent.items() if seconds > 0), reverse=True)
+        parts = ", ".join(f"{what} {share:.0%}" for share, what in shares if round(share, 2))
+        rows.append(Text(one_line(f"{lane} ({clock(whole)}): {parts}")))
+    return rows
+
+
 def show(status: Status, history: Sequence[Sample], coverage_summary: CoverageSummary, folder: Path) -> None:
     screen = console()
     screen.width = screen.width if sys.stdout.isatty() else 200
@@ -124,7 +135,7 @@ def show(status: Status, history: Sequence[Sample], coverage_summary: CoverageSu
         )
         screen.print(Group(title, *_latest(status, len(status.latest))))
     else:
-        screen.print(Group(draw(status, min(screen.width, 80)), *_coverage(history, coverage_summary)))
+        screen.print(Group(draw(status, min(screen.width, 80)), *_time(status), *_coverage(history, coverage_summary)))
 
 
 @contextlib.contextmanager

@@ -195,7 +195,8 @@ class Weights:
     zero_dimension: int = 40
     smaller_dimension: int = 30
     larger_dimension: int = 40
-    huge_beside_zero: int = 25
+    huge_beside_zero: int = 20
+    overflow_behind_zero: int = 12
     drop_axis: int = 30
     add_axis: int = 30
     lowest_rank: int = 20
@@ -221,6 +222,7 @@ class Weights:
     repeated_axis: int = 2
     other_permutation: int = 2
     other_integers: int = 8
+    all_out_of_range: int = 4
     empty_list: int = 1
     shorter_list: int = 1
     longer_list: int = 1
@@ -235,6 +237,7 @@ class Weights:
     no_elements: int = 6
     uneven_list: int = 3
     other_python_type: int = 3
+    beyond_numpy: int = 3
     deep_list: int = 1
     # Edge cases of a size whose count of bytes wraps.
     wrapping_size: int = 1

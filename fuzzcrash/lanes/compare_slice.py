@@ -21,6 +21,7 @@ from fuzzcrash.generate.target_state import TargetState, pack, unpack
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.confirming import confirm_in_a_slice
 from fuzzcrash.lanes.slice import Confirm, ReportFindings, Slice, SliceResult, SlowCase
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.identity import Category
@@ -206,4 +207,5 @@ def compare_slice(work: Slice, judge: Judge, examiner: Examiner, report: ReportF
     result.slow, judge.runner.slow = list(map(SlowCase, judge.runner.slow)), []
     result.known = pack(comparing.known)
     result.seconds = time.monotonic() - comparing.started
+    result.spent[Activity.COMPARING] = result.seconds - sum(result.spent.values())
     return result

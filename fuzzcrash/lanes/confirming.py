@@ -1,6 +1,5 @@
 """Turn a failure of the search into findings: at once if that is quick, and else as a job of its own."""
 
-import time
 from dataclasses import replace
 
 from fuzzcrash.compare.side_runner import confirm_under, examiner_of
@@ -9,6 +8,7 @@ from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import Confirm, Confirmed, ReportFindings, Slice, SliceResult
 from fuzzcrash.minimizer.cases.scrub_finding import without_examples
 from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import explains, find_damage, reproduce, settles, with_the_crash
 from fuzzcrash.triage.confirm.steer import steer
@@ -49,16 +49,16 @@ def confirm_in_a_slice(
 ) -> None:
     """Add a failure's findings to a slice's result, or else the job, if it would hold the search up."""
     report([*result.found(), *job.unconfirmed()])
-    started, seconds = time.monotonic(), kind_of(work.target).seconds_to_confirm
+    seconds = kind_of(work.target).seconds_to_confirm
     try:
         if not work.may_confirm:
             raise OutOfTime
         # No clock may decide what a counted run finds.
-        confirmed = _to_store(job, examiner, None if work.seconds is None else Budget(seconds))
+        with result.spending(Activity.CONFIRMING):
+            confirmed = _to_store(job, examiner, None if work.seconds is None else Budget(seconds))
         result.settled |= {job.key} if confirmed.settled else set()
         result.findings += confirmed.findings
     except OutOfTime:
         result.settled.add(job.key)
         result.put_off.append(job)
-    result.confirming += time.monotonic() - started
     report(result.found())

@@ -15,6 +15,7 @@ from fuzzcrash.lanes.search_child import SearchChild
 from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import Examiner
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
@@ -88,8 +89,14 @@ class Lane:
         return outcomes[-1]
 
     def fuzz(self, work: Slice, report: ReportFindings = lambda _: None) -> SliceResult:
-        result, started = SliceResult(work.known), time.monotonic()
-        search = self._open_search(work)
+        result = SliceResult(work.known)
+        with result.spending(Activity(work.mode)):
+            self._fuzz(work, result, report)
+        result.seconds = sum(result.spent.values())
+        return result
+
+    def _fuzz(self, work: Slice, result: SliceResult, report: ReportFindings) -> None:
+        started, search = time.monotonic(), self._open_search(work)
         known, queue = search.known, _Queue(work, search, result, started)
         self._child.start_slice(work)
         if self._prober and (failure := self._prober.probe(work, search, result)):
@@ -104,5 +111,3 @@ class Lane:
                 break
         search.finish(queue.waiting)
         result.known, result.progress, result.untried = pack(known), search.progress, known.sweep.untried()
-        result.seconds = time.monotonic() - started
-        return result

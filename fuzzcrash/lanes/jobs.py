@@ -19,6 +19,7 @@ from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.replay import Rechecked, recheck
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import with_the_crash
 from fuzzcrash.triage.diagnose.diagnosis import diagnose, only_ran_out_of_memory
@@ -29,6 +30,7 @@ from fuzzcrash.triage.finding.steps import Step, next_step
 SECONDS_OF_A_BUSY_CASE = 3.0
 """The time for a slow case that asks for much work."""
 _DOING = {Step.SHRINK: "shrink", Step.STUDY: "explain", Step.TRY: "prove", None: ""}
+_ACTIVITIES = {Step.SHRINK: Activity.MINIMIZING, Step.STUDY: Activity.CAUSES, Step.TRY: Activity.PROVING}
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,18 @@ def describe(job: Job) -> tuple[str, str]:
         case Finish():
             return _DOING[next_step(job.finding)], job.finding.id
     return "replay", job.finding.id
+
+
+def activity_of(job: Job) -> Activity:
+    """What the time of a job counts as, unless its answer gives the parts."""
+    match job:
+        case Slice():
+            return Activity.COMPARING if job.side else Activity(job.mode)
+        case Finish():
+            return _ACTIVITIES[next_step(job.finding) or Step.SHRINK]
+        case Wait():
+            return Activity.SLOW_CASES
+    return Activity.CONFIRMING if isinstance(job, Confirm) else Activity.REPLAYING
 
 
 def _wait(job: Wait, examiner: Examiner, report: ReportFindings) -> list[Finding]:

@@ -18,6 +18,7 @@ from fuzzcrash.native.coverage import Coverage
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.store.status import Activity
 
 _COST_OF_A_CHILD = 250
 # Processor seconds after which the search gives a call up. Only a call that should be quick is then tried in full.
@@ -118,7 +119,8 @@ class SearchChild:
         if work.isolate:
             self.close()
             cases = cases[:1]
-        life = self._live(key := self._key(work), work.owner)
+        with result.spending(Activity.STARTING):
+            life = self._live(key := self._key(work), work.owner)
         timeout = self._timeout(work, key, life, cases)
         sources = [wire.plain_call(case) or render.fast_body(case) for case in cases]
         began = time.monotonic()

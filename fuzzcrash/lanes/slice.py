@@ -1,15 +1,18 @@
 """A slice is a short turn of one lane on one target. This is what the lane is given, and what it gives back."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fuzzcrash.case.config import Mode, RunConfig
+from fuzzcrash.case.config import MODES, Mode, RunConfig
 from fuzzcrash.case.model import Call, Case
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.target_state import Packed
 from fuzzcrash.store.campaign_state import Tally
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import CrashKey, Kind
 
@@ -133,8 +136,10 @@ class SliceResult:
     """The hits that the campaign has stored as findings so far."""
     slow: list[SlowCase] = field(default_factory=list)
     put_off: list[Confirm] = field(default_factory=list)
-    confirming: float = 0.0
-    """The seconds that went into confirming."""
+    spent: defaultdict[Activity, float] = field(default_factory=lambda: defaultdict(float))
+    """Its seconds by activity."""
+    own: float = 0.0
+    """The lane's own processor seconds within those."""
     compared: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
     """By side, the compared cases that it could not compile or convert."""
@@ -147,6 +152,22 @@ class SliceResult:
     """Whether the side has given a verdict, or has met a crash."""
     hopeless: str = ""
     """Why the side gives the target up. It is empty if the side goes on."""
+
+    @contextlib.contextmanager
+    def spending(self, activity: Activity) -> Iterator[None]:
+        """Count the time of a block under an activity, less what the blocks inside it count."""
+        started, counted = time.monotonic(), sum(self.spent.values())
+        own, own_counted = time.process_time(), self.own
+        try:
+            yield
+        finally:
+            seconds = time.monotonic() - started - (sum(self.spent.values()) - counted)
+            own = time.process_time() - own - (self.own - own_counted)
+            # A lane generates while its child works, so only processor time tells the two apart.
+            generating = min(own, seconds) if activity in MODES else 0.0
+            self.spent[Activity.GENERATING] += generating
+            self.spent[activity] += seconds - generating
+            self.own += own
 
     def count_hit(self, key: CrashKey, work: Slice) -> bool:
         """Count a failure, and say whether to examine it. An unsettled one is examined at hits 1, 2, 4 and so on."""

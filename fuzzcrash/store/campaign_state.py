@@ -97,6 +97,8 @@ class Standing:
     """The lanes' time on each device, in each mode and on each side."""
     yields: dict[str, int] = field(default_factory=dict)
     """The new findings of each of those."""
+    time: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each lane, its seconds by activity."""
     compared: dict[str, int] = field(default_factory=dict)
     refused: dict[str, int] = field(default_factory=dict)
     unanswered: dict[str, int] = field(default_factory=dict)

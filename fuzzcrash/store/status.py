@@ -22,6 +22,25 @@ OVER = (State.FINISHED, State.PLATEAU)
 """The states after which the same command starts a new budget."""
 
 
+class Activity(TextEnum):
+    """What a lane spends time on. The name of a mode stands for the child's work in that mode."""
+
+    GENERATING = "generating"
+    WAITING = "waiting"
+    EAGER = "eager"
+    GRAPH = "graph"
+    XLA = "xla"
+    SESSION = "session"
+    STARTING = "starting children"
+    CONFIRMING = "confirming"
+    SLOW_CASES = "slow cases"
+    MINIMIZING = "minimizing"
+    CAUSES = "causes"
+    PROVING = "proving"
+    COMPARING = "comparing"
+    REPLAYING = "replaying"
+
+
 @dataclass
 class Latest:
     id: str
@@ -81,3 +100,5 @@ class Status:
     """How many of the findings have not happened again."""
     latest: list[Latest] = field(default_factory=list)
     lanes: list[LaneStatus] = field(default_factory=list)
+    time: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each lane, its seconds by `Activity`."""

@@ -13,6 +13,7 @@ import pytest
 from builders import call, finding
 from conftest import op_library
 
+from fuzzcrash.store.status import Activity
 from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.campaign.gate import failing
@@ -240,7 +241,7 @@ def test_a_confirmation_that_would_sleep_is_put_off_and_its_crash_is_never_lost(
     confirm_in_a_slice(job, work, lab, result, reports.append)
     assert (result.findings, result.put_off, reports[-1]) == ([], [job], [crash])
     followups = Followups(1, 10, 600)
-    followups.note_confirming(result.confirming, result.put_off)
+    followups.note_confirming(result.spent[Activity.CONFIRMING], result.put_off)
     assert followups.unconfirmed() == [job] and followups.next(10, 590, lambda _: True) is job
     assert followups.unconfirmed() == [job]
     ((_, found),), settled = confirm(job, lab)

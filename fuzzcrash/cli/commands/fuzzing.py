@@ -100,6 +100,7 @@ def run(arguments: Namespace) -> int:
                 "blocks": status.blocks,
                 "state": status.state,
                 "elapsed": status.elapsed,
+                "time": status.time,
                 "resumed": campaign.resumed,
             }
         )

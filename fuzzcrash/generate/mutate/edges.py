@@ -123,6 +123,16 @@ def huge_beside_zero(
     return tuple(sizes)
 
 
+@edge_case(120, zero=axes, small=st.sampled_from([2, 3, 4, 5]), bits=st.sampled_from([62, 62, 61, 32, 31]))
+def overflow_behind_zero(shape: Shape, zero: int, small: int, bits: int) -> Shape:
+    """The product of the other sizes overflows. The zero comes before the last of them, or no such tensor is built."""
+    sizes = [*shape, *[1] * (3 - len(shape))]
+    *_, one, other = (axis for axis in range(len(sizes)) if axis != zero % (len(sizes) - 1))
+    sizes[one], sizes[other] = small * 2 ** (62 - bits), 2**bits
+    sizes[zero % (len(sizes) - 1)] = 0
+    return tuple(sizes)
+
+
 @edge_case(axis=axes)
 def drop_axis(shape: Shape, axis: int) -> Shape:
     axis %= len(shape) or 1
@@ -168,6 +178,7 @@ SHAPES = Weighted(
     smaller_dimension,
     larger_dimension,
     huge_beside_zero,
+    overflow_behind_zero,
     drop_axis,
     add_axis,
     lowest_rank,
@@ -176,9 +187,9 @@ SHAPES = Weighted(
     high_rank,
     empty_at_highest_rank,
 )
-HUGE_SHAPES = Weighted(huge_beside_zero)
+HUGE_SHAPES = Weighted(huge_beside_zero, overflow_behind_zero)
 ZERO_SHAPES = Weighted(zero_dimension)
-EMPTY_SHAPES = Weighted(zero_dimension, huge_beside_zero, empty_at_highest_rank)
+EMPTY_SHAPES = Weighted(zero_dimension, huge_beside_zero, overflow_behind_zero, empty_at_highest_rank)
 WHOLE_SHAPES = Weighted(other_shape, empty_but_huge_shape, high_rank)
 """The edge cases that do not depend on the shape that they replace."""
 
@@ -299,7 +310,13 @@ def other_integers(numbers: Sequence[int], other: Sequence[int]) -> Sequence[int
     return other
 
 
-INTEGER_LISTS = Weighted(repeated_axis, other_permutation, other_integers)
+@edge_case(30, limits=st.lists(st.sampled_from([n for n in LIMITS if 2**31 <= abs(n) < 2**63]), min_size=1, max_size=4))
+def all_out_of_range(numbers: Sequence[int], limits: Sequence[int]) -> Sequence[int]:
+    """The list keeps its length, which is checked first, and every item leaves the range of an int32."""
+    return [limits[index % len(limits)] for index in range(len(numbers))]
+
+
+INTEGER_LISTS = Weighted(repeated_axis, other_permutation, other_integers, all_out_of_range)
 
 
 @edge_case()

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, dtypes
-from fuzzcrash.case.model import DeepList, Seq, Value, lift
+from fuzzcrash.case.model import DEEP_ITEMS, Const, DeepList, Seq, Value, lift
 from fuzzcrash.generate.mutate.edges import MOST_DIMENSIONS, edge_case
 from fuzzcrash.generate.weights import Weighted
 
@@ -43,10 +43,19 @@ def other_python_type(dtype: str, value: object) -> Value:
     return lift(value)
 
 
-# These depths are beyond the ranks of NumPy and of TensorFlow, Python's limit on recursion, and the C stack.
-@edge_case(depth=st.sampled_from([33, 65, MOST_DIMENSIONS, MOST_DIMENSIONS + 2, 2000, codec.DEEPEST_LIST]))
-def deep_list(dtype: str, depth: int) -> Value:
-    return DeepList(depth)
+_items = st.sampled_from(DEEP_ITEMS)
 
 
-PYTHON_VALUES = Weighted(beyond_the_dtype, beyond_any_dtype, no_elements, uneven_list, other_python_type, deep_list)
+@edge_case(limit=st.sampled_from([32, 64]), more=st.sampled_from([1, 2, 8]), item=_items)
+def beyond_numpy(dtype: str, limit: int, more: int, item: Const) -> Value:
+    """A list with a few more dimensions than NumPy 1 or NumPy 2 allows. TensorFlow itself allows it."""
+    return DeepList(limit + more, item)
+
+
+# These depths are beyond the ranks of TensorFlow, Python's limit on recursion, and the C stack.
+@edge_case(depth=st.sampled_from([MOST_DIMENSIONS, MOST_DIMENSIONS + 2, 2000, codec.DEEPEST_LIST]), item=_items)
+def deep_list(dtype: str, depth: int, item: Const) -> Value:
+    return DeepList(depth, item)
+
+
+PYTHON_VALUES = Weighted(beyond_the_dtype, beyond_any_dtype, no_elements, uneven_list, other_python_type, beyond_numpy, deep_list)

@@ -40,7 +40,7 @@ def size(case: Case) -> Size:
     return (
         sum(len(one.calls) + sum(call.api == "predict" for call in one.calls) for one in cases),
         sum(MODES.index(one.config.mode) + len(MODES) * bool(one.side) for one in cases),
-        len(values) + sum(isinstance(value, DeepList) for value in values),
+        len(values) + sum(1 + (value != DeepList(value.depth)) for value in values if isinstance(value, DeepList)),
         sum(len(t.shape) for t in tensors),
         sum(_weight(extent) if extent else 6 for t in tensors for extent in t.shape),
         sum(map(dtypes.ALL.index, types)),
@@ -122,8 +122,9 @@ def simplify_other_values(value: Value) -> Iterator[Value]:
     elif isinstance(value, Dict):
         yield from map(value.without, range(min(len(value.items), 8)))
     elif isinstance(value, DeepList):
-        yield Const(1)
-        yield from map(DeepList, _simpler_scalars(value.depth))
+        yield value.item
+        yield DeepList(value.depth)
+        yield from (DeepList(depth, value.item) for depth in _simpler_scalars(value.depth))
 
 
 def drop_earlier_cases(case: Case) -> Iterator[Case]:
