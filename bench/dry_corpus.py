@@ -39,7 +39,7 @@ def main() -> None:
             with contextlib.closing(
                 sandbox.child(replace(ON_A_GPU, guard=Guard.OVERFLOW), Options(4 << 30, placed=True))
             ) as child:
-                outcomes = child.run([render.fast_body(case) for _, case in batch], 10, cpu_clock=True)
+                outcomes = child.run([render.for_the_search(case) for _, case in batch], 10, cpu_clock=True)
             done += len(outcomes)
             for (op, _), outcome in zip(batch, outcomes, strict=False):
                 accepted |= {op} if outcome.ending is Ending.RETURNED else set()

@@ -28,7 +28,7 @@ def main() -> None:
                 with contextlib.closing(
                     examiner.sandbox.child(RunConfig(onednn=onednn, guard=Guard(arguments.guard)), Options(4 << 30))
                 ) as child:
-                    outcomes = child.run([render.fast_body(case) for case in batch], 10)
+                    outcomes = child.run([render.for_the_search(case) for case in batch], 10)
                 done += len(outcomes)
                 accepted += sum(outcome.ending is Ending.RETURNED for outcome in outcomes)
                 if outcomes[-1].failed:

@@ -1,6 +1,6 @@
 """The forked child: run the cases that a lane sends, until one of them kills it.
 
-A case comes as source text, or as a plain call in the form that `tf/shorthand.py` reads.
+A case comes as source text, or as plain calls in the form that `tf/shorthand.py` reads.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import re
 import socket
 import sys
 import traceback
-from typing import Any
+from typing import Any, Iterator
 
 from . import cover, native_calls, protocol, survive
 from .tf import gpu, shorthand
@@ -45,11 +45,12 @@ def describe(error: BaseException) -> bytes:
 
 def _run(source: str | list[Any], names: dict[str, Any]) -> bytes:
     """Run one case, and return its line for the board."""
-    scope = dict(names)
+    scope: dict[str, Any] = {}
     try:
         if isinstance(source, list):
-            names["once"].call(*source)
+            names["once"].call(source)
             return protocol.RETURNED
+        scope.update(names)
         exec(compile(source, "<case>", "exec"), scope)
         return protocol.RETURNED + str(scope.get("__answer__", "")).encode()
     except BaseException as error:
@@ -66,15 +67,29 @@ def _leave_no_state(context: Any) -> None:
     sys.modules["tensorflow.python.pywrap_tfe"].TFE_ContextClearCaches(context._handle)
 
 
-def _run_batches(
-    channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], device: gpu.Device
-) -> None:
-    """Run each batch of cases.
+def _lines(
+    sources: list[Any], names: dict[str, Any], context: Any, counter: cover.Counter | None, device: gpu.Device
+) -> Iterator[bytes]:
+    """Run each case, and yield its line for the board.
 
     Standard error is emptied before each, so after a crash it holds only that case's log.
     """
+    for source in sources:
+        if os.lseek(2, 0, os.SEEK_END):
+            os.ftruncate(2, 0)
+        line = _run(source, names)
+        device.end_on_a_fault(line[1:].decode(errors="replace") if line.startswith(protocol.RAISED) else "")
+        if isinstance(source, str) and source.endswith(protocol.STATEFUL):
+            _leave_no_state(context)
+        fresh = counter.take() if counter else 0
+        yield b"%s%d\n%s" % (protocol.FRESH, fresh, line) if fresh else line
+
+
+def _run_batches(
+    channel: socket.socket, board: protocol.Board, names: dict[str, Any], options: dict[str, Any], device: gpu.Device
+) -> None:
     context = sys.modules["tensorflow.python.eager.context"].context()
-    run = survive.Survivor(_run, options["survives"]).run if options["survives"] else _run
+    survivor = survive.Survivor(board.add, options["survives"]) if options["survives"] else None
     counter = cover.Counter() if options["cover"] else None
     while True:
         try:
@@ -85,19 +100,13 @@ def _run_batches(
             names["once"].clear()
         if counter:
             counter.credit(batch["owner"])
-        if options["survives"]:
+        lines = _lines(batch["sources"], names, context, counter, device)
+        if survivor:
             native_calls.watch(batch["watch"], options["steps"])
-        for source in batch["sources"]:
-            if os.lseek(2, 0, os.SEEK_END):
-                os.ftruncate(2, 0)
-            line = run(source, names)
-            device.end_on_a_fault(line[1:].decode(errors="replace") if line.startswith(protocol.RAISED) else "")
-            if isinstance(source, str) and source.endswith(protocol.STATEFUL):
-                _leave_no_state(context)
-            fresh = counter.take() if counter else 0
-            board.add(b"%s%d\n%s" % (protocol.FRESH, fresh, line) if fresh else line)
-            if line.startswith(protocol.FAULTED):
-                break
+            survivor.run(lines)
+        else:
+            for line in lines:
+                board.add(line)
         channel.sendall(b".")
 
 

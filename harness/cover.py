@@ -67,7 +67,7 @@ class Counter:
 
     def credit(self, owner: int) -> None:
         """Mark the blocks that are reached from now on with this target's number."""
-        self._owner.value = owner
+        self._owner.value, self._fresh.value = owner, 0  # What is left is that of a case that has faulted.
 
     def take(self) -> int:
         """The number of new blocks since the last call."""

@@ -28,8 +28,10 @@ IN_CALLED_CODE = " (in the code that was called)"
 BOARD_SIZE = 64 << 20
 # Ends the source of a case that leaves state in the runtime, which the child then drops.
 STATEFUL = "\n# stateful"
-# Starts a key of a child's memo that is a tensor's dtype, shape and values as JSON. Any other key is an expression.
+# Starts a key of a child's memo that is a tensor's recipe as JSON. Any other key is an expression.
 RECIPE = "@"
+# The tags of the two arguments that no memo can keep: the handle of a new variable, and an earlier call's result.
+HANDLE, RESULT = "handle", "result"
 LARGEST_REMEMBERED = 4096
 _LENGTH = struct.Struct("I")
 

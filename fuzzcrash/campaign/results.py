@@ -98,6 +98,7 @@ class Results:
             standing.dismissed.pop(found.plain_title, None)
         if is_new and stored.id not in self.new:
             self.new.append(stored.id)
+            self._followups.note_a_finding()
             standing.last_finding = standing.last_news = standing.elapsed
         # A stored case may be a stranger's, so only what this run has made itself is taken up here.
         if stored.case is found.case:

@@ -22,13 +22,15 @@ from fuzzcrash.store.campaign_state import SETTLED, Progress, Standing
 from fuzzcrash.triage.finding.identity import CrashKey
 
 _SLICES_OF_A_STREAK = 4
-_SLICES_OF_A_POOL = 1000
+_SLICES_OF_A_POOL = 3000
 _SLICE_SECONDS, _SHORTEST_SLICE = 0.3, 0.02
 # A long campaign has longer slices, as long as each target still gets this many.
 _LONGEST_SLICE, _SLICES_OF_A_TARGET = 2.0, 12
 _FIRST_PASS = 0.5
 _AN_INSTANT = 1e-6
 _SLICE_COST = 1200
+_MOST_CALLS = 1_000_000
+"""Only the clock ends a timed slice."""
 _COST_OF_A_SECOND = 4000
 _WORTH_OF_A_FINDING = 25
 _HITS_AFTER_A_LONG_CONFIRMATION = 4
@@ -141,10 +143,10 @@ class Schedule:
             fair_calls = max(1, int(plan.calls * _FIRST_PASS / len(self.targets)))
             return min(calls_left, _SLICE_COST // 4, fair_calls if first else calls_left), None
         if not first:
-            return int(_SLICE_COST * self._stretch), _SLICE_SECONDS * self._stretch
+            return _MOST_CALLS, _SLICE_SECONDS * self._stretch
         fair = self._left_of_the_first_pass() / max(self._unvisited, 1e-9)
         self._unvisited -= _worth(target, self.plan)
-        return 2 * _SLICE_COST, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target, self.plan))
+        return _MOST_CALLS, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target, self.plan))
 
     def _left_of_the_first_pass(self) -> float:
         """The lanes' seconds that the first pass has left. Confirming and minimizing use them up too."""

@@ -65,6 +65,11 @@ class Tensor:
         values: Iterable[Scalar] | None = None,
         form: str | None = None,
     ) -> "Tensor":
+        if shape is not None and dtype is values is form is None:
+            # This is the commonest change, and the values need no fitting if they all still have room.
+            shape = tuple(shape)
+            if len(self.values) <= math.prod(shape) < 2**63:
+                return Tensor(self.dtype, shape, self.values, self.form)
         return tensor(
             dtype or self.dtype,
             self.shape if shape is None else shape,
@@ -151,7 +156,7 @@ class Call:
 
     def map(self, change: Callable[[Value], Value]) -> "Call":
         """The call with `change` applied to every value, inner ones first."""
-        return Call(self.api, tuple((key, _map(value, change)) for key, value in self.args), self.void)
+        return Call(self.api, tuple([(key, _map(value, change)) for key, value in self.args]), self.void)
 
     def needs(self) -> set[int]:
         """The earlier calls whose results this one uses."""
@@ -202,7 +207,10 @@ class Case:
     @property
     def main(self) -> int:
         """The position of the last call that has an API name."""
-        return max((index for index, call in enumerate(self.calls) if call.api not in STEPS), default=0)
+        index = len(self.calls) - 1
+        while index > 0 and self.calls[index].api in STEPS:
+            index -= 1
+        return max(index, 0)
 
     def with_call(self, index: int, call: Call) -> "Case":
         return self.with_calls((*self.calls[:index], call, *self.calls[index + 1 :]))

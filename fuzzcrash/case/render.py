@@ -369,10 +369,16 @@ def both_sides(case: Case, catching: bool) -> list[str]:
     return lines
 
 
+def for_the_search(case: Case) -> str | wire.PlainCalls:
+    """The same calls for a long-lived child, which builds each tensor once. A failure is run again as `body`."""
+    if len(case.calls) > 1 and _has_state(case):
+        return fast_body(case) + STATEFUL
+    return wire.plain_calls(case) or fast_body(case)
+
+
 def fast_body(case: Case) -> str:
-    """The same statements for a long-lived child, which builds each tensor once. A failure is run again as `body`."""
-    source = "\n".join(_Writer(case, True).write())
-    return source + STATEFUL if len(case.calls) > 1 and _has_state(case) else source
+    """The statements of a case, which take its tensors from the memo of a child."""
+    return "\n".join(_Writer(case, True).write())
 
 
 def _has_state(case: Case) -> bool:

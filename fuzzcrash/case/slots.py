@@ -1,6 +1,5 @@
 """Slots: the positions in a case that hold a value, such as an argument or an item of a list."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from fuzzcrash.case.model import Call, Case, Container, Dict, Seq, Value
@@ -14,22 +13,21 @@ class Slot(NamedTuple):
     value: Value
 
 
-def _inside(slot: Slot) -> Iterator[Slot]:
-    yield slot
+def _add(found: list[Slot], slot: Slot) -> None:
+    found.append(slot)
     if isinstance(slot.value, Container):
         for index, item in enumerate(slot.value.items):
-            yield from _inside(Slot(slot.call, (*slot.path, index), slot.name, item))
+            _add(found, Slot(slot.call, (*slot.path, index), slot.name, item))
 
 
 def slots(case: Case) -> list[Slot]:
     """Every argument and every item of a list or a dict, but not the object that a method is called on."""
-    return [
-        inner
-        for position, call in enumerate(case.calls)
-        for index, (name, value) in enumerate(call.args)
-        if name != "self"
-        for inner in _inside(Slot(position, (index,), name, value))
-    ]
+    found: list[Slot] = []
+    for position, call in enumerate(case.calls):
+        for index, (name, value) in enumerate(call.args):
+            if name != "self":
+                _add(found, Slot(position, (index,), name, value))
+    return found
 
 
 def _replace(outer: Value, path: tuple[int, ...], value: Value) -> Value:

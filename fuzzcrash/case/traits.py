@@ -123,13 +123,33 @@ def _value_traits(name: str, value: Value) -> list[Trait]:
     return found
 
 
+_Described = tuple[Value, list[Trait], list[str]]
+_described: dict[tuple[int, str, int], _Described] = {}
+_MOST_DESCRIBED = 4096
+
+
+def _describe(position: int, name: str, value: Value) -> _Described:
+    """An argument's traits and dtypes. A mutated case shares most arguments with its seed, so they are cached."""
+    if (known := _described.get(key := (position, name, id(value)))) is None:
+        if len(_described) > _MOST_DESCRIBED:
+            _described.clear()
+        types = [getattr(part, "dtype", None) or getattr(part, "name", "") for part in walk(value)]
+        known = _described[key] = value, _value_traits(f"{position}{name}", value), types
+    return known
+
+
 def traits(case: Case) -> set[Trait]:
-    args = [(f"{position}{name}", value) for position, call in enumerate(case.calls) for name, value in call.args]
-    found = {trait for name, value in args for trait in _value_traits(name, value)}
-    found.update(Trait(str(at), Aspect.VALUE, call.api) for at, call in enumerate(case.calls) if call.api in WRAPPERS)
+    found, types = set[Trait](), list[str]()
+    for position, call in enumerate(case.calls):
+        for name, value in call.args:
+            _, own, own_types = _describe(position, name, value)
+            found.update(own)
+            types += own_types
+        if call.api in WRAPPERS:
+            found.add(Trait(str(position), Aspect.VALUE, call.api))
     # A crash on dtypes that disagree shows in no single argument.
-    types = [getattr(part, "dtype", None) or getattr(part, "name", "") for _, value in args for part in walk(value)]
-    return found | {Trait("", Aspect.DTYPES, " ".join(dict.fromkeys(types)))}
+    found.add(Trait("", Aspect.DTYPES, " ".join(dict.fromkeys(types))))
+    return found
 
 
 def is_ordinary(case: Case) -> bool:
@@ -188,10 +208,15 @@ def scalars(value: Value) -> list[dtypes.Scalar]:
 _MOST_ELEMENTS = 1 << 20
 
 
+def _is_small(value: Value) -> bool:
+    if type(value) is Tensor:
+        return math.prod(value.shape) <= _MOST_ELEMENTS
+    return not isinstance(value, Container) or all(map(_is_small, value.items))
+
+
 def is_affordable(case: Case) -> bool:
     """Whether its tensors are small. Building a large one tests nothing but the allocator."""
-    values = case.values()
-    return all(value.size <= _MOST_ELEMENTS for value in values if isinstance(value, Tensor))
+    return all(_is_small(value) for call in case.calls for _, value in call.args)
 
 
 _WAITS_BY_DESIGN = re.compile(

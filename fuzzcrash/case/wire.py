@@ -1,32 +1,46 @@
-"""Send a tensor or a plain call to a child as data, because compiling its source would cost more than most kernels.
+"""Send tensors and plain calls to a child as data, because compiling their source would cost more than most kernels.
 
 `harness/tf/shorthand.py` reads this form, and keeps each value that it has built in a memo, under a key. Only the
 search uses it. A case that fails is run again as the text of its script.
 """
 
 import json
+from collections.abc import Sequence
 
 from fuzzcrash.case import dtypes, expressions
 from fuzzcrash.case.config import Mode
-from fuzzcrash.case.model import Case, Const, DType, Seq, Tensor, Value
-from fuzzcrash.harness.protocol import LARGEST_REMEMBERED, RECIPE
+from fuzzcrash.case.model import STEPS, Case, Const, DType, Ref, Seq, Tensor, Value
+from fuzzcrash.harness.protocol import HANDLE, LARGEST_REMEMBERED, RECIPE, RESULT
 
-Argument = str | list["Argument"]
-"""A key of the child's memo, or a list of arguments."""
-PlainCall = tuple[str, dict[str, Argument]]
-_NUMERIC = frozenset([*dtypes.INTEGERS, "float16", "float32", "float64", "bool"])
+Argument = str | list["Argument"] | dict[str, object]
+"""A key of the child's memo, a list of arguments, the handle of a new variable, or the result of an earlier call."""
+PlainCalls = list[tuple[str, list[Argument], dict[str, Argument]]]
+"""Each call's API, positional arguments and keyword arguments."""
+_IN_NUMPY = {**dtypes.QUANTIZED, "bfloat16": "float32"}
+"""What stands for each dtype that NumPy lacks."""
+_HIGHEST_RANK, _LARGEST_BESIDE_ZERO = 8, 128
 _REUSABLE = ("tensor", "unshaped", "numpy", "sparse", "ragged")
-_MOST_KEYS = 20_000
+_MOST_KEYS = 4096
 _keys: dict[int, tuple[Tensor, str | None]] = {}
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
+def _values(tensor: Tensor) -> Sequence[object]:
+    if tensor.dtype == "string":
+        return [value.decode("latin-1") for value in tensor.values if isinstance(value, bytes)]
+    if tensor.dtype in dtypes.COMPLEX:
+        return [(value.real, value.imag) for value in tensor.values if isinstance(value, complex)]
+    return tensor.values
+
+
 def _key(tensor: Tensor) -> str | None:
-    if tensor.form not in _REUSABLE or tensor.size > LARGEST_REMEMBERED:
+    shape, size = tensor.shape, tensor.size
+    if tensor.form not in _REUSABLE or size > LARGEST_REMEMBERED:
         return None
-    fits_numpy = len(tensor.shape) <= 8 and max(tensor.shape, default=0) <= 128
-    if tensor.form in _REUSABLE[:2] and tensor.dtype in _NUMERIC and (fits_numpy or tensor.shape == (tensor.size,)):
-        return RECIPE + _encode((tensor.dtype, tensor.shape, tensor.values))
+    fits_numpy = len(shape) <= _HIGHEST_RANK and (size or max(shape) <= _LARGEST_BESIDE_ZERO)
+    if tensor.form in _REUSABLE[:2] and (fits_numpy or len(tensor.values) == 1):
+        # A recipe: the array, whether its one value fills a shape that NumPy lacks, and the dtype that it then gets.
+        return RECIPE + _encode((_IN_NUMPY.get(tensor.dtype, tensor.dtype), shape, _values(tensor), not fits_numpy, tensor.dtype))
     return expressions.tensor_expression(tensor)
 
 
@@ -42,22 +56,35 @@ def key(tensor: Tensor) -> str | None:
 
 def _argument(value: Value) -> Argument | None:
     if type(value) is Tensor:
-        return key(value)
+        if value.form != "handle":
+            return key(value)
+        made = key(Tensor(value.dtype, value.shape, value.values))
+        return {HANDLE: made} if made else None
     if type(value) is Const:
         return expressions.constant(value.value)
     if type(value) is Seq and not value.is_tuple:
         items = [found for item in value.items if (found := _argument(item)) is not None]
         return items if len(items) == len(value.items) else None
+    if type(value) is Ref:
+        return {RESULT: (value.call, value.part)}
     return f"tf.{value.name}" if type(value) is DType else None
 
 
-def plain_call(case: Case) -> PlainCall | None:
-    """The case as a function and its keyword arguments, if it is no more than that."""
-    if len(case.calls) > 1 or case.config.mode != Mode.EAGER:
+def plain_calls(case: Case) -> PlainCalls | None:
+    """The case as functions and their arguments, if it is no more than that."""
+    if case.config.mode is not Mode.EAGER:
         return None
-    arguments = {}
-    for name, value in case.calls[0].args:
-        if not name or (argument := _argument(value)) is None:
+    calls = []
+    for call in case.calls:
+        if call.api in STEPS:
             return None
-        arguments[name] = argument
-    return case.calls[0].api, arguments
+        positional, keywords = [], {}
+        for name, value in call.args:
+            if (argument := _argument(value)) is None:
+                return None
+            if name:
+                keywords[name] = argument
+            else:
+                positional.append(argument)
+        calls.append((call.api, positional, keywords))
+    return calls

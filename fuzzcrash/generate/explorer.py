@@ -18,7 +18,7 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import Trait, in_form, in_mode, is_affordable, is_ordinary, traits
 from fuzzcrash.generate.formats.havoc import is_parser
 from fuzzcrash.generate.mutate.context import MutationContext
-from fuzzcrash.generate.mutate.mutate_case import Seed, in_other_dtypes
+from fuzzcrash.generate.mutate.mutate_case import Seed
 from fuzzcrash.generate.mutate.repair import template
 from fuzzcrash.generate.search import Brief, Proposal, Source
 from fuzzcrash.generate.sweep.sweep import Sweep
@@ -51,7 +51,8 @@ class Explorer(ABC):
         """The `Seed` of each case, by the case's id. The seed keeps the case alive, so the id stays its own."""
         self._seen: set[Trait] | None = None
         """The traits of all seeds."""
-        self._dtype_variants: list[Proposal] = []
+        self._to_retype: list[Case] = []
+        """The cases that have reached new blocks, and have yet to be run in other dtypes."""
         self._deadly: dict[Trait, float] = {}
         """For each trait that has often killed a child, the chance that a case with it is passed over."""
         self._rate_traits()
@@ -156,7 +157,7 @@ class Explorer(ABC):
             proposal = self._propose()
             proposal.edges = self._ctx.edges
             proposal.case = in_mode(proposal.case, self._mode)
-            risk = max(self._deadly.get(trait, 0.0) for trait in proposal.traits) if self._deadly else 0
+            risk = self._deadly and max(map(self._deadly.__getitem__, proposal.traits & self._deadly.keys()), default=0)
             if self._may_run(proposal.case) and not (risk and self._ctx.chance(risk)):
                 proposals.append(proposal)
             if len(proposals) == size:
@@ -180,7 +181,8 @@ class Explorer(ABC):
         if self._sweep and proposal.step:
             self._sweep.learn(proposal.step, outcome)
         if known.deaths or outcome.failed:
-            known.runs.update(proposal.traits)
+            # Only the traits that have been in a death are rated, and the runs of the others are not stored.
+            known.runs.update(proposal.traits if outcome.failed else known.deaths.keys() & proposal.traits)
             if outcome.failed:
                 known.deaths.update(proposal.traits)
                 self._rate_traits()
@@ -219,8 +221,7 @@ class Explorer(ABC):
         if not self._brief.learning:
             return
         if self._ctx.target.op:
-            variants = in_other_dtypes(Seed(case), self._ctx.target)
-            self._dtype_variants += [Proposal(variant, Source.DTYPE_VARIANT, case) for variant in variants]
+            self._to_retype.append(case)
         if outcome.ending is Ending.RAISED and (seed := known.error_seeds.get(template(outcome.text))):
             # This case has got further than the others that end in this error, so it becomes that error's seed.
             seed.case, seed.error, seed.hits = case, outcome.text, (seed.hits + 1) // 2

@@ -5,6 +5,7 @@ name of the function that it chooses, so that function's docstring explains it. 
 and `sweep/sweep.py` the words of the sweep.
 """
 
+import bisect
 import functools
 import itertools
 from collections.abc import Sequence
@@ -25,8 +26,8 @@ class Weights:
     # Where the next case comes from. Each is tried in this order, where the target has such seeds.
     dtype_variant: float = 0.15
     """Rerunning a case in other dtypes covers much code but finds few bugs, so its share is capped."""
-    draw_calls: float = 1 / 800
-    """The chance of having Hypothesis draw a batch of whole calls. One draw costs as much as five eager calls."""
+    draw_calls: float = 1 / 3000
+    """The chance of having Hypothesis draw a batch of whole calls. One draw costs as much as twenty eager calls."""
     drawn_call: float = 0.5
     large_enough_to_shard: float = 0.15
     """A valid call is grown until a thread pool would split it. This is done only where kernels have threads."""
@@ -341,7 +342,7 @@ class Weighted(Generic[F]):
         return list(itertools.accumulate(getattr(WEIGHTS, option.__name__) for option in self.options))
 
     def choose(self, rng: Random) -> F:
-        return rng.choices(self.options, cum_weights=self._totals)[0]
+        return self.options[bisect.bisect(self._totals, rng.random() * self._totals[-1], hi=len(self.options) - 1)]
 
 
 def chance(rng: Random, probability: float) -> bool:

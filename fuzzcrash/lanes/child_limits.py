@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 
-_SEARCH_MEMORY, _SEARCH_TENSOR = 768 << 20, 8 << 20
+_SEARCH_MEMORY, _SEARCH_TENSOR = 768 << 20, 4 << 20
 _MODEL_TENSOR = 32 << 20
 _SLOWER_THAN_USUAL = 10
 

@@ -10,12 +10,13 @@ from fuzzcrash.minimizer.cases.scrub_finding import without_examples
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import Examiner
-from fuzzcrash.triage.confirm.reproduce import explains, find_damage, reproduce, settles, with_the_crash
+from fuzzcrash.triage.confirm.reproduce import explains, find_damage, in_one_fork, reproduce, settles, with_the_crash
+from fuzzcrash.triage.confirm.reused_children import ReusedChildren
 from fuzzcrash.triage.confirm.steer import steer
 from fuzzcrash.triage.finding.identity import Kind
 
 
-def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confirmed:
+def _findings(job: Confirm, examiner: Examiner, budget: Budget | None, spare: ReusedChildren | None) -> Confirmed:
     """Raises OutOfTime if the failure has not been confirmed or ruled out within the budget."""
     examiner = examiner_of(job.place, examiner)
     examiner = replace(examiner, controls=examiner.controls.with_calls_of(job.target, job.valid))
@@ -23,7 +24,11 @@ def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confir
     if job.failure.identity.kind is Kind.OOM:
         # The search has less memory than the user allows, so only a second death is a finding.
         return Confirmed([(job.key, found) for found in examiner.examine(job.case)], settled=True)
-    shown = confirm_under(job.place, examiner, job.case) if job.place else reproduce(examiner, job.case, job.recent)
+    if job.place:
+        shown = confirm_under(job.place, examiner, job.case)
+    else:
+        shown = in_one_fork(examiner, spare, job.case, job.failure.identity) if spare else []
+        shown = shown or reproduce(examiner, job.case, job.recent)
     is_settled = settles(shown, job.failure.identity)
     if job.failure.is_memory_error and not explains(shown, job.failure.identity):
         shown = [*shown, *find_damage(examiner, job.recent)]
@@ -34,28 +39,31 @@ def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confir
     return Confirmed(keyed, is_settled)
 
 
-def _to_store(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confirmed:
-    confirmed, examiner = _findings(job, examiner, budget), examiner.within(budget) if budget else examiner
+def _to_store(job: Confirm, examiner: Examiner, budget: Budget | None = None, spare: ReusedChildren | None = None) -> Confirmed:
+    confirmed, examiner = _findings(job, examiner, budget, spare), examiner.within(budget) if budget else examiner
     return confirmed._replace(findings=[(key, without_examples(examiner, one)) for key, one in confirmed.findings])
 
 
 def confirm(job: Confirm, examiner: Examiner) -> Confirmed:
     """Do a job that was put off, with all the time that the user's limits allow."""
-    return _to_store(job, examiner, None)
+    return _to_store(job, examiner)
 
 
 def confirm_in_a_slice(
-    job: Confirm, work: Slice, examiner: Examiner, result: SliceResult, report: ReportFindings
+    job: Confirm, work: Slice, examiner: Examiner, result: SliceResult, report: ReportFindings, spare: ReusedChildren | None = None
 ) -> None:
-    """Add a failure's findings to a slice's result, or else the job, if it would hold the search up."""
+    """Add a failure's findings to a slice's result, or else the job, if it would hold the search up.
+
+    With `spare` children, an abort takes only one fork.
+    """
     report([*result.found(), *job.unconfirmed()])
     seconds = kind_of(work.target).seconds_to_confirm
     try:
         if not work.may_confirm:
             raise OutOfTime
-        # No clock may decide what a counted run finds.
         with result.spending(Activity.CONFIRMING):
-            confirmed = _to_store(job, examiner, None if work.seconds is None else Budget(seconds))
+            # Neither a clock nor the lane's earlier slices may decide what a counted run finds.
+            confirmed = _to_store(job, examiner, Budget(seconds), spare) if work.seconds else _to_store(job, examiner)
         result.settled |= {job.key} if confirmed.settled else set()
         result.findings += confirmed.findings
     except OutOfTime:

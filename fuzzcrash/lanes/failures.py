@@ -18,6 +18,7 @@ from fuzzcrash.minimizer.cases.scrub_finding import without_examples
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import MOST_RECENT
+from fuzzcrash.triage.confirm.reused_children import ReusedChildren
 from fuzzcrash.triage.diagnose import pooled
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.identity import CrashKey
@@ -28,11 +29,15 @@ class Failures:
 
     def __init__(self, examiner: Examiner) -> None:
         self._examiner = examiner
+        self._spare = ReusedChildren()
         self._confirmed: set[tuple[str, CrashKey]] = set()
         """Crashes in a call that only makes an argument. Every target that needs such an argument meets them again."""
         self._refusals_tried: Counter[str] = Counter()
         self._neighbours: dict[tuple[str, Device], deque[Iterator[Case]]] = defaultdict(deque)
         """For each target on each device, the untried neighbours of each of its crashes."""
+
+    def close(self) -> None:
+        self._spare.close()
 
     def follow_up(
         self,
@@ -59,7 +64,8 @@ class Failures:
             return
         failure, earlier = examiner.unconfirmed(seen, case), list(history)[:-1]
         recent = [work.as_it_ran(one) for one in (earlier if failure.is_memory_error else earlier[-MOST_RECENT:])]
-        confirm_in_a_slice(Confirm(work.target.name, key, case, failure, recent, valid), work, examiner, result, report)
+        job = Confirm(work.target.name, key, case, failure, recent, valid)
+        confirm_in_a_slice(job, work, examiner, result, report, self._spare)
         if key not in result.settled:
             return
         # Which lane meets a crash first depends on the clock, and the cases of a counted run must not.

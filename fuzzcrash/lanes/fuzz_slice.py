@@ -11,6 +11,7 @@ from fuzzcrash.generate.valid import doc_examples
 from fuzzcrash.lanes.failures import Failures
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.probe import Prober
+from fuzzcrash.lanes.residents import Residents
 from fuzzcrash.lanes.search_child import SearchChild
 from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
@@ -19,6 +20,8 @@ from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import Examiner
 
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
+"""The sizes in a counted slice."""
+_SECONDS_OF_A_BATCH, _LARGEST_BATCH = 0.02, 96
 _MOST_EXAMPLES = 4
 _ENOUGH_VALID_CALLS = 4
 
@@ -28,13 +31,26 @@ class _Queue:
 
     def __init__(self, work: Slice, search: Search, result: SliceResult, started: float) -> None:
         self._work, self._search, self._result, self._started = work, search, result, started
-        self._size = _BATCHES[work.mode] // kind_of(work.target).batch_divisor
         self.waiting: list[Proposal] = []
+        self._running = 0
+
+    def _spent(self) -> float:
+        """The seconds of the search itself. Confirming a crash does not shorten the slice that has found it."""
+        return time.monotonic() - self._started - self._result.spent[Activity.CONFIRMING]
+
+    @property
+    def _size(self) -> int:
+        """The size of a batch. In a timed slice it follows the pace so far, since calls differ a thousandfold."""
+        work, calls = self._work, self._result.calls
+        if work.seconds is None:
+            return _BATCHES[work.mode] // kind_of(work.target).batch_divisor
+        pace = calls / max(self._spent(), 1e-6)
+        return int(max(1, min(pace * _SECONDS_OF_A_BATCH, 3 * calls + 1, _LARGEST_BATCH)))
 
     def has_room(self, ahead: int = 0) -> bool:
         """Whether the budget allows another batch, after `ahead` more calls."""
         work, result = self._work, self._result
-        calls, spent = result.calls + ahead, time.monotonic() - self._started
+        calls, spent = result.calls + ahead, self._spent()
         is_late = work.seconds is not None and calls and spent * calls / max(result.calls, 1) > work.seconds
         return calls < work.calls and result.cost + ahead * COSTS[work.mode] < work.cost and not is_late
 
@@ -43,11 +59,12 @@ class _Queue:
         if not self.waiting:
             self.waiting += self._search.batch(self._size)
         unproven = sum(one.source is Source.CORPUS for one in self.waiting)
-        return self.waiting[: min(max(self._size, unproven), self._work.calls - self._result.calls)]
+        self._running = min(max(self._size, unproven), self._work.calls - self._result.calls)
+        return self.waiting[: self._running]
 
     def generate_ahead(self) -> None:
         """Make the next batch while the child is busy, unless it must build on the errors of this one."""
-        if self._search.known.proven and len(self.waiting) <= self._size and self.has_room(len(self.waiting)):
+        if self._search.known.proven and len(self.waiting) <= self._running and self.has_room(len(self.waiting)):
             self.waiting += self._search.batch(self._size)
 
 
@@ -56,14 +73,15 @@ class Lane:
         self._examiner, self._coverage = examiner, coverage
         self._child = SearchChild(examiner.sandbox, coverage)
         self._prober = Prober(self._child, coverage) if coverage else None
-        self._failures = Failures(examiner)
+        self._failures, self._residents = Failures(examiner), Residents()
 
     def close(self) -> None:
         self._child.close()
+        self._failures.close()
 
     def _open_search(self, work: Slice) -> Search:
         """The target's search, with what its earlier slices have learnt."""
-        known = unpack(work.known, self._examiner.admits)
+        known = self._residents.take(work) or unpack(work.known, self._examiner.admits)
         if ">>>" in work.doc:
             examples = doc_examples.from_documentation(self._examiner.sandbox, work.doc)
             known.valid += [case for case in examples if case.calls[case.main].api == work.target.name][:_MOST_EXAMPLES]
@@ -111,3 +129,4 @@ class Lane:
                 break
         search.finish(queue.waiting)
         result.known, result.progress, result.untried = pack(known), search.progress, known.sweep.untried()
+        self._residents.keep(work, result.known, known)

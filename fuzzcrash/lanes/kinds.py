@@ -32,7 +32,7 @@ class TargetKind:
     """Whether it gets exact bounds. They cost time in each kernel, and a function runs many that are swept as ops."""
     settings: tuple[Setting, ...] = ()
     """The settings that its slices take in turn, if not those of their hardware."""
-    children_kept: int = 3
+    children_kept: int = 8
     """Each setting needs a child of its own. A few are kept, so that a change of setting seldom costs a fork."""
     batch_divisor: int = 2
     """How many times smaller its batches are than those of an op."""

@@ -1,12 +1,13 @@
 """The long-lived children in which a lane runs its cases. One is replaced when it dies, or has grown old."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fuzzcrash.case import render, wire
+from fuzzcrash.case import render
 from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import traces_eagerly
@@ -15,17 +16,21 @@ from fuzzcrash.lanes.child_limits import Caps, ChildLimits
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import COSTS, Slice, SliceResult
 from fuzzcrash.native.coverage import Coverage
-from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox import clock
+from fuzzcrash.sandbox.child import FAULTS_IN_GRAPHS, Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.store.status import Activity
+from fuzzcrash.triage.confirm.survival import can_survive, may_have_done_harm
 
 _COST_OF_A_CHILD = 250
 # Processor seconds after which the search gives a call up. Only a call that should be quick is then tried in full.
 _TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SECONDS_TO_START_THE_RUNTIME = 0.5
 _RECENT = 2048
-_CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 20_000, 256 << 20
+_FAULTS_IN_A_LIFE = 200
+_MOST_THREADS, _SECONDS_TO_COME_TO_REST, _BUSIEST_AT_REST = 96, 0.005, 0.02
+_CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 200_000, 256 << 20
 
 
 class _Key(NamedTuple):
@@ -43,7 +48,20 @@ class _Life:
     paces: dict[str, float] = field(default_factory=dict)
     """For each target, the seconds for an accepted call in the last batch that had one."""
     age: int = 0
+    target: str = ""
+    """Whose tensors its memo holds."""
+    faults_in_graphs: int = 0
+    faults: int = 0
+    rested_since: tuple[float, float] = (math.inf, 0.0)
+    """When its last batch ended, on the clock and in its own processor time."""
     recent: deque[Case] = field(default_factory=lambda: deque(maxlen=_RECENT))
+
+    def is_restless(self) -> bool:
+        """Whether cases have left many threads behind, or one that works on. Those would slow every later case."""
+        rested = time.monotonic() - self.rested_since[0]
+        used = clock.processor_time_of(self.child.pid) - self.rested_since[1]
+        is_at_work = rested > 0 and used > _SECONDS_TO_COME_TO_REST + _BUSIEST_AT_REST * rested
+        return is_at_work or self.child.threads() > _MOST_THREADS + 2 * self.faults
 
 
 class SearchChild:
@@ -72,11 +90,12 @@ class SearchChild:
         for key in list(self._lives):
             # An idle child of a GPU would hold its share of the memory there.
             may_idle = work.seconds is not None and self._sandbox.hardware(key.config).all_on_the_host
-            if not may_idle or len(self._lives) >= kept:
+            if not may_idle or len(self._lives) >= kept or self._lives[key].is_restless():
                 self._lives.pop(key).child.close()
         if life:
             self._lives[own] = life
-            if work.seconds is None or life.age > _CALLS_IN_A_LIFE or life.child.is_bloated(_LEAK_OF_A_LIFE):
+            is_worn = life.age > _CALLS_IN_A_LIFE or life.child.is_bloated(_LEAK_OF_A_LIFE) or life.is_restless()
+            if work.seconds is None or is_worn:
                 life.child.close()
 
     def _new_life(self, key: _Key) -> _Life:
@@ -89,6 +108,7 @@ class SearchChild:
             cover=self._coverage.cover if self._coverage and is_covered else None,
             steps=WEIGHTS.exact_reads,
             reuse=True,
+            survives=_FAULTS_IN_A_LIFE if can_survive(self._sandbox, key.config) else 0,
         )
         return _Life(key.limits.sandbox.child(key.config, options), caps)
 
@@ -108,6 +128,18 @@ class SearchChild:
         seconds += key.limits.extra_seconds(life.paces.get(work.target.name))
         return min(seconds + self._sandbox.hardware(key.config).search_allowance, self._sandbox.limits.timeout)
 
+    @staticmethod
+    def _after_a_failure(work: Slice, life: _Life, outcomes: list[Outcome]) -> list[Outcome]:
+        """End a child that has survived a fault but cannot be trusted. Returns the outcomes that count."""
+        last = outcomes[-1]
+        if last.blocked and life.faults:
+            return outcomes[:-1]  # It may have waited for the lock of a stopped thread, so it runs again.
+        life.faults += 1
+        life.faults_in_graphs += work.mode is not Mode.EAGER or not work.direct
+        if life.faults_in_graphs >= FAULTS_IN_GRAPHS or may_have_done_harm(last):
+            life.child.close()
+        return outcomes
+
     def ask(self, work: Slice, source: str) -> Outcome:
         """Run a source of our own, which is not a case."""
         return self._live(self._key(work), work.owner).child.run([source], self._sandbox.limits.timeout)[0]
@@ -122,15 +154,21 @@ class SearchChild:
         with result.spending(Activity.STARTING):
             life = self._live(key := self._key(work), work.owner)
         timeout = self._timeout(work, key, life, cases)
-        sources = [wire.plain_call(case) or render.fast_body(case) for case in cases]
+        sources = [render.for_the_search(case) for case in cases]
         began = time.monotonic()
-        life.child.send(sources, forget=not result.calls)
+        life.child.send(sources, forget=life.target != work.target.name)
+        life.target = work.target.name
         meanwhile()
         outcomes = life.child.collect(timeout, cpu_clock=True)
+        life.rested_since = time.monotonic(), clock.processor_time_of(life.child.pid)
+        if outcomes[-1].failed:
+            outcomes = self._after_a_failure(work, life, outcomes)
         if accepted := sum(one.ending is Ending.RETURNED for one in outcomes):
             life.paces[work.target.name] = (time.monotonic() - began) / accepted
         if not work.learn_only:
             key.limits.adapt(outcomes)
+        if not outcomes:
+            return self.run(work, cases, result)
         life.age += len(outcomes) * COSTS[work.mode]
         life.recent.extend(cases[: len(outcomes)])
         result.calls += len(outcomes)

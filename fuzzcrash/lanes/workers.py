@@ -29,6 +29,8 @@ from fuzzcrash.triage.finding.finding import Finding
 _MOST_FAULTS_IN_A_ROW = 100
 _TEND_EVERY = 0.5
 _FILES_OF_A_LANE = 16
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""A case has no cycle, so Python's collector finds little in a lane."""
 
 
 class Interim(NamedTuple):
@@ -71,6 +73,7 @@ def _serve(connection: Connection, examiner: Examiner, coverage: Coverage | None
     contain.die_with_parent(parent)
     keep_files_in_cache()
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     lane, judge = Lane(examiner, coverage), Judge(examiner, direct=True)
     while True:
         job = connection.recv()

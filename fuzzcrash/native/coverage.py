@@ -27,6 +27,19 @@ NO_TARGET = 0xFFFF
 """A block's owner is the target that reached it first. This is the owner where that target is not in the campaign."""
 
 
+class _Table:
+    """Rows that are looked up by the block in their first column. Each slice asks, so no lookup may read them all."""
+
+    def __init__(self, rows: NDArray[np.int64]) -> None:
+        self._columns = rows[np.argsort(rows[:, 0], kind="stable")].T.copy()
+
+    def rows_of(self, wanted: NDArray[np.intp]) -> NDArray[np.int64]:
+        """The other columns of the rows of these blocks."""
+        starts = np.searchsorted(self._columns[0], wanted, "left")
+        counts = np.searchsorted(self._columns[0], wanted, "right") - starts
+        return self._columns[1:, np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())]
+
+
 class Coverage:
     def __init__(self, libraries: Mapping[str, Blocks]) -> None:
         counts = [len(one.offsets) for one in libraries.values()]
@@ -43,10 +56,13 @@ class Coverage:
         """For each block, the number of the target that reached it first, or 0."""
         placed = list(zip(libraries.values(), firsts, strict=False))
         self._kernels = np.concatenate([one.kernels + first for one, first in placed])
-        self._forks = np.concatenate([one.forks + np.array([first, first, 0]) for one, first in placed]).T.copy()
+        forks = np.concatenate([one.forks + np.array([first, first, 0]) for one, first in placed])
+        self._forks = _Table(np.concatenate([forks, forks[:, [1, 0, 2]]]))
+        """Each way of a comparison with a constant: its block, that of the other way, and the constant."""
         self._functions = np.concatenate([one.functions + first for one, first in placed])
+        # A comparison ends the block before the one that follows it.
         self._comparisons = [
-            (path, one.comparisons[:, 0] + first, one.comparisons[:, 1] + first, one.comparisons[:, 2])
+            (path, _Table(one.comparisons[:, [0, 0, 1, 2]] + np.array([first - 1, first, first, 0])))
             for path, (one, first) in zip(libraries, placed, strict=True)
         ]
 
@@ -84,18 +100,17 @@ class Coverage:
 
     def one_way(self, owner: int) -> list[Site]:
         """The comparisons that a target was the first to reach, and that have gone only one way."""
-        sites = []
-        for number, (path, following, targets, offsets) in enumerate(self._comparisons):
-            # A comparison ends the block before the one that follows it.
-            own = np.flatnonzero(self.owners[following - 1] == owner)
-            own = own[(self.owners[following[own]] == 0) | (self.owners[targets[own]] == 0)]
-            sites += [Site(number, path, offset) for offset in offsets[own].tolist()]
+        sites, own = [], np.flatnonzero(self.owners == owner)
+        for number, (path, table) in enumerate(self._comparisons):
+            following, targets, offsets = table.rows_of(own)
+            one_way = (self.owners[following] == 0) | (self.owners[targets] == 0)
+            sites += [Site(number, path, offset) for offset in offsets[one_way].tolist()]
         return sites
 
     def constants(self, owner: int) -> list[int]:
         """The constants that a target's code compares with, where the comparison has gone only one way."""
-        one, other = self.owners[self._forks[0]], self.owners[self._forks[1]]
-        return sorted(set(self._forks[2][((one | other) == owner) & ((one == 0) | (other == 0))].tolist()))
+        other, constants = self._forks.rows_of(np.flatnonzero(self.owners == owner))
+        return sorted(set(constants[self.owners[other] == 0].tolist()))
 
     def dump(self) -> bytes:
         return zlib.compress(self._snapshot().data, 1)

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from fuzzcrash.case.config import RunConfig
-from fuzzcrash.case.wire import PlainCall
+from fuzzcrash.case.wire import PlainCalls
 from fuzzcrash.errors import CannotRun, GpuLost, SandboxLost
 from fuzzcrash.harness import protocol
 from fuzzcrash.sandbox import clock, pin
@@ -28,6 +28,8 @@ _LONGEST_LOG = 64 << 10
 _RESIDENT_AT_START = 1 << 30
 _RETURNED = Outcome(Ending.RETURNED)
 _MOST_SCRATCH = 64 << 20
+FAULTS_IN_GRAPHS = 24
+"""How many faults a child can survive on the threads that run the nodes of graphs."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Options:
     def message(self, config: RunConfig) -> dict[str, Any]:
         """What the harness needs to set a process up."""
         # A fault in a graph stops a thread of the pool that runs its nodes.
-        threads = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": str(2 + self.survives)}
+        threads = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": str(2 + min(self.survives, FAULTS_IN_GRAPHS))}
         return asdict(self) | {"guard": config.guard, "environment": threads | config.variables()}
 
 
@@ -88,8 +90,8 @@ def memory_file() -> int:
 def _states(processes: Sequence[psutil.Process]) -> set[str]:
     """The scheduler's letter for each thread: "S" is asleep, "R" wants a core, and "D" waits for a disk."""
     try:
-        paths = [path for process in processes for path in Path(f"/proc/{process.pid}/task").glob("*/stat")]
-        return {path.read_text().rpartition(")")[2][1] for path in paths}
+        tasks = [task.path for process in processes for task in os.scandir(f"/proc/{process.pid}/task")]
+        return {chr(Path(f"{task}/stat").read_bytes().rpartition(b")")[2][1]) for task in tasks}
     except OSError:
         return {"R"}
 
@@ -119,12 +121,13 @@ def watch(
             # Listing the tree reads every process on the machine, so it is done about once a second.
             if ticks % 30 == 0:
                 tree = [tree[0], *tree[0].children(recursive=True)]
-            now, total, states = time.monotonic(), _processor_time(tree), _states(tree)
+            now, total = time.monotonic(), _processor_time(tree)
             passed, ran, then, used = now - then, max(total - used, 0), now, total
             if progress() != seen:
                 seen, spent, naps = progress(), 0.0, 0
                 continue
-            is_idle = not states & {"R", "D"}
+            # The states of many threads are slow to read, and one that has used most of a tick is not asleep.
+            is_idle = ran < passed / 2 and not _states(tree) & {"R", "D"}
             naps = naps + 1 if is_idle else 0
             spent += min(passed, 2 * _TICK if is_idle else ran)
             clock.charge(min(passed, 2 * _TICK) if is_idle else 0)  # No budget would ever end for a case that sleeps.
@@ -207,13 +210,13 @@ class Child:
         return int(status)
 
     def run(
-        self, sources: Sequence[str | PlainCall], timeout: float, cpu_clock: bool = False, forget: bool = False
+        self, sources: Sequence[str | PlainCalls], timeout: float, cpu_clock: bool = False, forget: bool = False
     ) -> list[Outcome]:
         """Run the sources in order. If one fails, its outcome is the last, and the child is gone unless it survives."""
         self.send(sources, forget)
         return self.collect(timeout, cpu_clock)
 
-    def send(self, sources: Sequence[str | PlainCall], forget: bool = False) -> None:
+    def send(self, sources: Sequence[str | PlainCalls], forget: bool = False) -> None:
         """Start on some sources. The caller may do other work until it calls `collect`."""
         self._board.clear()
         self._sent = len(sources)
@@ -239,7 +242,7 @@ class Child:
             self.close()
             # A thread that a case left running can kill the child after the last case has returned.
             return [*outcomes[: self._sent - 1], failure]
-        return outcomes
+        return [*outcomes[: self._sent - 1], outcomes[-1]] if len(outcomes) > self._sent else outcomes
 
     def _read_board(self) -> list[Outcome]:
         outcomes, self.notes, fresh = [], [], 0
@@ -271,6 +274,12 @@ class Child:
         try:
             return int(psutil.Process(self.pid).memory_info().rss)
         except psutil.Error:
+            return 0
+
+    def threads(self) -> int:
+        try:
+            return os.stat(f"/proc/{self.pid}/task").st_nlink - 2
+        except OSError:
             return 0
 
     def is_bloated(self, growth: int) -> bool:

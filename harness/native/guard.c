@@ -5,9 +5,9 @@
  * block stays in quarantine for good. Alignment leaves some bytes of slack after most blocks. The slack is filled with
  * a canary, which is checked when the block is freed. step.c finds the writer, and catches reads of the slack.
  *
- * The search cannot afford two system calls for each malloc, so it reuses the pages of small heap blocks, and only
- * fills a freed one with the canary. A pointer that is read from it is then wild. The run that confirms the crash
- * reuses nothing, and shows the use after free. */
+ * The search cannot afford two system calls for each malloc, so it reuses the pages of small blocks, and only
+ * fills a freed one with the canary. A pointer that is read from it is then wild. Under the layout for underflow a
+ * tensor still goes into quarantine. The run that confirms a crash reuses nothing, and shows the use after free. */
 #include "guard.h"
 
 #include <dlfcn.h>
@@ -119,13 +119,16 @@ static void *guarded(size_t alignment, size_t size, int is_tensor) {
     const int at_the_end = guard_mode != UNDERFLOW;
     const size_t pages = round_up(size, page);
     const size_t span = round_up(pages + gap_after(size), chunk) + chunk * (at_the_end ? 1 : 2);
-    const int is_reusable = reuses_heap && !is_tensor && pages == page;
+    const int is_reusable = reuses_heap && pages == page && !(is_tensor && guard_mode == UNDERFLOW);
     unsigned char *first = is_reusable ? take_spare() : NULL;
     if (!first) {
         size_t offset = __atomic_fetch_add(&used, span, __ATOMIC_RELAXED);
         if (offset + span > arena_size) return NULL;
         first = arena + offset + chunk / 2;
         if (mprotect(first, pages, PROT_READ | PROT_WRITE)) return NULL;
+        /* Exact bounds close and open a page all the time. That is three times as quick if it has a flag that its
+         * neighbours lack, because Linux then does not merge its mapping with theirs and split it again. */
+        if (guard_mode == EXACT && (is_tensor || is_reusable)) madvise(first + pages - page, page, MADV_DONTDUMP);
     }
     unsigned char *start = at_the_end ? first + pages - round_up(size, alignment) : first;
     memset(start + size, CANARY, first + pages - start - size);

@@ -39,7 +39,7 @@ def fault_in(text: str) -> str:
     """The name of the CUDA fault that a log or an exception tells of, or ""."""
     for name, words in FAULTS.items():
         # TensorFlow 2.18 to 2.20 print the status of a failed launch on a line of its own.
-        if re.search(rf"{name}|(?i:cuda|gpu).*(\nStatus: .*)?{words}", text):
+        if name in text or (words in text and re.search(rf"(?i:cuda|gpu).*(\nStatus: .*)?{words}", text)):
             return name
     return UNNAMED_FAULT if _POLLER_FAILED in text else ""
 

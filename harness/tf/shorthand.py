@@ -8,8 +8,8 @@ from typing import Any, Dict
 
 from .. import protocol
 
-_MOST_REMEMBERED = 4096
-_ALIGNMENT, _WIDEST = 64, 8
+_MOST_REMEMBERED = 512
+_ALIGNMENT, _WIDEST = 64, 16
 
 
 class Memo(Dict[str, Any]):
@@ -18,25 +18,73 @@ class Memo(Dict[str, Any]):
     def __init__(self, names: dict[str, Any], context: Any) -> None:
         self._names, self._context, self._array = names, context, names["np"].ndarray
         self._tensor = sys.modules["tensorflow.python.framework.ops"].EagerTensor
-        self._room = names["np"].empty(2 * protocol.LARGEST_REMEMBERED * _WIDEST + _ALIGNMENT, "uint8")
+        self._string = names["tf"].string.as_datatype_enum
+        self._room = names["np"].empty(protocol.LARGEST_REMEMBERED * _WIDEST + _ALIGNMENT, "uint8")
         # TensorFlow would share an aligned array. It copies any other into its own memory, which has guard pages.
         self._start = (_WIDEST - self._room.ctypes.data) % _ALIGNMENT
+        # Where a handle does not count its references, only a `tf.Variable` frees it.
+        self._anonymous = getattr(sys.modules["tensorflow.python.eager.context"], "anonymous_name", None)
+        self._variables: list[Any] = []
 
     def _build(self, dtype: str, shape: list[int], values: list[Any]) -> Any:
-        array = self._array(shape, dtype, self._room, self._start)
-        self._array((array.size // len(values) + 1, len(values)), dtype, self._room, self._start)[:] = values
+        """A tensor from its recipe. JSON has a complex number as a pair, and a string of bytes as Latin-1 text."""
+        if dtype == "string":
+            array = self._array(shape, object)
+            array.flat = [text.encode("latin-1") for text in values]
+        else:
+            array = self._array(shape, dtype, self._room, self._start)
+            array.flat = [complex(*pair) for pair in values] if dtype[0] == "c" else values
         self._context.ensure_initialized()
-        return self._tensor(array, self._context.device_name, None)
+        # TensorFlow runs an op to put a constant on a device that is named, even if that is the CPU.
+        return self._tensor(array, self._context.device_name or None, self._string if dtype == "string" else None)
+
+    def _make(self, key: str) -> Any:
+        if key[0] != protocol.RECIPE:
+            return eval(key, self._names)
+        (dtype, shape, values, is_filled, wanted), tf = json.loads(key[1:]), self._names["tf"]
+        made = self._build(dtype, [] if is_filled else shape, values)
+        if is_filled:
+            made = tf.raw_ops.Fill(dims=self._build("int64", [len(shape)], shape), value=made)
+        if wanted == "bfloat16":
+            return tf.raw_ops.Cast(x=made, DstT=tf.bfloat16)
+        return made if wanted == dtype else tf.raw_ops.Bitcast(input=made, type=getattr(tf, wanted))
 
     def __missing__(self, key: str) -> Any:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
-        value = self._build(*json.loads(key[1:])) if key[0] == protocol.RECIPE else eval(key, self._names)
-        self[key] = value
+        value = self[key] = self._make(key)
         return value
 
-    def _value(self, argument: Any) -> Any:
-        return self[argument] if type(argument) is str else [self._value(item) for item in argument]
+    def _handle(self, key: str) -> Any:
+        """The handle of a new variable, in a tenth of the time of `tf.Variable`.
 
-    def call(self, api: str, arguments: dict[str, Any]) -> None:
-        self[api](**{name: self._value(argument) for name, argument in arguments.items()})
+        Its tensor is not the memo's. A kernel would copy one that is shared, and the copy would lack exact bounds.
+        """
+        value, tf = self._make(key), self._names["tf"]
+        if not self._anonymous:
+            self._variables.append(tf.Variable(value))
+            return self._variables[-1].handle
+        handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=self._anonymous())
+        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+        return handle
+
+    def _value(self, argument: Any, results: list[Any]) -> Any:
+        if type(argument) is str:
+            return self[argument]
+        if type(argument) is list:
+            return [self._value(item, results) for item in argument]
+        if protocol.HANDLE in argument:
+            return self._handle(argument[protocol.HANDLE])
+        call, part = argument[protocol.RESULT]
+        return results[call] if part is None else results[call][part] if type(part) is int else getattr(results[call], part)
+
+    def call(self, calls: list[Any]) -> None:
+        results: list[Any] = []
+        try:
+            for api, positional, keywords in calls:
+                given = [self._value(argument, results) for argument in positional]
+                named = {name: self._value(argument, results) for name, argument in keywords.items()}
+                function = getattr(named.pop("self"), api.rpartition(".")[2]) if "self" in named else self[api]
+                results.append(function(*given, **named))
+        finally:
+            self._variables.clear()

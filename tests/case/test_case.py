@@ -106,7 +106,7 @@ def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
 
 def test_a_plain_call_runs_on_tensors_that_have_guard_pages(sandbox):
     for size in range(16, 16 * 9, 16):
-        calls = [wire.plain_call(planted("ReadPast", index, size)) for index in (size - 1, size)]
+        calls = [wire.plain_calls(planted("ReadPast", index, size)) for index in (size - 1, size)]
         assert [one.signal for one in sandbox.fork(calls, RunConfig(guard=Guard.OVERFLOW))] == [None, "SIGSEGV"]
 
 

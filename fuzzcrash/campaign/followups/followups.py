@@ -24,7 +24,10 @@ FLOOR_OF_THE_SEARCH = 0.5
 _CONFIRMING, _WAITING = 0.35, 0.05
 _FINISHING = 0.25
 """Once finishing has had this share of the whole run, only high and medium findings get more."""
-_LOW_BEFORE_LATER_TRIALS = 0.03
+_LULL = 20.0
+"""The seconds of all lanes without a new finding, after which the search shares its time with work that can wait."""
+_WAITING_BEFORE_A_LULL = 0.015
+_LOW_BEFORE_LATER_TRIALS = 0.02
 """Until low findings have had this share, they go before a second or third trial of a proof."""
 _SECONDS_IN_HAND = 8.0
 _LONGEST_END, _LONGEST_QUIET_END, _MARGIN = 0.2, 0.05, 1.5
@@ -63,6 +66,7 @@ class Followups:
             _Allowance(_CONFIRMING, lanes),
         )
         self._waited, self._finished = 0.0, dict.fromkeys(Urgency, 0.0)
+        self._last_news = -math.inf
         self._running: dict[int, tuple[Followup, float]] = {}
 
     @property
@@ -74,6 +78,14 @@ class Followups:
         for allowance in self._confirming, self._off_the_search:
             allowance.spend(seconds)
         self._put_off += put_off
+
+    def note_a_finding(self) -> None:
+        self._last_news = time.monotonic()
+
+    @property
+    def _is_in_a_lull(self) -> bool:
+        """Whether the search has stopped yielding for now. A short run waits for a twentieth of its budget."""
+        return time.monotonic() - self._last_news > min(_LULL / self._lanes, self._seconds / 20)
 
     def unconfirmed(self) -> list[Confirm]:
         """The jobs of the crashes that still wait to be confirmed."""
@@ -125,10 +137,12 @@ class Followups:
             return serious
         if not (has_room or is_quiet):
             return None
-        if wait := self._wait(_WAITING * time_so_far - self._waited, left, can_run, at_the_end):
+        can_spare_time = not searching or self._is_in_a_lull
+        waiting = _WAITING if can_spare_time else _WAITING_BEFORE_A_LULL
+        if wait := self._wait(waiting * time_so_far - self._waited, left, can_run, at_the_end):
             return wait
         is_lows_turn = self._finished[Urgency.LOW] < _LOW_BEFORE_LATER_TRIALS * time_so_far
-        may_finish = is_quiet or sum(self._finished.values()) < _FINISHING * time_so_far
+        may_finish = is_quiet or (can_spare_time and sum(self._finished.values()) < _FINISHING * time_so_far)
         turns = [
             (Urgency.LOW, is_lows_turn),
             (Urgency.LATER_TRIAL, may_finish or not searching),

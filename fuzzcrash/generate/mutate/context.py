@@ -10,7 +10,7 @@ from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.generate.formats.file_formats import content
 from fuzzcrash.generate.mutate import edges, pool
 from fuzzcrash.generate.mutate.edges import EdgeCase, Shape
-from fuzzcrash.generate.weights import WEIGHTS, Weighted, chance
+from fuzzcrash.generate.weights import WEIGHTS, Weighted
 
 T = TypeVar("T")
 DrawEdge = Callable[[EdgeCase[Any]], Callable[..., Any]]
@@ -38,7 +38,7 @@ class MutationContext:
         return MutationContext(target, rng, lambda edge: rng.choice(pool.drawn(edge, key)), constants)
 
     def chance(self, probability: float) -> bool:
-        return chance(self.rng, probability)
+        return self.rng.random() >= 1 - probability  # As `weights.chance`, which would cost a call more.
 
     def edge(self, kinds: Weighted[EdgeCase[T]]) -> Callable[..., T]:
         """Choose one of these edge cases by weight, and return it as a function that breaks a value."""

@@ -11,8 +11,12 @@ from fuzzcrash.case.traits import in_form
 from fuzzcrash.errors import OutOfTime
 from fuzzcrash.sandbox.outcome import Ending
 from fuzzcrash.triage.confirm.confirm import Examiner
+from fuzzcrash.triage.confirm.reused_children import ReusedChildren
+from fuzzcrash.triage.confirm.survival import can_survive
+from fuzzcrash.triage.confirm.worst_failure import worst_failure
+from fuzzcrash.triage.finding import subjects
 from fuzzcrash.triage.finding.finding import Finding
-from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind
+from fuzzcrash.triage.finding.identity import LAYOUT_DEPENDENT, MEMORY_ERRORS, Category, Identity, Kind, Severity
 
 MOST_RECENT = 96
 """How many of a child's cases run again before the one that crashed it."""
@@ -121,6 +125,22 @@ def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> li
         # The store keeps the surer of two findings of one bug.
         alone += _repeated(examiner, case)
     return alone or next(filter(None, map(examiner.examine, _from_history(examiner, case, recent))), [])
+
+
+def in_one_fork(examiner: Examiner, children: ReusedChildren, case: Case, crash: Identity) -> list[Finding]:
+    """The finding of an abort that holds no surprise, which most do. An empty list says nothing: use `reproduce`.
+
+    Children that live on run the case with and without guard pages. Only its script gets a fresh fork.
+    """
+    is_an_abort = crash.severity is Severity.LOW and crash.kind is Kind.CRASH and not crash.signature.is_bad_access
+    is_plain = case.config.mode is Mode.EAGER and not subjects.of_case(case).is_preloaded
+    if not (is_an_abort and is_plain and can_survive(examiner.sandbox, case.process)):
+        return []
+    children.forget()
+    found = worst_failure(replace(examiner.hurried(), reused=children), case)
+    if not (found and found[0].identity.crash_key() == crash.crash_key()):
+        return []
+    return found if examiner.measure(found[0]).repro.hits == found[0].repro.tries else []
 
 
 def _explains(cause: Identity, crash: Identity) -> bool:

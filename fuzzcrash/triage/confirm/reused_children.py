@@ -8,7 +8,7 @@ from fuzzcrash.harness.protocol import STATEFUL
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
-from fuzzcrash.triage.diagnose.crash_log import FoundLate, Speaker, parse
+from fuzzcrash.triage.confirm.survival import can_survive, may_have_done_harm
 
 # Each fault leaves a thread behind, with whatever it held.
 _FAULTS_OF_A_CHILD = 24
@@ -22,14 +22,6 @@ class _Life:
     has_faulted: bool = False
 
 
-def _may_have_done_harm(failure: Outcome) -> bool:
-    """Whether a fault may have come after a write to memory that later cases use."""
-    fault = parse(failure.text)
-    is_in_the_allocator = fault.source is Speaker.HEAP or fault.found_late is FoundLate.BAD_FREE
-    is_wild = failure.signal in ("SIGSEGV", "SIGBUS") and fault.access != "read" and not fault.block
-    return failure.ending is not Ending.CRASHED or is_in_the_allocator or is_wild
-
-
 class ReusedChildren:
     """Keeps a live child for each setting. An earlier case can sway a later one, so results need a fresh fork."""
 
@@ -41,16 +33,18 @@ class ReusedChildren:
         while self._lives:
             self._lives.popitem()[1].child.close()
 
+    def forget(self) -> None:
+        """Drop the outcomes so far. Whoever keeps the children for long must do this now and then."""
+        self._outcomes.clear()
+
     @staticmethod
     def suits(case: Case) -> bool:
         """Whether a case can share a child. One that needs earlier cases, or many runs of itself, needs a fresh one."""
         return not case.before and case.config.repeats == 1
 
     def run(self, sandbox: Sandbox, case: Case, source: str, watch: int) -> Outcome:
-        # Several threads may fault at once, and a pool or a GPU keeps the damage.
         config = case.process.of_its_child()
-        can_survive = sandbox.environment.shim() and config == RunConfig(onednn=config.onednn, guard=config.guard)
-        survives = _FAULTS_OF_A_CHILD if can_survive else 0
+        survives = _FAULTS_OF_A_CHILD if can_survive(sandbox, config) else 0
         options = Options(sandbox.limits.memory, watch=0 if survives else watch, survives=survives)
         setting = config, sandbox.serves, options
         if (setting, source, watch) not in self._outcomes:
@@ -70,6 +64,6 @@ class ReusedChildren:
         if outcome.blocked and life.has_faulted:
             return self._run(sandbox, setting, source, watch)  # It may have waited for the lock of a stopped thread.
         life.has_faulted |= outcome.failed
-        if outcome.failed and _may_have_done_harm(outcome):
+        if outcome.failed and may_have_done_harm(outcome):
             life.child.close()
         return outcome
