@@ -118,7 +118,7 @@ def work(
     names["share"] = names.update
     names["__device__"] = device
     context = sys.modules["tensorflow.python.eager.context"].context()
-    names["once"] = shorthand.Memo(names, context)
+    names["once"] = shorthand.Memo(names, context, options["direct"])
     runtime = sys.modules["tensorflow.python.pywrap_tfe"]
     if options["direct"] and hasattr(runtime, "TFE_ContextSetRunEagerOpAsFunction"):
         context.ensure_initialized()

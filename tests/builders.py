@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from fuzzcrash.case import codec, dtypes
 from fuzzcrash.case.config import MODES, RunConfig
 from fuzzcrash.case.model import (
+    DEEP_ITEMS,
     FORMS,
     FUNCTIONS,
     LONGEST_KEY,
@@ -12,7 +13,6 @@ from fuzzcrash.case.model import (
     Call,
     Case,
     Const,
-    DEEP_ITEMS,
     DeepList,
     DType,
     Function,

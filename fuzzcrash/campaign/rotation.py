@@ -13,13 +13,13 @@ _ON, _OFF, _GPU = RunConfig(onednn=True), RunConfig(onednn=False), RunConfig(dev
 _SETTINGS = {
     CPU: (
         Setting(replace(_OFF, guard=Guard.EXACT)),
-        Setting(_ON),
+        Setting(replace(_ON, guard=Guard.OVERFLOW)),
         Setting(replace(_OFF, guard=Guard.EXACT)),
-        Setting(replace(_ON, guard=Guard.UNDERFLOW)),
-        Setting(replace(_ON, guard=Guard.OVERFLOW, threads=SEVERAL_THREADS), direct=False),
-        Setting(replace(_ON, guard=Guard.EXACT), direct=False),
+        Setting(replace(_ON, guard=Guard.EXACT), direct=False, length=0.5),
         Setting(_OFF),
-        Setting(_ON, direct=False),
+        Setting(replace(_ON, guard=Guard.UNDERFLOW)),
+        Setting(replace(_ON, guard=Guard.OVERFLOW)),
+        Setting(replace(_ON, guard=Guard.OVERFLOW, threads=SEVERAL_THREADS), direct=False, length=0.5),
     ),
     DRY: (
         Setting(replace(_GPU, guard=Guard.EXACT)),

@@ -19,14 +19,19 @@ from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import Setting, Slice, SliceResult
 from fuzzcrash.native.coverage import NO_TARGET
 from fuzzcrash.store.campaign_state import SETTLED, Progress, Standing
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.finding.identity import CrashKey
 
 _SLICES_OF_A_STREAK = 4
 _SLICES_OF_A_POOL = 3000
-_SLICE_SECONDS, _SHORTEST_SLICE = 0.3, 0.02
+_SLICE_SECONDS, _SHORTEST_SLICE = 0.25, 0.03
 # A long campaign has longer slices, as long as each target still gets this many.
 _LONGEST_SLICE, _SLICES_OF_A_TARGET = 2.0, 12
 _FIRST_PASS = 0.5
+_FIRST_PASS_OF_A_TIMED_RUN = 0.7
+_EARLY_TURNS = 4
+_TURNS_FOR_THE_LATE = 2.0
+_MOST_TURNS_OF_A_SLICE = 4.0
 _AN_INSTANT = 1e-6
 _SLICE_COST = 1200
 _MOST_CALLS = 1_000_000
@@ -101,7 +106,7 @@ class Schedule:
         order = sorted(self.targets)
         Random(plan.seed).shuffle(order)
         # Ops go first: a short run should spend its time where the kernels are.
-        order.sort(key=lambda name: not self._goes_first(name) and not plan.is_for_comparing)
+        order.sort(key=lambda name: not self._goes_first(name))
         self._queues = {
             device: sorted(
                 (self.progress[name].clocks.get(device, 0.0), position, name)
@@ -110,9 +115,10 @@ class Schedule:
             )
             for device in plan.devices
         }
-        self._unvisited = sum(
-            _worth(self.targets[n], self.plan) for q in self._queues.values() for at, _, n in q if not at
-        )
+        self._unvisited = dict.fromkeys((True, False), 0.0)
+        """The worth of the targets that the first pass has yet to reach, by whether they go first."""
+        for name in (name for queue in self._queues.values() for clock, _, name in queue if not clock):
+            self._unvisited[self._goes_first(name)] += _worth(self.targets[name], plan)
         whole = (plan.seconds or float("inf")) * plan.lanes / max(len(targets), 1)
         self._stretch = max(1.0, min(_LONGEST_SLICE, whole / _SLICES_OF_A_TARGET) / _SLICE_SECONDS)
 
@@ -123,17 +129,13 @@ class Schedule:
         return bool(self._queues.get(device))
 
     def _goes_first(self, name: str) -> bool:
-        return kind_of(self.targets[name]).goes_first
+        return kind_of(self.targets[name]).goes_first or self.plan.is_for_comparing
 
     def _end_the_first_pass(self, device: Device) -> None:
         """End a first pass whose time is up. Unvisited ops stay first, and other targets mix into the next pass."""
-        if self.plan.is_for_comparing:
-            return
         queue = self._queues[device]
         late = sorted(turn for turn in queue if not turn[0] and not self._goes_first(turn[2]))
-        clocks = {
-            name: (1 + place / len(late)) / WEIGHTS.worth_of_the_python_api for place, (*_, name) in enumerate(late)
-        }
+        clocks = {name: _TURNS_FOR_THE_LATE * place / len(late) for place, (*_, name) in enumerate(late, 1)}
         queue[:] = sorted((clocks.get(name, clock), position, name) for clock, position, name in queue)
 
     def _budget(self, target: Target, first: bool, calls_left: int | None) -> tuple[int, float | None]:
@@ -144,13 +146,14 @@ class Schedule:
             return min(calls_left, _SLICE_COST // 4, fair_calls if first else calls_left), None
         if not first:
             return _MOST_CALLS, _SLICE_SECONDS * self._stretch
-        fair = self._left_of_the_first_pass() / max(self._unvisited, 1e-9)
-        self._unvisited -= _worth(target, self.plan)
+        # Ops share all of it, and the other targets what the ops have left.
+        fair = self._left_of_the_first_pass() / max(self._unvisited[self._goes_first(target.name)], 1e-9)
+        self._unvisited[self._goes_first(target.name)] -= _worth(target, self.plan)
         return _MOST_CALLS, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target, self.plan))
 
     def _left_of_the_first_pass(self) -> float:
         """The lanes' seconds that the first pass has left. Confirming and minimizing use them up too."""
-        return (_FIRST_PASS * (self.plan.seconds or math.inf) - self._standing.elapsed) * self.plan.lanes
+        return (_FIRST_PASS_OF_A_TIMED_RUN * (self.plan.seconds or math.inf) - self._standing.elapsed) * self.plan.lanes
 
     def _pace(self, name: str) -> float:
         """How many slices a target gets for each one of a plain op that has stopped yielding."""
@@ -166,10 +169,10 @@ class Schedule:
         if not (clock or is_counted or self._goes_first(name)) and self._left_of_the_first_pass() < 0:
             self._end_the_first_pass(device)
         clock, position, name = queue[0]
-        self._charged_from[device, name] = clock
+        self._charged_from[device, name], is_first = clock, not self.progress[name].clocks.get(device)
         self.progress[name].clocks[device] = clock + 1 / self._pace(name)
         heapq.heapreplace(queue, (self.progress[name].clocks[device], position, name))
-        return self.targets[name], not clock
+        return self.targets[name], is_first
 
     def _is_learning(self, target: Target, device: Device, mode: Mode) -> bool:
         """Whether a slice may change the target's seeds. A GPU refuses some of the CPU's dtypes, so the CPU decides."""
@@ -190,10 +193,15 @@ class Schedule:
         progress, (calls, seconds) = self.progress[name], self._budget(target, is_first, calls_left)
         way = self._ways.choose(target, progress, device)
         # The first pass is nearly all eager. If it counted, the slow modes would collect their share at once after it.
-        is_charged = not is_first or bool(way.side)
-        self._ways.charge(device, way, (seconds or _SLICE_SECONDS) if is_charged else 0.0)
+        charge = 0.0 if is_first and not way.side else 1.0
         learning = self._is_learning(target, device, way.mode)
         setting = self._setting(target, device, learning and not way.side, is_counted=seconds is None)
+        if seconds and not is_first:
+            seconds *= setting.length
+            # A target's first eager slices find the most, so the other ways wait for much of their share.
+            if learning and not way.side and progress.turns <= _EARLY_TURNS:
+                charge = WEIGHTS.charge_of_an_early_slice
+        self._ways.charge(device, way, (seconds or _SLICE_SECONDS) * charge)
         self._standing.slices += 1
         return Slice(
             target=target,
@@ -214,7 +222,8 @@ class Schedule:
             isolate=plan.isolate,
             settled=frozenset(key for key, count in progress.sightings.items() if count >= SETTLED),
             unsettled=dict(progress.unsettled),
-            is_charged=is_charged,
+            charge=charge,
+            least_calls=int(WEIGHTS.calls_of_a_first_slice * _worth(target, plan)) if is_first else 0,
             doc="" if progress.slices or progress.known.valid else self._docs[name],
             feedback=plan.feedback_on(hardware),
             owner=self.numbers[name],
@@ -223,11 +232,10 @@ class Schedule:
     def record(self, work: Slice, result: SliceResult, new_findings: int) -> None:
         name, timed = work.target.name, work.seconds is not None
         progress = self.progress[name]
-        seconds = result.seconds if timed else result.cost / _COST_OF_A_SECOND
+        seconds = result.seconds - result.spent[Activity.CONFIRMING] if timed else result.cost / _COST_OF_A_SECOND
         device, way = work.config.device, Way(work.mode, work.side)
-        if work.is_charged:
-            self._ways.charge(device, way, seconds - (work.seconds or _SLICE_SECONDS))
-            self._ways.credit(device, way, new_findings if timed else 0)
+        self._ways.charge(device, way, (seconds - (work.seconds or _SLICE_SECONDS)) * work.charge)
+        self._ways.credit(device, way, new_findings if timed and work.charge == 1 else 0)
         # What counts as a new finding depends on the folder, and counted runs must not.
         gain = result.progress + _WORTH_OF_A_FINDING * (new_findings if timed and work.feedback != "none" else 0)
         progress.rate = (progress.rate + gain / max(seconds, _SLICE_SECONDS)) / 2
@@ -251,7 +259,9 @@ class Schedule:
         elif progress.known.proven and not was_proven:
             # Until now the sides may have had only calls from the corpus that this version refuses.
             progress.retry(one for one in progress.in_vain if progress.hopeless.get(one) in (None, Reason.RAISES))
-        self._reconsider(device, name, is_spent=bool(result.calls or not result.hopeless))
+        # A slice that has overrun, as one with a slow call does, counts as several turns.
+        turns = min(max(seconds / max(work.seconds, _SLICE_SECONDS), 1), _MOST_TURNS_OF_A_SLICE) if work.seconds else 1
+        self._reconsider(device, name, turns if result.calls or not result.hopeless else 0)
         self.changed.add(name)
 
     def unsettle(self, name: str, key: CrashKey) -> None:
@@ -262,7 +272,7 @@ class Schedule:
         progress.unsettled[str(key)] = max(progress.unsettled.get(str(key), 0), _HITS_AFTER_A_LONG_CONFIRMATION)
         self.changed.add(name)
 
-    def _reconsider(self, device: Device, name: str, is_spent: bool) -> None:
+    def _reconsider(self, device: Device, name: str, turns: float) -> None:
         """Move a target's next turn to where its last slice has earned it. It was set before that slice ran.
 
         A turn is not spent if a side has given the target up without a call. The target then goes again soon.
@@ -270,7 +280,7 @@ class Schedule:
         if (start := self._charged_from.pop((device, name), None)) is None:
             return
         progress, queue = self.progress[name], self._queues[device]
-        progress.clocks[device] = start + (1 / self._pace(name) if is_spent else _AN_INSTANT)
+        progress.clocks[device] = start + (turns / self._pace(name) or _AN_INSTANT)
         index = next(index for index, turn in enumerate(queue) if turn[2] == name)
         queue[index] = progress.clocks[device], *queue[index][1:]
         heapq.heapify(queue)

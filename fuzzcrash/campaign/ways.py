@@ -70,12 +70,12 @@ class Ways:
     def choose(self, target: Target, progress: Progress, device: Device) -> Way:
         """The way that is furthest behind its share. A valid call is first learnt in the mode where that is cheap."""
         ways = [Way(mode) for mode in self.modes(target, device)]
-        comparisons = self._comparisons(target, progress, device)
-        if self._plan.is_for_comparing and comparisons:
+        if self._plan.is_for_comparing and self._comparisons(target, progress, device):
             ways = ways if progress.slices else []  # Comparing must not wait for a second pass.
         elif not progress.known.proven and (not progress.slices or progress.slices % 4):
             return ways[0]
-        return min(ways + comparisons, key=lambda way: self.charge(device, way) / self._share(device, way))
+        ways += self._comparisons(target, progress, device)
+        return min(ways, key=lambda way: self.charge(device, way) / self._share(device, way))
 
     def _share(self, device: Device, way: Way) -> float:
         """A way's share of the time. That of a mode grows or shrinks with its findings for each second."""

@@ -41,7 +41,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.enums import TextEnum
 
 FORMAT = 3
-"""The format of a corpus file. Earlier ones have fewer kinds of values, steps and settings, and are read in the same way."""
+"""The format of a corpus file. Earlier ones have fewer kinds of values, steps and settings, and are read alike."""
 DEEPEST = 16
 DEEPEST_LIST = 100_000
 MOST_PARTS = 200_000
@@ -262,8 +262,8 @@ class _Decoder:
 
     def deep_list(self, data: object) -> DeepList:
         # Format 2 gives only the depth, and the item is 1.
-        depth, item = self.items(data, "a deep list", 2, 2) if isinstance(data, list) else (data, 1)
-        if not 0 <= expect(depth, int, "the depth of a list") <= DEEPEST_LIST:
+        given, item = self.items(data, "a deep list", 2, 2) if isinstance(data, list) else (data, 1)
+        if not 0 <= (depth := expect(given, int, "the depth of a list")) <= DEEPEST_LIST:
             raise Malformed(f"the depth of a list is not from 0 to {DEEPEST_LIST:,}")
         self.spend(depth // 100)
         if (inside := Const(self.scalar(item))) not in DEEP_ITEMS:

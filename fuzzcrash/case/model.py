@@ -65,7 +65,7 @@ class Tensor:
         values: Iterable[Scalar] | None = None,
         form: str | None = None,
     ) -> "Tensor":
-        if shape is not None and dtype is values is form is None:
+        if shape is not None and dtype is None and values is None and form is None:
             # This is the commonest change, and the values need no fitting if they all still have room.
             shape = tuple(shape)
             if len(self.values) <= math.prod(shape) < 2**63:

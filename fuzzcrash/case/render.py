@@ -173,11 +173,14 @@ class _Writer:
         """An op gives a dataset as a bare variant, and Python must be told what its elements are."""
         producer, dataset = self.case.calls[result.call], self.value(result)
         if not producer.api.rpartition(".")[2][0].isupper() or producer.api.startswith("tf.data."):
-            return f"list({dataset}.take(3))"
+            return self.first_elements(dataset)
         given = producer.get("output_types") or producer.get("components") or DType("string")
         types = [getattr(part, "name", None) or getattr(part, "dtype", None) for part in walk(given)]
         specs = "".join(f"tf.TensorSpec(None, tf.{dtype})," for dtype in types if dtype).replace(",t", ", t")
-        return f"list(tf.data.experimental.from_variant({dataset}, ({specs})).take(3))"
+        return self.first_elements(f"tf.data.experimental.from_variant({dataset}, ({specs}))")
+
+    def first_elements(self, dataset: str) -> str:
+        return f"list(once.dataset({dataset}.take(3)))" if self.fast else f"list({dataset}.take(3))"
 
     def predict(self, layer: Ref, call: Call) -> tuple[str, list[str]]:
         data = next((value for _, value in call.args if isinstance(value, Tensor)), Tensor("float32", (1,), (1.0,)))
@@ -277,9 +280,10 @@ class _Writer:
         if not self.inner:
             return self.outer
         if mode == Mode.SESSION:
+            session = "once.session" if self.fast else "tf.compat.v1.Session"
             return [
                 *self.outer,
-                "with tf.Graph().as_default(), tf.compat.v1.Session() as session:",
+                f"with tf.Graph().as_default(), {session}() as session:",
                 *_indent(self.inner),
             ]
         compiled = ", jit_compile=True" if mode == Mode.XLA else ""

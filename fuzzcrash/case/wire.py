@@ -40,7 +40,9 @@ def _key(tensor: Tensor) -> str | None:
     fits_numpy = len(shape) <= _HIGHEST_RANK and (size or max(shape) <= _LARGEST_BESIDE_ZERO)
     if tensor.form in _REUSABLE[:2] and (fits_numpy or len(tensor.values) == 1):
         # A recipe: the array, whether its one value fills a shape that NumPy lacks, and the dtype that it then gets.
-        return RECIPE + _encode((_IN_NUMPY.get(tensor.dtype, tensor.dtype), shape, _values(tensor), not fits_numpy, tensor.dtype))
+        return RECIPE + _encode(
+            (_IN_NUMPY.get(tensor.dtype, tensor.dtype), shape, _values(tensor), not fits_numpy, tensor.dtype)
+        )
     return expressions.tensor_expression(tensor)
 
 
@@ -58,7 +60,8 @@ def _argument(value: Value) -> Argument | None:
     if type(value) is Tensor:
         if value.form != "handle":
             return key(value)
-        made = key(Tensor(value.dtype, value.shape, value.values))
+        # A tensor of strings that comes from an array does not own its memory, so a kernel would copy it.
+        made = value.dtype != "string" and key(Tensor(value.dtype, value.shape, value.values))
         return {HANDLE: made} if made else None
     if type(value) is Const:
         return expressions.constant(value.value)

@@ -157,7 +157,9 @@ class Explorer(ABC):
             proposal = self._propose()
             proposal.edges = self._ctx.edges
             proposal.case = in_mode(proposal.case, self._mode)
-            risk = self._deadly and max(map(self._deadly.__getitem__, proposal.traits & self._deadly.keys()), default=0)
+            risk = (
+                max([0.0, *map(self._deadly.__getitem__, proposal.traits & self._deadly.keys())]) if self._deadly else 0
+            )
             if self._may_run(proposal.case) and not (risk and self._ctx.chance(risk)):
                 proposals.append(proposal)
             if len(proposals) == size:

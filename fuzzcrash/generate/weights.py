@@ -47,7 +47,7 @@ class Weights:
     """The share of a trait's cases that must have died before the search steers clear of it."""
 
     # The sweep of ties. Only the first is a probability.
-    sweep: float = 0.7
+    sweep: float = 0.8
     """A batch under exact bounds comes from the sweep, while that has cases left."""
     moves_alone: int = 12
     leads_retyped: int = 1
@@ -65,8 +65,12 @@ class Weights:
     """With 0, the slices that would have exact bounds have plain guard pages."""
 
     # The schedule. None is a probability.
-    worth_of_the_python_api: float = 0.25
+    worth_of_the_python_api: float = 0.2
     """The time that a Python target gets, where an op with three arguments gets 1."""
+    charge_of_an_early_slice: float = 0.2
+    """How much of a target's first few eager slices counts when the modes and the sides share out the time."""
+    calls_of_a_first_slice: int = 150
+    """For a target of worth 1. That is about one move of each kind."""
     most_shift: float = 2.5
     """The largest factor by which a mode's results may raise or lower its share of the time."""
     most_for_untried_ties: float = 3.0

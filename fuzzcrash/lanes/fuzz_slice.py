@@ -1,5 +1,6 @@
 """Run a slice that looks for crashes: take batches from the target's search, and run them in a child."""
 
+import math
 import time
 from random import Random
 
@@ -22,6 +23,7 @@ from fuzzcrash.triage.confirm.confirm import Examiner
 _BATCHES = {Mode.EAGER: 32, Mode.SESSION: 12, Mode.GRAPH: 6, Mode.XLA: 2}
 """The sizes in a counted slice."""
 _SECONDS_OF_A_BATCH, _LARGEST_BATCH = 0.02, 96
+_LONGEST_OVERRUN = 3
 _MOST_EXAMPLES = 4
 _ENOUGH_VALID_CALLS = 4
 
@@ -35,8 +37,9 @@ class _Queue:
         self._running = 0
 
     def _spent(self) -> float:
-        """The seconds of the search itself. Confirming a crash does not shorten the slice that has found it."""
-        return time.monotonic() - self._started - self._result.spent[Activity.CONFIRMING]
+        """The seconds of the search itself. A crash does not shorten the slice that has found it."""
+        spent = self._result.spent
+        return time.monotonic() - self._started - spent[Activity.CONFIRMING] - spent[Activity.STARTING]
 
     @property
     def _size(self) -> int:
@@ -51,7 +54,8 @@ class _Queue:
         """Whether the budget allows another batch, after `ahead` more calls."""
         work, result = self._work, self._result
         calls, spent = result.calls + ahead, self._spent()
-        is_late = work.seconds is not None and calls and spent * calls / max(result.calls, 1) > work.seconds
+        allowed = (work.seconds or math.inf) * (_LONGEST_OVERRUN if calls < work.least_calls else 1)
+        is_late = calls and spent * calls / max(result.calls, 1) > allowed
         return calls < work.calls and result.cost + ahead * COSTS[work.mode] < work.cost and not is_late
 
     def next_batch(self) -> list[Proposal]:

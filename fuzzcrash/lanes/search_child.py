@@ -15,19 +15,22 @@ from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.child_limits import Caps, ChildLimits
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import COSTS, Slice, SliceResult
-from fuzzcrash.native.coverage import Coverage
+from fuzzcrash.native.coverage import NO_TARGET, Coverage
 from fuzzcrash.sandbox import clock
 from fuzzcrash.sandbox.child import FAULTS_IN_GRAPHS, Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
+from fuzzcrash.sandbox.server import LONGEST_IMPORT
 from fuzzcrash.store.status import Activity
-from fuzzcrash.triage.confirm.survival import can_survive, may_have_done_harm
+from fuzzcrash.triage.confirm.survival import can_survive, is_on_the_calling_thread, may_have_done_harm, shares_state
 
 _COST_OF_A_CHILD = 250
 # Processor seconds after which the search gives a call up. Only a call that should be quick is then tried in full.
 _TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SECONDS_TO_START_THE_RUNTIME = 0.5
 _RECENT = 2048
+_WARM_UP = "tf.raw_ops.Identity(input=0)"
+"""It starts the runtime, so that the first case's time is its own."""
 _FAULTS_IN_A_LIFE = 200
 _MOST_THREADS, _SECONDS_TO_COME_TO_REST, _BUSIEST_AT_REST = 96, 0.005, 0.02
 _CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 200_000, 256 << 20
@@ -52,6 +55,7 @@ class _Life:
     """Whose tensors its memo holds."""
     faults_in_graphs: int = 0
     faults: int = 0
+    has_just_faulted: bool = False
     rested_since: tuple[float, float] = (math.inf, 0.0)
     """When its last batch ended, on the clock and in its own processor time."""
     recent: deque[Case] = field(default_factory=lambda: deque(maxlen=_RECENT))
@@ -110,7 +114,10 @@ class SearchChild:
             reuse=True,
             survives=_FAULTS_IN_A_LIFE if can_survive(self._sandbox, key.config) else 0,
         )
-        return _Life(key.limits.sandbox.child(key.config, options), caps)
+        child = key.limits.sandbox.child(key.config, options)
+        child.owner = NO_TARGET
+        child.run([_WARM_UP], LONGEST_IMPORT)
+        return _Life(child, caps)
 
     def _live(self, key: _Key, owner: int) -> _Life:
         life = self._lives.get(key)
@@ -129,16 +136,14 @@ class SearchChild:
         return min(seconds + self._sandbox.hardware(key.config).search_allowance, self._sandbox.limits.timeout)
 
     @staticmethod
-    def _after_a_failure(work: Slice, life: _Life, outcomes: list[Outcome]) -> list[Outcome]:
-        """End a child that has survived a fault but cannot be trusted. Returns the outcomes that count."""
-        last = outcomes[-1]
-        if last.blocked and life.faults:
-            return outcomes[:-1]  # It may have waited for the lock of a stopped thread, so it runs again.
+    def _after_a_failure(work: Slice, life: _Life, case: Case, failure: Outcome) -> None:
+        """End a child that has survived a fault, unless the stopped thread can hold nothing that a later case needs."""
+        is_in_a_graph = work.mode is not Mode.EAGER or not work.direct
         life.faults += 1
-        life.faults_in_graphs += work.mode is not Mode.EAGER or not work.direct
-        if life.faults_in_graphs >= FAULTS_IN_GRAPHS or may_have_done_harm(last):
+        life.faults_in_graphs += is_in_a_graph
+        is_shared = shares_state(case, work.target) or not (is_in_a_graph or is_on_the_calling_thread(failure))
+        if is_shared or life.faults_in_graphs >= FAULTS_IN_GRAPHS or may_have_done_harm(failure):
             life.child.close()
-        return outcomes
 
     def ask(self, work: Slice, source: str) -> Outcome:
         """Run a source of our own, which is not a case."""
@@ -161,8 +166,10 @@ class SearchChild:
         meanwhile()
         outcomes = life.child.collect(timeout, cpu_clock=True)
         life.rested_since = time.monotonic(), clock.processor_time_of(life.child.pid)
-        if outcomes[-1].failed:
-            outcomes = self._after_a_failure(work, life, outcomes)
+        if outcomes[-1].blocked and life.faults:
+            outcomes.pop()  # It may have waited for the lock of a stopped thread, so it runs again in the next child.
+        elif outcomes[-1].failed:
+            self._after_a_failure(work, life, cases[len(outcomes) - 1], outcomes[-1])
         if accepted := sum(one.ending is Ending.RETURNED for one in outcomes):
             life.paces[work.target.name] = (time.monotonic() - began) / accepted
         if not work.learn_only:
@@ -170,6 +177,9 @@ class SearchChild:
         if not outcomes:
             return self.run(work, cases, result)
         life.age += len(outcomes) * COSTS[work.mode]
+        if life.has_just_faulted:
+            life.recent.pop()  # A replay of the history would end there.
+        life.has_just_faulted = outcomes[-1].failed
         life.recent.extend(cases[: len(outcomes)])
         result.calls += len(outcomes)
         result.cost += len(outcomes) * COSTS[work.mode] + _COST_OF_A_CHILD * (work.isolate or not life.child.alive)

@@ -56,6 +56,8 @@ class Confirmed(NamedTuple):
     findings: list[tuple[CrashKey, Finding]]
     settled: bool
     """Whether the crash key needs no more examining."""
+    seconds: float = 0.0
+    """The processor time of a job that was put off. Most of its time on the clock may be sleep."""
 
 
 class Setting(NamedTuple):
@@ -64,6 +66,8 @@ class Setting(NamedTuple):
     config: RunConfig
     direct: bool = True
     """Whether an eager op runs without the function that TensorFlow wraps around it, which is quicker."""
+    length: float = 1.0
+    """How long a timed slice lasts, where most have 1."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,10 @@ class Slice:
     """The slices that the side has had of this target without a verdict. None once it has given one."""
     points: Mapping[str, bool] = field(default_factory=dict)
     """The side's part of `Progress.points`."""
-    is_charged: bool = True
-    """Its time counts towards the share of its mode."""
+    charge: float = 1.0
+    """How much of its time counts towards the share of its mode."""
+    least_calls: int = 0
+    """A timed slice may take a few times its seconds in order to make this many calls."""
     sweeps: bool = False
     """It spends part of its time on the sweep of ties."""
     learn_only: bool = False
@@ -164,7 +170,7 @@ class SliceResult:
             seconds = time.monotonic() - started - (sum(self.spent.values()) - counted)
             own = time.process_time() - own - (self.own - own_counted)
             # A lane generates while its child works, so only processor time tells the two apart.
-            generating = min(own, seconds) if activity in MODES else 0.0
+            generating = min(own, seconds) if str(activity) in MODES else 0.0
             self.spent[Activity.GENERATING] += generating
             self.spent[activity] += seconds - generating
             self.own += own

@@ -52,7 +52,10 @@ class Options:
     largest: int = 0
     """The largest tensor in bytes, if it is to be less than `memory`."""
     direct: bool = False
-    """Run an eager op without the function around it, which takes 1 ms to build for each new set of attributes."""
+    """Run an eager op without the function around it, which takes 1 ms to build for each new set of attributes.
+
+    The search's datasets and sessions then do without their optimizers too.
+    """
     gpu: Pin | None = None
     placed: bool = False
     """Whether each source runs on the device of the child, although its text does not say so."""
@@ -69,7 +72,10 @@ class Options:
     def message(self, config: RunConfig) -> dict[str, Any]:
         """What the harness needs to set a process up."""
         # A fault in a graph stops a thread of the pool that runs its nodes.
-        threads = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": str(2 + min(self.survives, FAULTS_IN_GRAPHS))}
+        threads = {
+            "TF_NUM_INTRAOP_THREADS": "1",
+            "TF_NUM_INTEROP_THREADS": str(2 + min(self.survives, FAULTS_IN_GRAPHS)),
+        }
         return asdict(self) | {"guard": config.guard, "environment": threads | config.variables()}
 
 
@@ -240,9 +246,10 @@ class Child:
                 raise SandboxLost from None
         if failure:
             self.close()
-            # A thread that a case left running can kill the child after the last case has returned.
-            return [*outcomes[: self._sent - 1], failure]
-        return [*outcomes[: self._sent - 1], outcomes[-1]] if len(outcomes) > self._sent else outcomes
+        # A fault that the child had survived at first says more than the death that follows from it.
+        failure = outcomes.pop() if outcomes and outcomes[-1].failed else failure
+        # A thread that a case left running can fault after the last case has returned.
+        return [*outcomes[: self._sent - 1], failure] if failure else outcomes
 
     def _read_board(self) -> list[Outcome]:
         outcomes, self.notes, fresh = [], [], 0

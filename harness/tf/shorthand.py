@@ -15,7 +15,9 @@ _ALIGNMENT, _WIDEST = 64, 16
 class Memo(Dict[str, Any]):
     """The value of each key, computed when first asked for. Building a tensor costs more than most calls."""
 
-    def __init__(self, names: dict[str, Any], context: Any) -> None:
+    def __init__(self, names: dict[str, Any], context: Any, is_direct: bool) -> None:
+        """With `is_direct`, datasets and sessions run without the optimizers, which take most of their time."""
+        self._is_direct = is_direct
         self._names, self._context, self._array = names, context, names["np"].ndarray
         self._tensor = sys.modules["tensorflow.python.framework.ops"].EagerTensor
         self._string = names["tf"].string.as_datatype_enum
@@ -68,6 +70,24 @@ class Memo(Dict[str, Any]):
         tf.raw_ops.AssignVariableOp(resource=handle, value=value)
         return handle
 
+    def dataset(self, dataset: Any) -> Any:
+        if not self._is_direct:
+            return dataset
+        options = self._names["tf"].data.Options()
+        options.experimental_optimization.apply_default_optimizations = False
+        if hasattr(options, "autotune"):  # It came with TensorFlow 2.7.
+            options.autotune.enabled = False
+        return dataset.with_options(options)
+
+    def session(self) -> Any:
+        v1 = self._names["tf"].compat.v1
+        if not self._is_direct:
+            return v1.Session()
+        config = v1.ConfigProto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+        return v1.Session(config=config)
+
     def _value(self, argument: Any, results: list[Any]) -> Any:
         if type(argument) is str:
             return self[argument]
@@ -76,7 +96,13 @@ class Memo(Dict[str, Any]):
         if protocol.HANDLE in argument:
             return self._handle(argument[protocol.HANDLE])
         call, part = argument[protocol.RESULT]
-        return results[call] if part is None else results[call][part] if type(part) is int else getattr(results[call], part)
+        return (
+            results[call]
+            if part is None
+            else results[call][part]
+            if type(part) is int
+            else getattr(results[call], part)
+        )
 
     def call(self, calls: list[Any]) -> None:
         results: list[Any] = []

@@ -13,7 +13,6 @@ import pytest
 from builders import call, finding
 from conftest import op_library
 
-from fuzzcrash.store.status import Activity
 from fuzzcrash.campaign.followups.followups import Followups
 from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.campaign.gate import failing
@@ -41,6 +40,7 @@ from fuzzcrash.sandbox.outcome import Ending, of_death
 from fuzzcrash.sandbox.runner import Limits
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.store import findings
+from fuzzcrash.store.status import Activity
 from fuzzcrash.triage.confirm.confirm import open_examiner
 from fuzzcrash.triage.confirm.reproduce import explains, reproduce
 from fuzzcrash.triage.finding.history import FindingStatus

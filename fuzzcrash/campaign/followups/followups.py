@@ -12,7 +12,7 @@ from dataclasses import replace
 from fuzzcrash.campaign.followups.backlog import Backlog, Urgency, urgency
 from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Finish, Job, Wait, runs_aside
-from fuzzcrash.lanes.slice import Confirm, SlowCase
+from fuzzcrash.lanes.slice import Confirm, Confirmed, SlowCase
 from fuzzcrash.triage.confirm.confirm import HANG_FACTOR
 from fuzzcrash.triage.finding.steps import Step, next_step
 
@@ -178,6 +178,7 @@ class Followups:
 
     def done(self, job: Followup, answer: Answer) -> None:
         seconds = time.monotonic() - self._running.pop(id(job))[1]
+        seconds = min(seconds, answer.seconds) if isinstance(answer, Confirmed) else seconds
         is_asleep = isinstance(job, Wait) and runs_aside(job)
         self._charge(job, (min(seconds, _SECONDS_OF_A_SLEEPER) if is_asleep else seconds) - 1)
         if isinstance(job, Finish):

@@ -58,4 +58,6 @@ def deep_list(dtype: str, depth: int, item: Const) -> Value:
     return DeepList(depth, item)
 
 
-PYTHON_VALUES = Weighted(beyond_the_dtype, beyond_any_dtype, no_elements, uneven_list, other_python_type, beyond_numpy, deep_list)
+PYTHON_VALUES = Weighted(
+    beyond_the_dtype, beyond_any_dtype, no_elements, uneven_list, other_python_type, beyond_numpy, deep_list
+)

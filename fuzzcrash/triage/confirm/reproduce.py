@@ -127,20 +127,20 @@ def reproduce(examiner: Examiner, case: Case, recent: Sequence[Case] = ()) -> li
     return alone or next(filter(None, map(examiner.examine, _from_history(examiner, case, recent))), [])
 
 
-def in_one_fork(examiner: Examiner, children: ReusedChildren, case: Case, crash: Identity) -> list[Finding]:
-    """The finding of an abort that holds no surprise, which most do. An empty list says nothing: use `reproduce`.
+def in_one_fork(examiner: Examiner, children: ReusedChildren, case: Case, crash: Identity) -> Finding | None:
+    """The finding of an abort that holds no surprise, as most do. None says nothing: use `reproduce`.
 
     Children that live on run the case with and without guard pages. Only its script gets a fresh fork.
     """
     is_an_abort = crash.severity is Severity.LOW and crash.kind is Kind.CRASH and not crash.signature.is_bad_access
     is_plain = case.config.mode is Mode.EAGER and not subjects.of_case(case).is_preloaded
     if not (is_an_abort and is_plain and can_survive(examiner.sandbox, case.process)):
-        return []
+        return None
     children.forget()
     found = worst_failure(replace(examiner.hurried(), reused=children), case)
     if not (found and found[0].identity.crash_key() == crash.crash_key()):
-        return []
-    return found if examiner.measure(found[0]).repro.hits == found[0].repro.tries else []
+        return None
+    return None if examiner.measure(found[0]).repro.flaky else found[0]
 
 
 def _explains(cause: Identity, crash: Identity) -> bool:

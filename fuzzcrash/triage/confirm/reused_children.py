@@ -6,7 +6,7 @@ from fuzzcrash.case.config import RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.harness.protocol import STATEFUL
 from fuzzcrash.sandbox.child import Child, Options
-from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.sandbox.outcome import Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage.confirm.survival import can_survive, may_have_done_harm
 
