@@ -44,6 +44,11 @@ class Breakpoints:
             self.unarmed += [path] if failed else []
             offsets, seen = offsets + 4 * count, seen + 2 * count
 
+    def before_a_fork(self, is_covered: bool) -> None:
+        """Make a fork quicker if its child will `drop` the breakpoints."""
+        if self._token:
+            _process.fuzzcrash_fork_clean(not is_covered)
+
     def watch(self, sites: str) -> str:
         """In a child: log the operands of these comparisons from now on, and return the log so far. Both are in hex."""
         data, bases = bytes.fromhex(sites), (ctypes.c_size_t * len(self._bases))(*self._bases)

@@ -43,6 +43,12 @@ def watch(size: int, steps: int) -> None:
         _process.fuzzcrash_watch(ctypes.c_size_t(size), steps)
 
 
+def pass_the_last_size() -> None:
+    """Have exact bounds leave out the tensors that are as large as the one that was last allocated."""
+    if has_shim():
+        _process.fuzzcrash_pass_the_last_size()
+
+
 def survive_faults(faults: int, pipe: int) -> None:
     """Have the next faults stop only their own thread, and write their signal to a pipe."""
     _process.fuzzcrash_survive(faults, pipe, ctypes.pythonapi.PyGILState_Check)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import gc
 import importlib.machinery
 import os
 import sys
@@ -48,10 +49,15 @@ class _ImportNotes:
         del loader.exec_module
         self._busy = True
         self._note(protocol.IMPORTING)
+        # An import makes many objects and little garbage. Collecting takes a fifth of its time.
+        collects = gc.isenabled()
+        gc.disable()
         try:
             loader.exec_module(module)
             _keep_the_fault_reporter()
         finally:
+            if collects:
+                gc.enable()
             self._busy = False
             self._note(protocol.RUNNING)
 

@@ -164,6 +164,7 @@ def _serve(config: dict[str, Any], names: dict[str, Any]) -> NoReturn:
             if options["readable"]:
                 with contextlib.suppress(OSError):  # The child then meets the error itself, and reports it.
                     _installed()
+            breakpoints.before_a_fork(bool(options["cover"]))
             pid = os.fork()
             if not pid:
                 for inherited in [listener, woken, wake, lane, *lanes.values()]:

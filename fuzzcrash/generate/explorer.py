@@ -46,6 +46,8 @@ class Explorer(ABC):
         self._parses = brief.covering and is_parser(ctx.target)
         onednn = brief.config.onednn is not False
         self._sweep = Sweep(ctx.target, known.sweep, onednn, ctx.rng) if brief.learning and brief.sweeps else None
+        self._fruitful = brief.fruitful
+        """Those of the brief, until they have been tried."""
         self._suggested: list[Case] = []
         self._seeds: dict[int, Seed] = {}
         """The `Seed` of each case, by the case's id. The seed keeps the case alive, so the id stays its own."""
@@ -131,7 +133,8 @@ class Explorer(ABC):
     def _batch_from_the_sweep(self, sweep: Sweep, size: int) -> list[Proposal]:
         known = self.known
         sweep.offer([*known.valid[:_FIRST_BASES], *known.coverage_seeds, *known.valid[_FIRST_BASES:]])
-        steps = sweep.take(size, [trait for trait, risk in self._deadly.items() if risk > 0.5])
+        steps, self._fruitful = sweep.ahead(self._fruitful) if self._fruitful else [], None
+        steps = steps or sweep.take(size, [trait for trait, risk in self._deadly.items() if risk > 0.5])
         steps = [step for step in steps if self._may_sweep(step.case)]
         return [Proposal(in_mode(step.case, self._mode), Source.SWEEP, step.base.case, step=step) for step in steps]
 
@@ -149,7 +152,7 @@ class Explorer(ABC):
     def batch(self, size: int) -> list[Proposal]:
         """The next cases. Most of those that look like ones that have cost a child before are passed over."""
         proposals: list[Proposal] = []
-        is_due = self.known.proven and self._ctx.chance(WEIGHTS.sweep)
+        is_due = self.known.proven and (self._fruitful or self._ctx.chance(WEIGHTS.sweep))
         if self._sweep and is_due and (proposals := self._batch_from_the_sweep(self._sweep, size)):
             return proposals
         for _ in range(size * _TRIES_FOR_A_CASE):
@@ -182,6 +185,8 @@ class Explorer(ABC):
             return
         if self._sweep and proposal.step:
             self._sweep.learn(proposal.step, outcome)
+            if outcome.ending is Ending.CRASHED and self._brief.fruitful is not None:
+                self._brief.fruitful.update(move.kind for move in proposal.step.moves)
         if known.deaths or outcome.failed:
             # Only the traits that have been in a death are rated, and the runs of the others are not stored.
             known.runs.update(proposal.traits if outcome.failed else known.deaths.keys() & proposal.traits)

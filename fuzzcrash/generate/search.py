@@ -74,6 +74,11 @@ class Brief:
     """Whether a new block of machine code counts as progress."""
     sweeps: bool = False
     """Whether some batches come from the sweep."""
+    fruitful: set[str] | None = None
+    """The kinds of move that have crashed other targets. A search tries them first, and adds its own.
+
+    Ops that name their arguments alike often share their code, or have copied it.
+    """
 
 
 class Search(Protocol):
@@ -88,7 +93,7 @@ class Search(Protocol):
         """The calls from the corpus that this version has yet to accept. They run before any batch."""
 
     def batch(self, size: int) -> list[Proposal]:
-        """The next cases: at least one, and at most `size`."""
+        """The next cases: at least one, and seldom more than `size`."""
 
     def learn(self, proposal: Proposal, outcome: Outcome) -> None:
         """Take note of how a case has ended."""

@@ -10,6 +10,8 @@ from enum import IntEnum
 from fuzzcrash.case.model import Case
 from fuzzcrash.generate.weights import WEIGHTS
 
+ORDER_OF_MOVES = 2
+"""The version of the order of `ties.moves`. A base that was stored under another one starts again."""
 MOST_LEADS = 32
 GROWN_FROM_A_BASE = 2
 """How many larger copies of a base may become bases themselves."""

@@ -19,7 +19,7 @@ from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.private_data import PrivateData
 from fuzzcrash.case.traits import Trait
-from fuzzcrash.generate.sweep_state import Base, SweepState
+from fuzzcrash.generate.sweep_state import ORDER_OF_MOVES, Base, SweepState
 
 MOST_COVERAGE_SEEDS = 40
 _MOST_TRAITS = 600
@@ -112,6 +112,7 @@ class _Stored:
     bases: list[tuple[Any, bool, _Int, list[_Int], list[_Int], _Int, _Int]] = field(default_factory=list)
     outlines: list[_Int] = field(default_factory=list)
     deadly_moves: dict[str, _Int] = field(default_factory=dict)
+    order: _Int = 1
 
 
 def pack(known: TargetState) -> Packed:
@@ -128,6 +129,7 @@ def pack(known: TargetState) -> Packed:
         ],
         known.sweep.outlines,
         known.sweep.deaths,
+        ORDER_OF_MOVES,
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
     commonest = max(known.error_seeds.values(), key=lambda seed: seed.hits, default=None)
@@ -162,6 +164,8 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
             set(stored.compared),
         )
         bases = [Base(codec.decode(case), *rest) for case, *rest in stored.bases]  # type: ignore[arg-type]
+        if stored.order != ORDER_OF_MOVES:
+            bases = [Base(base.case, base.onednn, base.may_grow) for base in bases]
         known.sweep = SweepState(bases, stored.outlines, stored.deadly_moves)
     except (ValueError, msgspec.ValidationError, RecursionError, zlib.error):
         return TargetState(list(packed.valid))

@@ -47,11 +47,13 @@ class Weights:
     """The share of a trait's cases that must have died before the search steers clear of it."""
 
     # The sweep of ties. Only the first is a probability.
-    sweep: float = 0.8
+    sweep: float = 0.75
     """A batch under exact bounds comes from the sweep, while that has cases left."""
     moves_alone: int = 12
     leads_retyped: int = 1
-    leads_paired: int = 3
+    leads_paired: int = 1
+    fruitful_moves_first: int = 1
+    """With 0, a slice does not begin with the kinds of move that have crashed other targets."""
     stages_of_a_sweep: int = 3
     deaths_of_a_move: int = 2
     """After this many crashes, moves of one kind are passed over."""

@@ -9,6 +9,7 @@ from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.search import Brief, Proposal, Search, Source
 from fuzzcrash.generate.target_state import pack, unpack
 from fuzzcrash.generate.valid import doc_examples
+from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.failures import Failures
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.probe import Prober
@@ -78,6 +79,7 @@ class Lane:
         self._child = SearchChild(examiner.sandbox, coverage)
         self._prober = Prober(self._child, coverage) if coverage else None
         self._failures, self._residents = Failures(examiner), Residents()
+        self._fruitful: set[str] = set()
 
     def close(self) -> None:
         self._child.close()
@@ -92,7 +94,10 @@ class Lane:
         learning, covering = work.learning and work.feedback != "none", work.feedback == "coverage"
         constants = self._coverage.constants(work.owner) if self._coverage and covering else ()
         ctx = MutationContext.on_pool(work.target, Random(work.seed), work.pool, constants)
-        return kind_of(work.target).search(ctx, known, Brief(work.config, work.donors, learning, covering, work.sweeps))
+        # The cases of a counted slice must not depend on what its lane has run before.
+        fruitful = self._fruitful if work.seconds and WEIGHTS.fruitful_moves_first else None
+        brief = Brief(work.config, work.donors, learning, covering, work.sweeps, fruitful)
+        return kind_of(work.target).search(ctx, known, brief)
 
     def _run_batch(
         self, work: Slice, search: Search, queue: _Queue, result: SliceResult, report: ReportFindings

@@ -29,8 +29,6 @@ _COST_OF_A_CHILD = 250
 _TIMEOUT = {Mode.EAGER: 0.25, Mode.SESSION: 0.5, Mode.GRAPH: 0.8, Mode.XLA: 1.5}
 _SECONDS_TO_START_THE_RUNTIME = 0.5
 _RECENT = 2048
-_WARM_UP = "tf.raw_ops.Identity(input=0)"
-"""It starts the runtime, so that the first case's time is its own."""
 _FAULTS_IN_A_LIFE = 200
 _MOST_THREADS, _SECONDS_TO_COME_TO_REST, _BUSIEST_AT_REST = 96, 0.005, 0.02
 _CALLS_IN_A_LIFE, _LEAK_OF_A_LIFE = 200_000, 256 << 20
@@ -116,7 +114,7 @@ class SearchChild:
         )
         child = key.limits.sandbox.child(key.config, options)
         child.owner = NO_TARGET
-        child.run([_WARM_UP], LONGEST_IMPORT)
+        child.run(["once.warm_up()"], LONGEST_IMPORT)
         return _Life(child, caps)
 
     def _live(self, key: _Key, owner: int) -> _Life:

@@ -40,6 +40,8 @@ _FORKS, _FORKS_WITH_GUARDS = 6, 2
 _SLOWER_AS_A_SCRIPT, _SLOWER_WITH_A_GUARDED_HEAP = 2, 10
 _SECONDS_TO_START_AGAIN = 120.0
 _MOST_NEIGHBOURS = 60
+_MOST_REFUTED = 2
+"""After so many proofs have failed in forks and not in an interpreter, only those with guard pages are tried."""
 _SECONDS_FOR_A_CONTROL = 5.0
 
 
@@ -172,7 +174,10 @@ def find_proof(
             continue
         if proof.way is Way.GUARD_ALLOCATOR and not (quick.guards and _compiled(proof)):
             continue
-        if runs_for_ever and proof.way not in (Way.FENCED, Way.GUARD_ALLOCATOR):
+        if (runs_for_ever or len(finding.repro.refuted) >= _MOST_REFUTED) and proof.way not in (
+            Way.FENCED,
+            Way.GUARD_ALLOCATOR,
+        ):
             continue
         outcomes = _screen(proof, quick)
         runs_for_ever |= proof.way is Way.AS_IT_IS and outcomes[0].ending is Ending.HUNG

@@ -7,13 +7,16 @@
 #include "shim.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+enum { KEEP_THE_OLD_MAPPING = 4 }; /* MREMAP_DONTUNMAP, which older headers lack. */
 enum { BREAKPOINT = 0xCC, MOST_LIBRARIES = 64, MOST_SITES = 4096, HITS_OF_A_SITE = 6, MOST_ENTRIES = 1024 };
 
 static struct library {
@@ -21,8 +24,9 @@ static struct library {
     uint32_t *offsets;
     uint16_t *seen, *restored;
     size_t count, length;
+    void *clean; /* A second mapping of the same code, with no breakpoint, or NULL. */
 } libraries[MOST_LIBRARIES];
-static int library_count;
+static int library_count, next_fork_is_clean;
 
 /* The number of the target that is credited with each new block, and the count of new blocks in this process. */
 uint16_t fuzzcrash_owner = 1;
@@ -156,7 +160,11 @@ int fuzzcrash_cover(unsigned char *base, const uint32_t *offsets, size_t count, 
     uint32_t *tables = mmap(NULL, count * 7, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (tables == MAP_FAILED) return -1;
     uint16_t *restored = (uint16_t *)(tables + count);
-    struct library one = {base, first, (unsigned char *)(restored + count), tables, seen, restored, count, length};
+    struct library one = {base, first, (unsigned char *)(restored + count), tables, seen, restored, count, length, NULL};
+    /* Linux has done this for the mapping of a file since 5.13. */
+    const size_t whole = (length + getpagesize() - 1) / getpagesize() * getpagesize();
+    one.clean = (void *)syscall(SYS_mremap, first, whole, whole, MREMAP_MAYMOVE | KEEP_THE_OLD_MAPPING, NULL);
+    if (one.clean == MAP_FAILED) one.clean = NULL;
     memcpy(tables, offsets, count * sizeof *offsets);
     libraries[library_count++] = one;
     __sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = on_trap, .sa_flags = SA_SIGINFO}, NULL);
@@ -179,9 +187,31 @@ void fuzzcrash_catch_up(void) {
         }
 }
 
+/* Say whether the next child is to have no breakpoint. Its fork then leaves out the changed code, whose page tables take
+ * as long to copy and to drop as all the others. */
+void fuzzcrash_fork_clean(int is_clean) {
+    if (is_clean == next_fork_is_clean) return;
+    next_fork_is_clean = is_clean;
+    for (struct library *one = libraries; one < libraries + library_count; one++)
+        if (one->clean) madvise(one->pages, one->length, is_clean ? MADV_DONTFORK : MADV_DOFORK);
+}
+
+/* Fill the holes that such a fork has left, before the fork handler of any library runs. */
+static void after_fork(void) {
+    for (struct library *one = libraries; next_fork_is_clean && one < libraries + library_count; one++) {
+        if (one->clean && mremap(one->clean, one->length, one->length, MREMAP_MAYMOVE | MREMAP_FIXED, one->pages) == MAP_FAILED) abort();
+        one->clean = NULL;
+    }
+    next_fork_is_clean = 0;
+}
+
+__attribute__((constructor)) static void be_first_after_a_fork(void) { pthread_atfork(NULL, NULL, after_fork); }
+
 void fuzzcrash_uncover(void) {
+    fuzzcrash_fork_clean(0);
     while (library_count) {
         struct library *one = &libraries[--library_count];
+        if (one->clean) munmap(one->clean, one->length);
         madvise(one->pages, one->length, MADV_DONTNEED);
         mprotect(one->pages, one->length, PROT_READ | PROT_EXEC);
         munmap(one->offsets, one->count * 7);

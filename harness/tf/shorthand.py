@@ -6,7 +6,7 @@ import json
 import sys
 from typing import Any, Dict
 
-from .. import protocol
+from .. import native_calls, protocol
 
 _MOST_REMEMBERED = 512
 _ALIGNMENT, _WIDEST = 64, 16
@@ -69,6 +69,12 @@ class Memo(Dict[str, Any]):
         handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=self._anonymous())
         tf.raw_ops.AssignVariableOp(resource=handle, value=value)
         return handle
+
+    def warm_up(self) -> None:
+        """Start the runtime, and spare handles from exact bounds. Each use of one would take dozens of checks."""
+        tf = self._names["tf"]
+        tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="fuzzcrash_warm_up")
+        native_calls.pass_the_last_size()
 
     def dataset(self, dataset: Any) -> Any:
         if not self._is_direct:

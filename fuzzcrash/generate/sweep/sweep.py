@@ -13,7 +13,7 @@ or writes out of bounds is a crash.
 
 import math
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property, reduce
 from random import Random
 from typing import NamedTuple
@@ -148,6 +148,18 @@ class Sweep:
             if not (avoided and avoided & traits(case)):
                 steps.append(step._replace(case=case))
         return steps
+
+    def ahead(self, kinds: Container[str]) -> list[Step]:
+        """The moves of these kinds that the first base has yet to try, out of turn."""
+        if not (bases := self._bases()):
+            return []
+        moves, start = self._derive(bases[0]).moves, bases[0].tried[Stage.ALONE]
+        numbers: dict[str, int] = {}
+        for number, move in enumerate(moves[start:], start):
+            if (kind := move.kind) in kinds and kind not in self._state.deaths:
+                numbers.setdefault(kind, number)
+        steps = (self._step(bases[0], Stage.ALONE, number) for number in numbers.values())
+        return [step._replace(case=ties.apply(step.case, step.moves[0])) for step in steps]
 
     def finish(self, unrun: Iterable[Step]) -> None:
         """End a slice. The steps that were taken and not run come again in the next."""

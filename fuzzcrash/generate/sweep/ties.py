@@ -8,7 +8,8 @@ A *place* is one size, element or attribute of one argument. A *move* sets one o
 example "`segment_ids` gets 4 elements, and `data` stays as it is". Whether the kernel then refuses the call tells
 whether it enforces the tie. Some moves break no tie: they change a rank, a dtype, a float or a setting.
 
-A stored sweep counts moves by their position in `moves`, so a change to that order misleads a campaign that resumes.
+A stored sweep counts moves by their position in `moves`, so a change to that order needs a higher
+`sweep_state.ORDER_OF_MOVES`.
 """
 
 import itertools
@@ -67,6 +68,9 @@ class Way(Enum):
     CONVERSION = auto()
     FLOAT = auto()
     SETTING = auto()
+
+
+_FIRST_WAYS = (Way.SMALLER, Way.LARGER, Way.NEGATIVE)
 
 
 class Place(NamedTuple):
@@ -270,6 +274,8 @@ def _empty_but_huge(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
 
 
 def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
+    for (one, _), (other, _) in itertools.pairwise(tensors[:2]):
+        yield Move((Place(one, Part.SHAPE), Place(other, Part.SHAPE, 1)), Way.EMPTY_BUT_HUGE, (_HUGE, 0))
     for shape in dict.fromkeys(tensor.shape for _, tensor in tensors if tensor.shape):
         alike = [Place(slot, Part.SHAPE) for slot, tensor in tensors if tensor.shape == shape]
         groups = [tuple(alike)]
@@ -277,8 +283,6 @@ def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[
             groups += [(place,) for place in alike[:2]]
         for places in groups:
             yield from (Move(places, Way.EMPTY_BUT_HUGE, new) for new in _empty_but_huge(shape))
-    for (one, _), (other, _) in itertools.pairwise(tensors[:2]):
-        yield Move((Place(one, Part.SHAPE), Place(other, Part.SHAPE, 1)), Way.EMPTY_BUT_HUGE, (_HUGE, 0))
 
 
 def _of_dtypes(case: Case) -> Iterator[Move]:
@@ -357,7 +361,7 @@ def moves(case: Case, target: Target) -> list[Move]:
     def priority(move: Move) -> tuple[bool, bool]:
         so_far[kind := move.kind] += 1
         is_repeat = so_far[kind] > (_HUGE_SHAPES if move.way is Way.EMPTY_BUT_HUGE else 1)
-        return is_repeat, move.way not in (Way.SMALLER, Way.LARGER, Way.NEGATIVE)
+        return is_repeat, move.way not in _FIRST_WAYS
 
     # All ops share one binding, so its faults are left to long visits.
     return [*sorted(every, key=priority), *_of_conversions(own)]
