@@ -40,8 +40,8 @@ from fuzzcrash.case.model import (
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.enums import TextEnum
 
-FORMAT = 3
-"""The format of a corpus file. Earlier ones have fewer kinds of values, steps and settings, and are read alike."""
+FORMAT = 2
+"""The format of a corpus file. Format 1 had fewer kinds of values, steps and settings, and is read in the same way."""
 DEEPEST = 16
 DEEPEST_LIST = 100_000
 MOST_PARTS = 200_000
@@ -167,7 +167,7 @@ def encode_value(value: Value) -> object:
         case Dict():
             return {"dict": [[key, encode_value(item)] for key, item in zip(value.keys, value.items, strict=True)]}
         case DeepList():
-            return {"deep": [value.depth, encode_value(value.item)]}
+            return {"deep": value.depth if type(value.item.value) is int else [value.depth, encode_value(value.item)]}
         case Tensor():
             return {value.form: [value.dtype, list(value.shape), [_encode_scalar(item) for item in value.values]]}
         case DType():
@@ -261,12 +261,12 @@ class _Decoder:
         return Dict(keys, tuple(self.value(item, earlier, depth + 1) for _, item in pairs))
 
     def deep_list(self, data: object) -> DeepList:
-        # Format 2 gives only the depth, and the item is 1.
+        # A depth that stands alone is that of a list around 1.
         given, item = self.items(data, "a deep list", 2, 2) if isinstance(data, list) else (data, 1)
         if not 0 <= (depth := expect(given, int, "the depth of a list")) <= DEEPEST_LIST:
             raise Malformed(f"the depth of a list is not from 0 to {DEEPEST_LIST:,}")
         self.spend(depth // 100)
-        if (inside := Const(self.scalar(item))) not in DEEP_ITEMS:
+        if repr(inside := Const(self.scalar(item))) not in map(repr, DEEP_ITEMS):
             raise Malformed("a deep list holds an unknown item")
         return DeepList(depth, inside)
 

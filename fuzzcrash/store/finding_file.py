@@ -24,7 +24,7 @@ from fuzzcrash.triage.finding.history import Baseline, History, Releases
 from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Signature
 from fuzzcrash.triage.finding.proofs import Proof
 
-FORMAT = 4
+FORMAT = 3
 """Format 3 added proofs, joined findings, and the guard pages that let reads pass."""
 LARGEST_FILE = 8 << 20
 # No tuples or sets: hashing a deeply nested one overflows the C stack, and a widely shared one takes for ever.

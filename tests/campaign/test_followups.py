@@ -136,3 +136,14 @@ def test_minimize_with_no_name_finishes_what_a_run_left_and_says_how_much(cli, f
     rest = cli("minimize", "--json", "--op-library", planted_library)
     assert [found["id"] for found in rest.json] == ["crash_0002"] and rest.returncode == 0
     assert all(found["minimized"] for found in cli("list", "--json").json)
+
+
+def test_work_that_can_wait_gets_little_time_until_the_search_has_a_lull(run):
+    for number in range(100):
+        run.followups.backlog.add(finding(id=f"crash_{number:04d}", severity="low"), [])
+    while run.now < 300:
+        run.followups.note_a_finding()
+        run.until(run.now + 10)
+    assert 0 < sum(map(bool, run.doing)) <= 15
+    run.until(500)
+    assert sum(map(bool, run.doing[300:])) >= 70

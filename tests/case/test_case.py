@@ -95,7 +95,9 @@ def test_rendered_tensors_have_the_dtype_shape_and_values_of_their_recipe(sandbo
 
 
 def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
-    drawn = [t for t in pool.draw(tensors(["tensor"]), 400, "shorthand") if t.dtype not in dtypes.QUANTIZED]
+    drawn = pool.draw(tensors(["tensor"]), 400, "shorthand")
+    drawn += [tensor(dtype, shape, [3]) for dtype in dtypes.DATA for shape in ([0, 2**62], [1] * 40, [2])]
+    drawn += [tensor("string", [3], [b"a\0", b"\xff"]), tensor("complex64", [3], [1j, complex(math.inf, -0.0)])]
     drawn += [tensor("int64", [4096], range(4095)), tensor("float64", [64, 64], [0.5, -0.0, math.nan])]
     show = "__answer__ = [ascii((x.dtype, x.shape, tf.reshape(x, [-1]).numpy().tolist())) for x in ({}, {})]\n"
     show += "assert len(set(__answer__)) == 1, __answer__"

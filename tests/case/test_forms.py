@@ -75,6 +75,7 @@ def test_a_deep_list_has_its_depth():
         {"deep": "1):print(1"},
         {"deep": -1},
         {"deep": codec.DEEPEST_LIST + 1},
+        {"deep": [40, "gs://bucket"]},
         [{"deep": codec.DEEPEST_LIST}] * 300,
         json.loads('{"dict": [["a", ' * 20 + "1" + "]]}" * 20),
     ],

@@ -1,6 +1,7 @@
 """Each kind of case that is more than one call on tensors, made unaided from a fixed seed."""
 
 import ast
+import math
 import re
 from random import Random
 
@@ -10,16 +11,18 @@ from builders import call
 from fuzzcrash.campaign.learning.valid_calls import returning
 from fuzzcrash.case import codec, render
 from fuzzcrash.case.config import PLAIN, Allocator, Mode, RunConfig
-from fuzzcrash.case.model import Case, tensor
+from fuzzcrash.case.model import DEEP_ITEMS, Case, DeepList, lift, tensor
 from fuzzcrash.case.safe_strings import strings_are_harmless
-from fuzzcrash.case.traits import is_affordable
+from fuzzcrash.case.traits import is_affordable, scalars
 from fuzzcrash.catalog.skips import opens_files, skip_reason, unsafe_reason
 from fuzzcrash.generate.mutate import extensions, mutate_case, splice
 from fuzzcrash.generate.mutate.context import MutationContext
 from fuzzcrash.generate.mutate.mutate_case import Seed
+from fuzzcrash.generate.mutate.mutate_value import every_item, python_value
 from fuzzcrash.generate.target_state import TargetState
 from fuzzcrash.generate.valid.guess import guess
 from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.sandbox.outcome import Ending
 
 
 @pytest.fixture
@@ -156,3 +159,35 @@ def test_sizes_that_wrap_in_the_pool_are_one_bug_in_any_op(examiner):
         examiner.observe(Case((made,), RunConfig(onednn=True, allocator=Allocator.POOLED))).identity for made in cases
     )
     assert one.op != other.op and one.is_same(other)
+
+
+def test_the_sizes_beside_an_empty_axis_overflow_in_a_tensor_that_can_be_built(catalog):
+    seed = Seed(Case((call("tf.reduce_max", input_tensor=tensor("float32", [2, 2])),)))
+    ctx = context(catalog, "tf.reduce_max")
+    calls = [mutate_case.aim_axis(seed, ctx).calls[0] for _ in range(300)]
+    pairs = [(one.get("input_tensor").shape, one.get("axis").value) for one in calls]
+    wanted = [s for s, at in pairs if math.prod(s[:at]) < 2**63 <= math.prod(s[:at] + s[at + 1 :])]
+    assert len(wanted) > 60
+
+
+def test_a_list_is_nested_just_past_each_limit_of_numpy_around_each_type(catalog):
+    ctx, plain = context(catalog, "tf.abs"), tensor("float32", [2])
+    lists = [one for one in (python_value(plain, ctx) for _ in range(4000)) if isinstance(one, DeepList)]
+    for limit in 32, 64:
+        assert {repr(one.item) for one in lists if limit < one.depth <= limit + 8} == set(map(repr, DEEP_ITEMS))
+
+
+def test_every_item_of_a_list_leaves_its_range_at_once(catalog):
+    ctx = context(catalog, "tf.nn.avg_pool")
+    lists = [scalars(every_item(lift([1, 2, 2, 1]), ctx)) for _ in range(600)]
+    assert sum(len(one) == 4 and len(set(one)) > 1 and min(map(abs, one)) >= 2**31 for one in lists) > 10
+
+
+@pytest.mark.parametrize(
+    "name", ["tf.Variable.scatter_add", "tf.TensorArray.write", "tf.lookup.StaticHashTable.lookup"]
+)
+def test_a_method_runs_in_a_session(quick, catalog, name):
+    target = catalog.get(name)
+    assert Mode.SESSION in target.modes
+    cases = [guess(target, Random(seed)).configured(mode=Mode.SESSION) for seed in range(30)]
+    assert any(one.ending is Ending.RETURNED for one in quick.fork(list(map(render.body, cases))))

@@ -40,7 +40,7 @@ def size(case: Case) -> Size:
     return (
         sum(len(one.calls) + sum(call.api == "predict" for call in one.calls) for one in cases),
         sum(MODES.index(one.config.mode) + len(MODES) * bool(one.side) for one in cases),
-        len(values) + sum(1 + (value != DeepList(value.depth)) for value in values if isinstance(value, DeepList)),
+        len(values) + sum(1 + (type(value.item.value) is not int) for value in values if isinstance(value, DeepList)),
         sum(len(t.shape) for t in tensors),
         sum(_weight(extent) if extent else 6 for t in tensors for extent in t.shape),
         sum(map(dtypes.ALL.index, types)),
