@@ -5,6 +5,7 @@ A case comes as source text, or as plain calls in the form that `tf/shorthand.py
 
 from __future__ import annotations
 
+import marshal
 import os
 import re
 import socket
@@ -93,7 +94,7 @@ def _run_batches(
     counter = cover.Counter() if options["cover"] else None
     while True:
         try:
-            batch = protocol.receive(channel)
+            batch = protocol.receive(channel, marshal.loads)
         except EOFError:
             return
         if batch["forget"]:

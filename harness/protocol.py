@@ -1,4 +1,4 @@
-"""What crosses the process boundary: JSON messages on sockets, and the board.
+"""What crosses the process boundary: messages on sockets, and the board.
 
 The *board* is shared memory on which a child writes one line for each case that it finishes. The controller can still
 read it after the child has crashed. Both sides import this module, and their Python versions may differ.
@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import array
 import json
+import marshal
 import mmap
 import socket
 import struct
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 # The first byte of a line on the board: a case returned, a case raised, or a running case sends a note.
 RETURNED, RAISED, NOTE = b"=", b"!", b"#"
@@ -28,17 +29,23 @@ IN_CALLED_CODE = " (in the code that was called)"
 BOARD_SIZE = 64 << 20
 # Ends the source of a case that leaves state in the runtime, which the child then drops.
 STATEFUL = "\n# stateful"
-# Starts a key of a child's memo that is a tensor's recipe as JSON. Any other key is an expression.
-RECIPE = "@"
 # The tags of the two arguments that no memo can keep: the handle of a new variable, and an earlier call's result.
 HANDLE, RESULT = "handle", "result"
 LARGEST_REMEMBERED = 4096
 _LENGTH = struct.Struct("I")
 
 
+def marshalled(message: Any) -> bytes:
+    """Plain data in a form that is quicker than JSON. Only a child reads it, because reading it takes trust.
+
+    Every Python reads version 2, which gives equal bytes for equal data.
+    """
+    return marshal.dumps(message, 2)
+
+
 def send(channel: socket.socket, message: object, files: Sequence[int] = ()) -> None:
-    """Send one message, with open files if there are any."""
-    body = json.dumps(message).encode()
+    """Send one message, with open files if there are any. A message of bytes goes as it is, and any other as JSON."""
+    body = message if isinstance(message, bytes) else json.dumps(message).encode()
     data = _LENGTH.pack(len(body)) + body
     if files:
         data = data[channel.sendmsg([data], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", files))]) :]
@@ -46,7 +53,7 @@ def send(channel: socket.socket, message: object, files: Sequence[int] = ()) -> 
         channel.sendall(data)
 
 
-def receive_with_files(channel: socket.socket) -> tuple[Any, list[int]]:
+def receive_with_files(channel: socket.socket, decode: Callable[[bytes], Any] = json.loads) -> tuple[Any, list[int]]:
     """Receive one message and its files. Raises EOFError when the other side is gone."""
     files = array.array("i")
     try:
@@ -63,11 +70,11 @@ def receive_with_files(channel: socket.socket) -> tuple[Any, list[int]]:
             body += more
     except ConnectionError:
         raise EOFError from None
-    return json.loads(body), list(files)
+    return decode(body), list(files)
 
 
-def receive(channel: socket.socket) -> Any:
-    return receive_with_files(channel)[0]
+def receive(channel: socket.socket, decode: Callable[[bytes], Any] = json.loads) -> Any:
+    return receive_with_files(channel, decode)[0]
 
 
 class Board:

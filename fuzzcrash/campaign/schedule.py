@@ -147,7 +147,8 @@ class Schedule:
         if not first:
             return _MOST_CALLS, _SLICE_SECONDS * self._stretch
         # Ops share all of it, and the other targets what the ops have left.
-        fair = self._left_of_the_first_pass() / max(self._unvisited[self._goes_first(target.name)], 1e-9)
+        fair = WEIGHTS.search_in_the_first_pass * self._left_of_the_first_pass()
+        fair /= max(self._unvisited[self._goes_first(target.name)], 1e-9)
         self._unvisited[self._goes_first(target.name)] -= _worth(target, self.plan)
         return _MOST_CALLS, max(_SHORTEST_SLICE, min(_SLICE_SECONDS, fair) * _worth(target, self.plan))
 

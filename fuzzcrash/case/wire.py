@@ -4,15 +4,14 @@
 search uses it. A case that fails is run again as the text of its script.
 """
 
-import json
-from collections.abc import Sequence
-
 from fuzzcrash.case import dtypes, expressions
 from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import STEPS, Case, Const, DType, Ref, Seq, Tensor, Value
-from fuzzcrash.harness.protocol import HANDLE, LARGEST_REMEMBERED, RECIPE, RESULT
+from fuzzcrash.harness.protocol import HANDLE, LARGEST_REMEMBERED, RESULT, marshalled
 
-Argument = str | list["Argument"] | dict[str, object]
+Key = str | bytes
+"""An expression, or the recipe of a tensor."""
+Argument = Key | list["Argument"] | dict[str, object]
 """A key of the child's memo, a list of arguments, the handle of a new variable, or the result of an earlier call."""
 PlainCalls = list[tuple[str, list[Argument], dict[str, Argument]]]
 """Each call's API, positional arguments and keyword arguments."""
@@ -21,32 +20,23 @@ _IN_NUMPY = {**dtypes.QUANTIZED, "bfloat16": "float32"}
 _HIGHEST_RANK, _LARGEST_BESIDE_ZERO = 8, 128
 _REUSABLE = ("tensor", "unshaped", "numpy", "sparse", "ragged")
 _MOST_KEYS = 4096
-_keys: dict[int, tuple[Tensor, str | None]] = {}
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_keys: dict[int, tuple[Tensor, Key | None]] = {}
 
 
-def _values(tensor: Tensor) -> Sequence[object]:
-    if tensor.dtype == "string":
-        return [value.decode("latin-1") for value in tensor.values if isinstance(value, bytes)]
-    if tensor.dtype in dtypes.COMPLEX:
-        return [(value.real, value.imag) for value in tensor.values if isinstance(value, complex)]
-    return tensor.values
-
-
-def _key(tensor: Tensor) -> str | None:
+def _key(tensor: Tensor) -> Key | None:
     shape, size = tensor.shape, tensor.size
     if tensor.form not in _REUSABLE or size > LARGEST_REMEMBERED:
         return None
     fits_numpy = len(shape) <= _HIGHEST_RANK and (size or max(shape) <= _LARGEST_BESIDE_ZERO)
     if tensor.form in _REUSABLE[:2] and (fits_numpy or len(tensor.values) == 1):
         # A recipe: the array, whether its one value fills a shape that NumPy lacks, and the dtype that it then gets.
-        return RECIPE + _encode(
-            (_IN_NUMPY.get(tensor.dtype, tensor.dtype), shape, _values(tensor), not fits_numpy, tensor.dtype)
+        return marshalled(
+            (_IN_NUMPY.get(tensor.dtype, tensor.dtype), shape, tensor.values, not fits_numpy, tensor.dtype)
         )
     return expressions.tensor_expression(tensor)
 
 
-def key(tensor: Tensor) -> str | None:
+def key(tensor: Tensor) -> Key | None:
     """The key of a tensor in the child's memo. None for a tensor that is large, or that a call may change."""
     # A mutated case shares most of its tensors with its seed, so their keys are cached by identity.
     if (known := _keys.get(id(tensor))) is None:

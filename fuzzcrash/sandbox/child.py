@@ -228,7 +228,7 @@ class Child:
         self._sent = len(sources)
         with contextlib.suppress(ConnectionError):
             batch = {"sources": sources, "forget": forget, "owner": self.owner, "watch": self.watch}
-            protocol.send(self._channel, batch)
+            protocol.send(self._channel, protocol.marshalled(batch))
 
     def collect(self, timeout: float, cpu_clock: bool = False) -> list[Outcome]:
         # A process that waits for a GPU sleeps, and uses no processor time.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import marshal
 import sys
-from typing import Any, Dict
+from typing import Any, Dict, Sequence
 
 from .. import native_calls, protocol
 
@@ -12,7 +12,7 @@ _MOST_REMEMBERED = 512
 _ALIGNMENT, _WIDEST = 64, 16
 
 
-class Memo(Dict[str, Any]):
+class Memo(Dict[Any, Any]):
     """The value of each key, computed when first asked for. Building a tensor costs more than most calls."""
 
     def __init__(self, names: dict[str, Any], context: Any, is_direct: bool) -> None:
@@ -28,22 +28,17 @@ class Memo(Dict[str, Any]):
         self._anonymous = getattr(sys.modules["tensorflow.python.eager.context"], "anonymous_name", None)
         self._variables: list[Any] = []
 
-    def _build(self, dtype: str, shape: list[int], values: list[Any]) -> Any:
-        """A tensor from its recipe. JSON has a complex number as a pair, and a string of bytes as Latin-1 text."""
-        if dtype == "string":
-            array = self._array(shape, object)
-            array.flat = [text.encode("latin-1") for text in values]
-        else:
-            array = self._array(shape, dtype, self._room, self._start)
-            array.flat = [complex(*pair) for pair in values] if dtype[0] == "c" else values
+    def _build(self, dtype: str, shape: Sequence[int], values: Sequence[Any]) -> Any:
+        array = self._array(shape, object) if dtype == "string" else self._array(shape, dtype, self._room, self._start)
+        array.flat = values
         self._context.ensure_initialized()
         # TensorFlow runs an op to put a constant on a device that is named, even if that is the CPU.
         return self._tensor(array, self._context.device_name or None, self._string if dtype == "string" else None)
 
-    def _make(self, key: str) -> Any:
-        if key[0] != protocol.RECIPE:
+    def _make(self, key: str | bytes) -> Any:
+        if isinstance(key, str):
             return eval(key, self._names)
-        (dtype, shape, values, is_filled, wanted), tf = json.loads(key[1:]), self._names["tf"]
+        (dtype, shape, values, is_filled, wanted), tf = marshal.loads(key), self._names["tf"]
         made = self._build(dtype, [] if is_filled else shape, values)
         if is_filled:
             made = tf.raw_ops.Fill(dims=self._build("int64", [len(shape)], shape), value=made)
@@ -51,13 +46,13 @@ class Memo(Dict[str, Any]):
             return tf.raw_ops.Cast(x=made, DstT=tf.bfloat16)
         return made if wanted == dtype else tf.raw_ops.Bitcast(input=made, type=getattr(tf, wanted))
 
-    def __missing__(self, key: str) -> Any:
+    def __missing__(self, key: str | bytes) -> Any:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
         value = self[key] = self._make(key)
         return value
 
-    def _handle(self, key: str) -> Any:
+    def _handle(self, key: str | bytes) -> Any:
         """The handle of a new variable, in a tenth of the time of `tf.Variable`.
 
         Its tensor is not the memo's. A kernel would copy one that is shared, and the copy would lack exact bounds.
@@ -95,20 +90,16 @@ class Memo(Dict[str, Any]):
         return v1.Session(config=config)
 
     def _value(self, argument: Any, results: list[Any]) -> Any:
-        if type(argument) is str:
+        if type(argument) in (str, bytes):
             return self[argument]
         if type(argument) is list:
             return [self._value(item, results) for item in argument]
         if protocol.HANDLE in argument:
             return self._handle(argument[protocol.HANDLE])
         call, part = argument[protocol.RESULT]
-        return (
-            results[call]
-            if part is None
-            else results[call][part]
-            if type(part) is int
-            else getattr(results[call], part)
-        )
+        if isinstance(part, str):
+            return getattr(results[call], part)
+        return results[call] if part is None else results[call][part]
 
     def call(self, calls: list[Any]) -> None:
         results: list[Any] = []

@@ -102,7 +102,7 @@ def test_the_shorthand_of_the_search_builds_what_the_script_does(sandbox):
     show = "__answer__ = [ascii((x.dtype, x.shape, tf.reshape(x, [-1]).numpy().tolist())) for x in ({}, {})]\n"
     show += "assert len(set(__answer__)) == 1, __answer__"
     sources = [show.format(f"once[{wire.key(t)!r}]", expressions.tensor_expression(t)) for t in drawn]
-    assert sum(wire.key(t).startswith("@") for t in drawn) > 100
+    assert sum(isinstance(wire.key(t), bytes) for t in drawn) > 100
     assert [one.text for one in sandbox.fork(sources) if one.ending is not Ending.RETURNED] == []
 
 

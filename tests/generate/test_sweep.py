@@ -1,5 +1,7 @@
 """The sweep breaks each tie, follows what is accepted, steers clear of what crashes, and goes on where it stopped."""
 
+import json
+import zlib
 from random import Random
 
 import pytest
@@ -102,3 +104,26 @@ def test_the_moves_set_a_handle_against_its_call_and_a_python_number_against_its
     assert any((one["a"].dtype, one["b"].dtype) == ("float64", "float32") for one in moved)
     assert any(one["b"].dtype == "uint8" and one["c"] == Const(-1) for one in moved)
     assert any(one["b"].size == 0 and max(one["b"].shape) > 2**32 for one in moved)
+
+
+def test_the_kinds_of_move_that_crashed_another_target_are_tried_out_of_turn():
+    known = TargetState()
+    sweep = Sweep(TARGET, known.sweep, False, Random(0))
+    sweep.offer([VALID])
+    kinds = list(dict.fromkeys(move.kind for move in ties.moves(VALID, TARGET)))
+    known.sweep.deaths[kinds[-2]] = 1
+    (step,) = sweep.ahead({*kinds[-2:], "a kind that it lacks"})
+    assert step.moves[0].kind == kinds[-1] and step.case == ties.apply(VALID, step.moves[0])
+    sweep.finish([step])
+    assert [one.number for one in sweep.take(2, [])] == [0, 1]
+
+
+def test_a_sweep_that_was_stored_under_another_order_of_moves_starts_again():
+    known = TargetState()
+    swept(known, 5)
+    packed = pack(known)._replace(origin=Origin.STOPPED_RUN)
+    stored = json.loads(zlib.decompress(packed.data))
+    del stored["order"]
+    resumed = unpack(packed._replace(data=zlib.compress(json.dumps(stored).encode())), lambda _: True)
+    assert any(known.sweep.bases[0].tried)
+    assert [(base.case, sum(base.tried)) for base in resumed.sweep.bases] == [(b.case, 0) for b in known.sweep.bases]

@@ -103,13 +103,15 @@ class Followups:
         self._put_off = [other for other in self._put_off if other is not job]
         return job
 
-    def _wait(self, room: float, left: float, can_run: CanRun, at_the_end: bool) -> Wait | None:
+    def _wait(self, room: float, left: float, can_run: CanRun, at_the_end: bool, on_credit: bool) -> Wait | None:
+        """`on_credit` lets a case start whose time may exceed the `room` that is left of the slow cases' share."""
         extra = 2 * self._seconds_of_a_hang if at_the_end else 0
 
         def fits(wait: Wait) -> bool:
             needs = self._seconds_of_a_hang if wait.may_hang else SECONDS_OF_A_BUSY_CASE
             has_time = left > needs or self.is_worth_an_overrun(wait)
-            return has_time and room + extra * (wait.may_hang or wait.blocked) > 0 and can_run(wait)
+            upfront = 0 if on_credit or runs_aside(wait) else needs
+            return has_time and room + extra * (wait.may_hang or wait.blocked) > upfront and can_run(wait)
 
         return self.slow.take(fits) if room + extra > 0 else None
 
@@ -138,8 +140,8 @@ class Followups:
         if not (has_room or is_quiet):
             return None
         can_spare_time = not searching or self._is_in_a_lull
-        waiting = _WAITING if can_spare_time else _WAITING_BEFORE_A_LULL
-        if wait := self._wait(waiting * time_so_far - self._waited, left, can_run, at_the_end):
+        room = (_WAITING if can_spare_time else _WAITING_BEFORE_A_LULL) * time_so_far - self._waited
+        if wait := self._wait(room, left, can_run, at_the_end, on_credit=can_spare_time):
             return wait
         is_lows_turn = self._finished[Urgency.LOW] < _LOW_BEFORE_LATER_TRIALS * time_so_far
         may_finish = is_quiet or (can_spare_time and sum(self._finished.values()) < _FINISHING * time_so_far)

@@ -183,6 +183,7 @@ class Sweep:
         if grew and base.may_grow > 0 and self._adopt(step.case, 0):
             base.may_grow -= 1
         elif move.way not in _NO_LEAD and len(base.leads) < MOST_LEADS:
-            is_new = all(moves[lead].kind != move.kind for lead in base.leads)
+            kind = move.kind
+            is_new = all(moves[lead].way is not move.way or moves[lead].kind != kind for lead in base.leads)
             if is_new:
                 base.leads.append(step.number)
