@@ -49,22 +49,28 @@ def simple_ops(sandbox: Sandbox, catalog: Catalog) -> list[str]:
     return [op for op in ops if not skip_reason(catalog.get(f"tf.raw_ops.{op}"), sandbox.layers)]
 
 
-def _in_the_binding(finding: Finding) -> bool:
+def _place_in_the_binding(finding: Finding) -> str:
+    """The function of the Python binding in which a finding's fault lies, or "" if it lies elsewhere."""
     fault = parse(finding.diagnosis.log)
-    return any(frame.function == culprit(fault) and "pywrap" in frame.library for frame in fault.frames)
+    suspects = culprit(fault), "tensorflow::ConvertToEagerTensorUncached"
+    return next((one.function for one in fault.frames if one.function in suspects and "pywrap" in one.library), "")
 
 
 def ops_of(findings: list[Finding], catalog: Catalog) -> set[str]:
-    """The op that was running, and each raw op that hits the same bug, unless that is in the Python binding of all.
+    """The op that was running, and each raw op that hits the same bug.
 
+    A bug in the Python binding of all ops counts once, under its function's name, however many findings it has.
     A size that wraps in the pooling allocator is no op's fault, and does not count.
     """
-    findings = [
-        finding for finding in findings if not (finding.case and finding.case.config.allocator is Allocator.POOLED)
-    ]
-    shared = [finding for finding in findings if not _in_the_binding(finding)]
-    also = [catalog.get(name) for finding in shared for name in finding.history.also]
-    return {one.op for one in [*(finding.identity for finding in findings), *also] if one and one.op}
+    ops = set()
+    for finding in findings:
+        if finding.case and finding.case.config.allocator is Allocator.POOLED:
+            continue
+        if place := _place_in_the_binding(finding):
+            ops.add(place)
+        else:
+            ops |= {one.op for one in [finding.identity, *map(catalog.get, finding.history.also)] if one and one.op}
+    return ops
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ _SLICES_OF_A_STREAK = 4
 _SLICES_OF_A_POOL = 3000
 _SLICE_SECONDS, _SHORTEST_SLICE = 0.25, 0.03
 # A long campaign has longer slices, as long as each target still gets this many.
-_LONGEST_SLICE, _SLICES_OF_A_TARGET = 2.0, 12
+_LONGEST_SLICE, _SLICES_OF_A_TARGET = 2.0, 36
 _FIRST_PASS = 0.5
 _FIRST_PASS_OF_A_TIMED_RUN = 0.7
 _EARLY_TURNS = 4
@@ -120,7 +120,7 @@ class Schedule:
         for name in (name for queue in self._queues.values() for clock, _, name in queue if not clock):
             self._unvisited[self._goes_first(name)] += _worth(self.targets[name], plan)
         whole = (plan.seconds or float("inf")) * plan.lanes / max(len(targets), 1)
-        self._stretch = max(1.0, min(_LONGEST_SLICE, whole / _SLICES_OF_A_TARGET) / _SLICE_SECONDS)
+        self._later_seconds = max(WEIGHTS.shortest_later_slice, min(_LONGEST_SLICE, whole / _SLICES_OF_A_TARGET))
 
     def valid_calls(self, name: str) -> list[Case]:
         return list(self._valid.get(name, ())[:3])
@@ -145,7 +145,7 @@ class Schedule:
             fair_calls = max(1, int(plan.calls * _FIRST_PASS / len(self.targets)))
             return min(calls_left, _SLICE_COST // 4, fair_calls if first else calls_left), None
         if not first:
-            return _MOST_CALLS, _SLICE_SECONDS * self._stretch
+            return _MOST_CALLS, self._later_seconds
         # Ops share all of it, and the other targets what the ops have left.
         fair = WEIGHTS.search_in_the_first_pass * self._left_of_the_first_pass()
         fair /= max(self._unvisited[self._goes_first(target.name)], 1e-9)
@@ -184,7 +184,7 @@ class Schedule:
         # A counted slice starts a child anyway. A timed one saves that, and keeps its kernels cached, for longer.
         streak = self._standing.slices // (_SLICES_OF_A_STREAK * (1 if is_counted else 2 * self.plan.lanes))
         progress, hardware = self.progress[target.name], self.plan.hardware_of(device)
-        setting = rotation.next_setting(kind_of(target), hardware, progress.turns, streak, own_turn)
+        setting = rotation.next_setting(target, hardware, progress.turns, streak, own_turn)
         progress.turns += own_turn
         return setting
 
@@ -261,7 +261,9 @@ class Schedule:
             # Until now the sides may have had only calls from the corpus that this version refuses.
             progress.retry(one for one in progress.in_vain if progress.hopeless.get(one) in (None, Reason.RAISES))
         # A slice that has overrun, as one with a slow call does, counts as several turns.
-        turns = min(max(seconds / max(work.seconds, _SLICE_SECONDS), 1), _MOST_TURNS_OF_A_SLICE) if work.seconds else 1
+        turns = (
+            min(max(seconds / max(work.seconds, self._later_seconds), 1), _MOST_TURNS_OF_A_SLICE) if work.seconds else 1
+        )
         self._reconsider(device, name, turns if result.calls or not result.hopeless else 0)
         self.changed.add(name)
 

@@ -185,6 +185,7 @@ class Campaign:
     def caveats(self) -> list[str]:
         """Why the findings of a campaign that has ended may not be the whole truth."""
         suspects = self.followups.slow.suspects()
+        hungry = sorted({job.target for job in self.followups.unconfirmed() if not job.unconfirmed()})
         dismissed = list(self.standing.dismissed)
         idle = [
             name
@@ -196,6 +197,7 @@ class Campaign:
             and idle,
             "the run was paused for a time, because a disk was full": self.was_paused,
             f"the run ended before it could tell whether slow calls of {_some(suspects)} hang or crash": bool(suspects),
+            f"the run ended before it could give calls of {_some(hungry)} all of --memory": hungry,
             f"crashes that the dry driver may have caused were not stored: {_some(dismissed, '; ')}": dismissed,
         }
         return list(filter(caveats.get, caveats))

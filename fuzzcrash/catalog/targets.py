@@ -48,6 +48,8 @@ class Target:
     """The modes that can run it, simplest first."""
     devices: tuple[str, ...] = ()
     stateful: bool = False
+    has_onednn_kernel: bool = False
+    """Whether oneDNN, if it is on, replaces this op's kernel with one of its own."""
     runs_on: frozenset[Device] = frozenset(Device)
     """The devices on which it can be fuzzed."""
     unfit: str = ""
@@ -193,6 +195,7 @@ def from_inventory(entry: dict[str, Any]) -> Target:
             modes=modes,
             devices=tuple(entry["devices"]),
             stateful=entry["stateful"],
+            has_onednn_kernel=entry["onednn"],
             runs_on=_devices_of_an_op(entry["devices"], modes),
             unfit="removed from this version of TensorFlow" if entry["removed"] else "",
         )

@@ -73,6 +73,8 @@ class Weights:
     """How much of a target's first few eager slices counts when the modes and the sides share out the time."""
     search_in_the_first_pass: float = 0.3
     """The share of the first pass that its slices are planned to take. Most of its time goes to what they find."""
+    shortest_later_slice: float = 0.1
+    """In seconds. The first few hundred calls in each setting find the most, so a short run changes setting often."""
     calls_of_a_first_slice: int = 150
     """For a target of worth 1. That is about one move of each kind."""
     most_shift: float = 2.5

@@ -16,6 +16,9 @@ from fuzzcrash.triage.confirm.reused_children import ReusedChildren
 from fuzzcrash.triage.confirm.steer import steer
 from fuzzcrash.triage.finding.identity import Kind
 
+_SHARE_FOR_A_WANT_OF_MEMORY = 0.25
+"""Such a case is either refused at once, or takes many seconds to fill the memory."""
+
 
 def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confirmed:
     """Raises OutOfTime if the failure has not been confirmed or ruled out within the budget."""
@@ -52,7 +55,8 @@ def _in_time(job: Confirm, work: Slice, examiner: Examiner, spare: ReusedChildre
     """Raises OutOfTime for a job that must be put off."""
     if work.seconds is None:  # Neither a clock nor the lane's earlier slices may decide what a counted run finds.
         return _to_store(job, examiner)
-    budget = Budget(kind_of(work.target).seconds_to_confirm)
+    share = _SHARE_FOR_A_WANT_OF_MEMORY if job.failure.identity.kind is Kind.OOM else 1
+    budget = Budget(share * kind_of(work.target).seconds_to_confirm)
     if spare and (found := in_one_fork(examiner.within(budget), spare, job.case, job.failure.identity)):
         return Confirmed([(job.key, found)], settled=True)
     if not work.may_confirm:

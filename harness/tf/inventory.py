@@ -318,7 +318,11 @@ def _op_targets(owners: dict[str, Any]) -> list[dict[str, Any]]:
     by_op: dict[str, list[Any]] = {}
     for kernel in kernels.get_all_registered_kernels().kernel:
         by_op.setdefault(kernel.op, []).append(kernel)
-    return [_op_target(name, wrapper, op, by_op.get(op.name, [])) for name, wrapper, op in op_wrappers(owners)]
+    replaced = {re.sub("^_Mkl(Native|Eager)?", "", name) for name in by_op if name.startswith("_Mkl")}
+    return [
+        {**_op_target(name, wrapper, op, by_op.get(op.name, [])), "onednn": op.name in replaced}
+        for name, wrapper, op in op_wrappers(owners)
+    ]
 
 
 def describe_library(name: str, library: Any) -> str:

@@ -14,6 +14,7 @@ from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Finish, Job, Wait, runs_aside
 from fuzzcrash.lanes.slice import Confirm, Confirmed, SlowCase
 from fuzzcrash.triage.confirm.confirm import HANG_FACTOR
+from fuzzcrash.triage.finding.identity import Kind
 from fuzzcrash.triage.finding.steps import Step, next_step
 
 Followup = Confirm | Finish | Wait
@@ -132,14 +133,20 @@ class Followups:
         is_quiet = left < min(_MARGIN * backlog.seconds_for_one_more, _LONGEST_QUIET_END * self._seconds)
         needed = _MARGIN * (backlog.seconds_for_the_serious() / self._lanes + backlog.seconds_for_one_more)
         is_closing = not searching or left < min(needed, _LONGEST_END * self._seconds)
-        if (is_closing or self.may_confirm) and (confirm := self._confirm(can_run)):
+        can_spare_time = not searching or self._is_in_a_lull
+
+        def is_due(job: Followup) -> bool:
+            """A case that has run out of the search's memory fills all of the user's, which takes many seconds."""
+            can_wait = isinstance(job, Confirm) and job.failure.identity.kind is Kind.OOM
+            return can_run(job) and (can_spare_time or not can_wait)
+
+        if (is_closing or self.may_confirm) and (confirm := self._confirm(is_due)):
             return confirm
         has_room = not searching or self._off_the_search.has_room
         if (is_closing or has_room) and (serious := self._finish(Urgency.SERIOUS, left, can_run)):
             return serious
         if not (has_room or is_quiet):
             return None
-        can_spare_time = not searching or self._is_in_a_lull
         room = (_WAITING if can_spare_time else _WAITING_BEFORE_A_LULL) * time_so_far - self._waited
         if wait := self._wait(room, left, can_run, at_the_end, on_credit=can_spare_time):
             return wait
@@ -150,7 +157,9 @@ class Followups:
             (Urgency.LATER_TRIAL, may_finish or not searching),
             (Urgency.LOW, may_finish or (not searching and self._finished[Urgency.LOW] < _FINISHING * time_so_far)),
         ]
-        return next(filter(None, (self._finish(wanted, left, can_run) for wanted, is_due in turns if is_due)), None)
+        return next(
+            filter(None, (self._finish(wanted, left, can_run) for wanted, has_a_turn in turns if has_a_turn)), None
+        )
 
     def next(
         self, elapsed: float, left: float, can_run: CanRun, searching: bool = True, at_the_end: bool = False
