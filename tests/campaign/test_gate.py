@@ -49,6 +49,7 @@ def test_a_module_that_accepts_no_call_exits_3_only_as_a_gate(cli, tmp_path):
 def with_a_crash_put_off(prepare, monkeypatch):
     """A timed campaign that has no time to confirm, and to which `then` is done as soon as it has met a crash."""
     monkeypatch.setattr(Followups, "may_confirm", False)
+    monkeypatch.setattr("fuzzcrash.lanes.confirming.in_one_fork", lambda *_: None)
 
     def run(then):
         def watch(campaign):
