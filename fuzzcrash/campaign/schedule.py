@@ -204,6 +204,7 @@ class Schedule:
                 charge = WEIGHTS.charge_of_an_early_slice
         self._ways.charge(device, way, (seconds or _SLICE_SECONDS) * charge)
         self._standing.slices += 1
+        is_a_first_look = is_first and way.mode is Mode.EAGER
         return Slice(
             target=target,
             known=progress.known,
@@ -224,7 +225,7 @@ class Schedule:
             settled=frozenset(key for key, count in progress.sightings.items() if count >= SETTLED),
             unsettled=dict(progress.unsettled),
             charge=charge,
-            least_calls=int(WEIGHTS.calls_of_a_first_slice * _worth(target, plan)) if is_first else 0,
+            least_calls=int(WEIGHTS.calls_of_a_first_slice * _worth(target, plan)) if is_a_first_look else 0,
             doc="" if progress.slices or progress.known.valid else self._docs[name],
             feedback=plan.feedback_on(hardware),
             owner=self.numbers[name],

@@ -186,7 +186,7 @@ class Explorer(ABC):
         if self._sweep and proposal.step:
             self._sweep.learn(proposal.step, outcome)
             if outcome.ending is Ending.CRASHED and self._brief.fruitful is not None:
-                self._brief.fruitful.update(move.kind for move in proposal.step.moves)
+                self._brief.fruitful.update(move.name for move in proposal.step.moves)
         if known.deaths or outcome.failed:
             # Only the traits that have been in a death are rated, and the runs of the others are not stored.
             known.runs.update(proposal.traits if outcome.failed else known.deaths.keys() & proposal.traits)

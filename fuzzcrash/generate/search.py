@@ -75,7 +75,7 @@ class Brief:
     sweeps: bool = False
     """Whether some batches come from the sweep."""
     fruitful: set[str] | None = None
-    """The kinds of move that have crashed other targets. A search tries them first, and adds its own.
+    """The names of the moves that have crashed other targets. A search tries them first, and adds its own.
 
     Ops that name their arguments alike often share their code, or have copied it.
     """

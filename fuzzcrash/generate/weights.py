@@ -53,7 +53,7 @@ class Weights:
     leads_retyped: int = 1
     leads_paired: int = 1
     fruitful_moves_first: int = 1
-    """With 0, a slice does not begin with the kinds of move that have crashed other targets."""
+    """With 0, a slice does not begin with the moves that have crashed other targets."""
     stages_of_a_sweep: int = 3
     deaths_of_a_move: int = 2
     """After this many crashes, moves of one kind are passed over."""

@@ -1,6 +1,7 @@
 """The sweep breaks each tie, follows what is accepted, steers clear of what crashes, and goes on where it stopped."""
 
 import json
+import math
 import zlib
 from random import Random
 
@@ -10,6 +11,7 @@ from hypothesis import given
 
 from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case, Const, tensor
+from fuzzcrash.case.traits import scalars
 from fuzzcrash.catalog.targets import Param, Target
 from fuzzcrash.generate.sweep import ties
 from fuzzcrash.generate.sweep.sweep import Sweep
@@ -106,14 +108,15 @@ def test_the_moves_set_a_handle_against_its_call_and_a_python_number_against_its
     assert any(one["b"].size == 0 and max(one["b"].shape) > 2**32 for one in moved)
 
 
-def test_the_kinds_of_move_that_crashed_another_target_are_tried_out_of_turn():
+def test_the_moves_that_crashed_another_target_are_tried_out_of_turn():
     known = TargetState()
     sweep = Sweep(TARGET, known.sweep, False, Random(0))
     sweep.offer([VALID])
-    kinds = list(dict.fromkeys(move.kind for move in ties.moves(VALID, TARGET)))
-    known.sweep.deaths[kinds[-2]] = 1
-    (step,) = sweep.ahead({*kinds[-2:], "a kind that it lacks"})
-    assert step.moves[0].kind == kinds[-1] and step.case == ties.apply(VALID, step.moves[0])
+    moves = ties.moves(VALID, TARGET)
+    wanted = [move for move in moves if move.way is ties.Way.EMPTY_BUT_HUGE][-1]
+    known.sweep.deaths[moves[1].kind] = 1
+    (step,) = sweep.ahead({wanted.name, moves[1].name, "a move that it lacks"})
+    assert step.moves == (wanted,) and step.case == ties.apply(VALID, wanted)
     sweep.finish([step])
     assert [one.number for one in sweep.take(2, [])] == [0, 1]
 
@@ -127,3 +130,11 @@ def test_a_sweep_that_was_stored_under_another_order_of_moves_starts_again():
     resumed = unpack(packed._replace(data=zlib.compress(json.dumps(stored).encode())), lambda _: True)
     assert any(known.sweep.bases[0].tried)
     assert [(base.case, sum(base.tried)) for base in resumed.sweep.bases] == [(b.case, 0) for b in known.sweep.bases]
+
+
+@pytest.mark.parametrize("axis", [1, [1, 0], tensor("int32", [], [1]), tensor("int64", [2], [1, 0])])
+def test_a_move_takes_away_the_empty_axis_of_sizes_that_overflow(axis):
+    case = Case((call("lab.Op", a=tensor("float32", [2, 2]), axis=axis),))
+    moved = [ties.apply(case, move).calls[0] for move in ties.moves(case, TARGET)]
+    wanted = [one for one in moved if scalars(one.get("axis")) == [0] and one.get("a").shape[:1] == (0,)]
+    assert any(math.prod(one.get("a").shape[1:]) >= 2**63 for one in wanted)

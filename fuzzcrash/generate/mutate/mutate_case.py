@@ -41,7 +41,7 @@ from fuzzcrash.generate.weights import WEIGHTS, Weighted
 _MOST_CALLS = 12
 # Eigen's pool adds a thread for each 100,000 cycles of work, and an element costs from a few cycles to hundreds.
 _ELEMENTS_OF_SHARDS = (4_000, 16_000, 64_000)
-_AXIS = re.compile(r"(\w+_)?(axis|axes|dim|dimension)|reduction_indices")
+NAME_OF_AN_AXIS = re.compile(r"(\w+_)?(axis|axes|dim|dimension)|reduction_indices")
 
 
 class Seed:
@@ -283,7 +283,7 @@ def aim_axis(seed: Seed, ctx: MutationContext) -> Case:
 
     A result without that axis is not empty, and may be huge.
     """
-    names = [param.name for param in ctx.target.params if _AXIS.fullmatch(param.name)]
+    names = [param.name for param in ctx.target.params if NAME_OF_AN_AXIS.fullmatch(param.name)]
     data = next((slot for slot in seed.tensors if slot.call >= seed.main and slot.name not in names), None)
     if not (names and data) or seed.case.calls[seed.main].api != ctx.target.name:
         return break_one(seed, ctx)

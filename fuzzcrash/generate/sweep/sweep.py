@@ -149,15 +149,15 @@ class Sweep:
                 steps.append(step._replace(case=case))
         return steps
 
-    def ahead(self, kinds: Container[str]) -> list[Step]:
-        """The moves of these kinds that the first base has yet to try, out of turn."""
+    def ahead(self, names: Container[str]) -> list[Step]:
+        """One move of each of these names, out of turn, if the first base has yet to try it."""
         if not (bases := self._bases()):
             return []
         moves, start = self._derive(bases[0]).moves, bases[0].tried[Stage.ALONE]
         numbers: dict[str, int] = {}
         for number, move in enumerate(moves[start:], start):
-            if (kind := move.kind) in kinds and kind not in self._state.deaths:
-                numbers.setdefault(kind, number)
+            if (name := move.name) in names and move.kind not in self._state.deaths:
+                numbers.setdefault(name, number)
         steps = (self._step(bases[0], Stage.ALONE, number) for number in numbers.values())
         return [step._replace(case=ties.apply(step.case, step.moves[0])) for step in steps]
 

@@ -23,6 +23,7 @@ from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Case, Const, DType, Seq, Tensor, Value
 from fuzzcrash.case.slots import Slot, fill, slots, value_at
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.generate.mutate.mutate_case import NAME_OF_AN_AXIS
 
 _MOST_AXES, _MOST_SLOTS, _MOST_PAIRS, _MOST_LISTED = 6, 48, 28, 64
 # Exact bounds (see `harness/native/step.c`) check only the first byte of a vector load. Growing a size by this many
@@ -45,6 +46,8 @@ class Part(Enum):
     CONSTANT = auto()
     LENGTH = auto()
     SHAPE = auto()
+    AXIS = auto()
+    """The argument names the empty axis of the shape that the same move gives to a tensor."""
     DTYPE = auto()
     PYTHON_NUMBER = auto()
     """The argument becomes the first Python integer below a dtype's range."""
@@ -103,6 +106,11 @@ class Move(NamedTuple):
         )
         return f"{self.way.name} {' '.join(dict.fromkeys(places))}"
 
+    @property
+    def name(self) -> str:
+        """A name that the same move has in another target. An extreme is part of it, but no size that fits one call."""
+        return f"{self.kind} {self.new}" if self.way in (Way.LIMIT, Way.EMPTY_BUT_HUGE, Way.FLOAT) else self.kind
+
 
 def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
     """The tensor with another size on one axis."""
@@ -120,6 +128,10 @@ def _changed(value: Value | None, place: Place, new: New) -> Value | None:
     match value, place.part, new:
         case Tensor(), Part.SHAPE, tuple():
             return value.change(shape=(*new[:1], *[1] * place.position, *new[1:]))
+        case Tensor(), Part.AXIS, tuple():
+            return value.change(shape=[1] * len(value.shape), values=[new.index(0)])
+        case Const() | Seq(), Part.AXIS, tuple():
+            return Seq((Const(new.index(0)),)) if isinstance(value, Seq) else Const(new.index(0))
         case Tensor(), Part.DTYPE, str():
             return value.change(dtype=new)
         case DType(), Part.DTYPE, str():
@@ -248,7 +260,9 @@ def _of_one_number(place: Place, old: int, largest: int, is_own: bool) -> list[M
     if place.part is Part.LENGTH:
         return _to_each([place], old, [old + 1, old - 1, 0]) if is_own else []
     near = [old + 1, max(old - 1, 1), largest + 1]
-    return _to_each([place], old, [*near, -1, 0, _FAR_OUT_OF_RANGE, -_FAR_OUT_OF_RANGE, *_LIMITS] if is_own else near)
+    # Most attributes must fit 32 bits. In a tensor, a size that does is slow, where a larger one fails at once.
+    limits = _LIMITS if place.part is Part.CONSTANT else _LIMITS[::-1]
+    return _to_each([place], old, [*near, -1, 0, _FAR_OUT_OF_RANGE, -_FAR_OUT_OF_RANGE, *limits] if is_own else near)
 
 
 def _of_ranks(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
@@ -283,6 +297,14 @@ def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[
             groups += [(place,) for place in alike[:2]]
         for places in groups:
             yield from (Move(places, Way.EMPTY_BUT_HUGE, new) for new in _empty_but_huge(shape))
+
+
+def _of_an_axis(own: Sequence[Slot], tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
+    """Yield the moves that take away the one empty axis of a tensor, so that the sizes which are left overflow."""
+    axes = [slot for slot in own if NAME_OF_AN_AXIS.fullmatch(slot.name) and len(slot.path) == 1]
+    for axis, (data, tensor) in itertools.product(axes[:1], tensors[:1]):
+        for new in _empty_but_huge(tensor.shape)[:_HUGE_SHAPES] if data != axis else ():
+            yield Move((Place(data, Part.SHAPE), Place(axis, Part.AXIS)), Way.EMPTY_BUT_HUGE, new)
 
 
 def _of_dtypes(case: Case) -> Iterator[Move]:
@@ -353,6 +375,7 @@ def moves(case: Case, target: Target) -> list[Move]:
         *_of_ties(found),
         *_of_ranks(tensors),
         *_of_sizes_that_overflow(tensors),
+        *_of_an_axis(own, tensors),
         *_of_dtypes(case),
         *(move for slot in own for move in _of_other_values(slot, target, largest)),
     ]
