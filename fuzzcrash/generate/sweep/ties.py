@@ -115,6 +115,8 @@ class Move(NamedTuple):
 def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
     """The tensor with another size on one axis."""
     shape = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+    if math.prod(shape) >= 2**63:  # An earlier move has put huge sizes beside this one, which was zero.
+        return tensor
     if len(shape) == 1 and tensor.dtype in dtypes.INTEGERS and 1 < tensor.size <= _MOST_LISTED and size > 1:
         *head, last = values = tensor.listed()
         # Row splits and offsets stay valid in themselves if they stay sorted and keep their ends.
