@@ -88,6 +88,9 @@ def beside_the_blind_loop(examiner: Examiner, catalog: Catalog, arguments: argpa
     print(f"blind baseline: {calls / cpu:,.0f} calls per CPU-second, {accepted / calls:.0%} accepted")
     print(f"fuzzcrash:      {ours:,.0f} calls per CPU-second, {campaign.accepted / campaign.calls:.0%} accepted")
     print(f"ratio: {ours / (calls / cpu):.2f}")
+    # The blind loop gives each op equal time, so an op with no arguments makes a large part of its calls.
+    alike = sum(campaign.schedule.progress[name].calls * row["cpu"] / row["calls"] for name, row in rows.items())
+    print(f"ratio, if the blind loop called each op as often as fuzzcrash has: {ours * alike / campaign.calls:.2f}")
     for spent in campaign.status().time.values():
         print("  " + ", ".join(f"{what} {seconds:.1f} s" for what, seconds in spent.items() if seconds))
     print(f"a child is replaced in {replacement_seconds(sandbox):.3f} s (median of 20)", flush=True)

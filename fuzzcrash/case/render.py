@@ -36,7 +36,7 @@ _NOUNS = ("dataset", "iterator", "table", "queue", "barrier", "variable", "layer
 _STATEFUL_OBJECT = re.compile(
     r"tf\.(Variable$|(lookup|queue|keras\.layers)(\.\w+)*\.[A-Z]\w*$|random\.Generator\.from_|summary\.create_)"
 )
-# A session fetches a TensorArray by its flow, and fills a variable or a table only when it is told to.
+# A session cannot fetch a TensorArray but for its size, and fills a variable or a table only when it is told to.
 _RETURNS_AN_ARRAY = re.compile(r"tf\.TensorArray\.(write|scatter|split|unstack|identity)$")
 _NEEDS_INITIALIZING = re.compile(r"tf\.(Variable$|lookup\.Static\w+$|random\.Generator\.from_)")
 _INITIALIZE = "session.run([tf.compat.v1.global_variables_initializer(), tf.compat.v1.tables_initializer()])"
@@ -248,7 +248,7 @@ class _Writer:
                 self.names[index] = self.name(_noun(call.api))
                 prefix = f"{self.names[index]} = "
             elif mode == Mode.SESSION and not around and call.api != "evaluate":
-                prefix, suffix = "session.run(", ".flow)" if _RETURNS_AN_ARRAY.match(call.api) else ")"
+                prefix, suffix = "session.run(", ".size())" if _RETURNS_AN_ARRAY.match(call.api) else ")"
             elif self.in_function and index == len(calls) - 1 and not call.void:
                 prefix = "return "
             text = self.expression(call, _WIDTH - len(prefix + suffix + _INDENT * (inside + len(around))))

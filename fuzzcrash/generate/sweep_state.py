@@ -58,6 +58,8 @@ class SweepState:
     """A checksum of every base so far, so that none is adopted twice. The lowest bit says whether oneDNN was on."""
     deaths: dict[str, int] = field(default_factory=dict)
     """How often each kind of move has killed a child."""
+    order: int = ORDER_OF_MOVES
+    """The order of moves in which the numbers of its bases count."""
 
     def untried(self) -> int:
         return sum(sum(base.untried()[: WEIGHTS.stages_of_a_sweep]) for base in self.bases)

@@ -19,7 +19,7 @@ from fuzzcrash.case import codec
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.private_data import PrivateData
 from fuzzcrash.case.traits import Trait
-from fuzzcrash.generate.sweep_state import ORDER_OF_MOVES, Base, SweepState
+from fuzzcrash.generate.sweep_state import Base, SweepState
 
 MOST_COVERAGE_SEEDS = 40
 _MOST_TRAITS = 600
@@ -129,7 +129,7 @@ def pack(known: TargetState) -> Packed:
         ],
         known.sweep.outlines,
         known.sweep.deaths,
-        ORDER_OF_MOVES,
+        known.sweep.order,
     )
     data = zlib.compress(json.dumps(vars(stored), separators=(",", ":")).encode(), 1)
     commonest = max(known.error_seeds.values(), key=lambda seed: seed.hits, default=None)
@@ -164,9 +164,7 @@ def unpack(packed: Packed, admits: Callable[[Case], bool]) -> TargetState:
             set(stored.compared),
         )
         bases = [Base(codec.decode(case), *rest) for case, *rest in stored.bases]  # type: ignore[arg-type]
-        if stored.order != ORDER_OF_MOVES:
-            bases = [Base(base.case, base.onednn, base.may_grow) for base in bases]
-        known.sweep = SweepState(bases, stored.outlines, stored.deadly_moves)
+        known.sweep = SweepState(bases, stored.outlines, stored.deadly_moves, stored.order)
     except (ValueError, msgspec.ValidationError, RecursionError, zlib.error):
         return TargetState(list(packed.valid))
     if packed.origin is not Origin.THIS_RUN:

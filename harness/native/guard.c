@@ -6,8 +6,9 @@
  * a canary, which is checked when the block is freed. step.c finds the writer, and catches reads of the slack.
  *
  * The search cannot afford two system calls for each malloc, so it reuses the pages of small blocks, and only
- * fills a freed one with the canary. A pointer that is read from it is then wild. Under the layout for underflow a
- * tensor still goes into quarantine. The run that confirms a crash reuses nothing, and shows the use after free. */
+ * fills a freed one with the canary. A pointer that is read from it is then wild. Except under plain overflow, the
+ * page of a freed tensor is also closed while it waits. The run that confirms a crash reuses nothing, and shows the use
+ * after free. */
 #include "guard.h"
 
 #include <dlfcn.h>
@@ -119,21 +120,23 @@ static void *guarded(size_t alignment, size_t size, int is_tensor) {
     const int at_the_end = guard_mode != UNDERFLOW;
     const size_t pages = round_up(size, page);
     const size_t span = round_up(pages + gap_after(size), chunk) + chunk * (at_the_end ? 1 : 2);
-    const int is_reusable = reuses_heap && pages == page && !(is_tensor && guard_mode == UNDERFLOW);
+    const int is_reusable = reuses_heap && pages == page;
     unsigned char *first = is_reusable ? take_spare() : NULL;
+    if (first && block_at((uintptr_t)first)->waits_closed && mprotect(first, page, PROT_READ | PROT_WRITE)) return NULL;
     if (!first) {
         size_t offset = __atomic_fetch_add(&used, span, __ATOMIC_RELAXED);
         if (offset + span > arena_size) return NULL;
         first = arena + offset + chunk / 2;
         if (mprotect(first, pages, PROT_READ | PROT_WRITE)) return NULL;
-        /* Exact bounds close and open a page all the time. That is three times as quick if it has a flag that its
+        /* These pages are closed and opened all the time. That is three times as quick if one has a flag that its
          * neighbours lack, because Linux then does not merge its mapping with theirs and split it again. */
-        if (guard_mode == EXACT && (is_tensor || is_reusable)) madvise(first + pages - page, page, MADV_DONTDUMP);
+        if (is_reusable || (guard_mode == EXACT && is_tensor)) madvise(first + pages - page, page, MADV_DONTDUMP);
     }
     unsigned char *start = at_the_end ? first + pages - round_up(size, alignment) : first;
     memset(start + size, CANARY, first + pages - start - size);
-    for (size_t i = 0; i < span / chunk; i++)
-        blocks[(first - arena) / chunk + i] = (struct block){.start = start, .size = size, .reusable = is_reusable};
+    const struct block block = {
+        .start = start, .size = size, .reusable = is_reusable, .waits_closed = is_tensor && guard_mode != OVERFLOW};
+    for (size_t i = 0; i < span / chunk; i++) blocks[(first - arena) / chunk + i] = block;
     step_new_block(block_at((uintptr_t)start), is_tensor);
     __atomic_add_fetch(&live, 1, __ATOMIC_RELAXED);
     return start;
@@ -196,6 +199,7 @@ void free(void *memory) {
     __atomic_sub_fetch(&live, 1, __ATOMIC_RELAXED);
     if (block->reusable) {
         memset(block->start, CANARY, block->size);
+        if (block->waits_closed) mprotect(first, page, PROT_NONE);
         if (give_spare(first)) return;
     }
     mmap(first, last_page(block) + page - first, PROT_NONE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,

@@ -17,6 +17,7 @@ struct block {
     unsigned char stepped; /* Accesses to its last page are single-stepped, while that page is closed. */
     unsigned char closed;
     unsigned char reusable; /* Its page goes to another block, and not into quarantine. */
+    unsigned char waits_closed; /* Until then, that page cannot be touched. */
 };
 
 INTERNAL extern enum guard guard_mode;

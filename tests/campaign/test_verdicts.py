@@ -244,7 +244,7 @@ def test_a_confirmation_that_would_sleep_is_put_off_and_its_crash_is_never_lost(
     followups.note_confirming(result.spent[Activity.CONFIRMING], result.put_off)
     assert followups.unconfirmed() == [job] and followups.next(10, 590, lambda _: True) is job
     assert followups.unconfirmed() == [job]
-    ((_, found),), settled = confirm(job, lab)
+    ((_, found),), settled, _ = confirm(job, lab)
     assert found.repro.confirmed and settled
 
 

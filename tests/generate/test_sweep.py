@@ -128,8 +128,8 @@ def test_a_sweep_that_was_stored_under_another_order_of_moves_starts_again():
     stored = json.loads(zlib.decompress(packed.data))
     del stored["order"]
     resumed = unpack(packed._replace(data=zlib.compress(json.dumps(stored).encode())), lambda _: True)
-    assert any(known.sweep.bases[0].tried)
-    assert [(base.case, sum(base.tried)) for base in resumed.sweep.bases] == [(b.case, 0) for b in known.sweep.bases]
+    assert resumed.sweep.bases == known.sweep.bases
+    assert [step.number for step in swept(resumed, 1)] == list(range(8))
 
 
 @pytest.mark.parametrize("axis", [1, [1, 0], tensor("int32", [], [1]), tensor("int64", [2], [1, 0])])

@@ -82,14 +82,14 @@ def test_a_case_that_waits_for_a_stopped_thread_runs_again_and_is_no_hang(child,
     "source",
     [
         "for _ in range(200): threading.Thread(target=time.sleep, args=[600], daemon=True).start()",
-        "threading.Thread(target=lambda: all(iter(time.time, 0)), daemon=True).start()",
+        "threading.Thread(target=lambda: all(iter(lambda: hashlib.sha1(bytes(1 << 16)), 0)), daemon=True).start()",
     ],
 )
 def test_a_child_goes_once_cases_have_left_threads_at_work(child, slice_of, source):
     work, pid = slice_of("planted.Correct"), "import os\n__answer__ = os.getpid()"
     run(child, work, planted("Correct", 1))
     first = child.ask(work, pid).text
-    child.ask(work, f"import threading, time\nthreading.stack_size(1 << 18)\n{source}\ntime.sleep(0.3)")
+    child.ask(work, f"import hashlib, threading, time\nthreading.stack_size(1 << 18)\n{source}\ntime.sleep(0.3)")
     child.start_slice(work)
     assert child.ask(work, pid).text != first
 
@@ -148,7 +148,7 @@ def test_a_lane_keeps_a_state_only_while_nobody_else_has_changed_it(slice_of):
 
 
 def test_every_second_of_each_lane_is_counted_once(prepare, cli):
-    campaign = prepare("planted.FailedCheck", calls=600, jobs=2, modes=[Mode.EAGER, Mode.GRAPH], minimize=True)
+    campaign = prepare("planted.FailedCheck", calls=1500, jobs=2, modes=[Mode.EAGER, Mode.GRAPH], minimize=True)
     run_campaign(campaign)
     time = cli("status", "--json").json["time"]
     assert len(time) == 2
@@ -159,3 +159,10 @@ def test_every_second_of_each_lane_is_counted_once(prepare, cli):
     assert {"generating", "waiting", "eager", "graph", "starting children", "confirming", "minimizing"} <= used
     assert not used & {"xla", "session", "comparing", "proving"}
     assert "confirming " in cli("status").stdout.partition("Time of each lane")[2]
+
+
+@pytest.mark.parametrize("guard", [Guard.EXACT, Guard.UNDERFLOW])
+def test_a_use_after_free_shows_although_pages_are_reused(child, slice_of, guard):
+    work = replace(slice_of("planted.UseAfterFree"), config=replace(EXACT, guard=guard))
+    outcomes = run(child, work, *[planted("UseAfterFree", 1)] * 200, planted("UseAfterFree", -1))
+    assert [one.signal for one in outcomes] == [None] * 200 + ["SIGSEGV"]

@@ -273,7 +273,11 @@ def test_any_value_in_any_field_is_refused_or_saves_again(name, value):
 @given(st.sampled_from(sorted(vars(Standing()).keys() - {"tallies"})), PLAIN_DATA)
 def test_a_record_holds_what_it_was_given_or_is_refused_by_the_name_of_the_field(name, value):
     try:
-        assert asdict(codec.record(Standing, {name: value, "of a later release": 2**99}))[name] == pytest.approx(value)
+        read = asdict(codec.record(Standing, {name: value, "of a later release": 2**99}))[name]
+        # `approx` takes no dict of dicts.
+        assert read == (
+            {key: pytest.approx(one) for key, one in value.items()} if name == "time" else pytest.approx(value)
+        )
     except Malformed as error:
         assert name in str(error) or "Unicode" in str(error)
 

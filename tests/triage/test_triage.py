@@ -152,7 +152,8 @@ def test_a_damaged_heap_is_traced_to_a_write_of_long_before(examiner, index, sto
     death = Outcome(Ending.CRASHED, signal="SIGABRT", text="free(): invalid next size (fast)\n")
     crash = examiner.unconfirmed(diagnose(death, victim, examiner.ops), victim)
     earlier = [planted("OffByOne", 4), planted("WritePast", index), *noise, planted("OffByOne", 4), *noise]
-    found, settled = confirm(Confirm("planted.Correct", crash.identity.crash_key(), victim, crash, earlier), examiner)
+    job = Confirm("planted.Correct", crash.identity.crash_key(), victim, crash, earlier)
+    found, settled, _ = confirm(job, examiner)
     assert {(one.identity.api, one.repro.confirmed) for _, one in found} == {(stored, stored == "planted.WritePast")}
     assert not settled
 

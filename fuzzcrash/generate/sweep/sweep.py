@@ -25,7 +25,7 @@ from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.mutate.mutate_case import Seed, in_other_dtypes
 from fuzzcrash.generate.sweep import ties
 from fuzzcrash.generate.sweep.ties import Move, Part, Way
-from fuzzcrash.generate.sweep_state import GROWN_FROM_A_BASE, MOST_LEADS, Base, Stage, SweepState
+from fuzzcrash.generate.sweep_state import GROWN_FROM_A_BASE, MOST_LEADS, ORDER_OF_MOVES, Base, Stage, SweepState
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 
@@ -76,6 +76,9 @@ class Sweep:
         self._target, self._state, self._onednn, self._rng = target, state, onednn, rng
         self._derived: dict[int, _Derived] = {}
         self._offered: dict[int, Case] = {}
+        if state.order != ORDER_OF_MOVES:
+            state.bases = [Base(base.case, base.onednn, base.may_grow) for base in state.bases]
+            state.order = ORDER_OF_MOVES
 
     def _bases(self) -> list[Base]:
         """The unfinished bases that were adopted with this slice's oneDNN setting."""
