@@ -109,7 +109,7 @@ class Move(NamedTuple):
     @property
     def name(self) -> str:
         """A name that the same move has in another target. An extreme is part of it, but no size that fits one call."""
-        return f"{self.kind} {self.new}" if self.way in (Way.LIMIT, Way.EMPTY_BUT_HUGE, Way.FLOAT) else self.kind
+        return f"{self.kind} {self.new!r}" if self.way in (Way.LIMIT, Way.EMPTY_BUT_HUGE, Way.FLOAT) else self.kind
 
 
 def _resized(tensor: Tensor, axis: int, size: int) -> Tensor:
