@@ -43,10 +43,10 @@ def watch(size: int, steps: int) -> None:
         _process.fuzzcrash_watch(ctypes.c_size_t(size), steps)
 
 
-def pass_the_last_size() -> None:
-    """Have exact bounds leave out the tensors that are as large as the one that was last allocated."""
+def spare_new_tensors(is_on: bool) -> None:
+    """While this is on, exact bounds leave out the tensors that are allocated."""
     if has_shim():
-        _process.fuzzcrash_pass_the_last_size()
+        _process.fuzzcrash_spare_new_tensors(is_on)
 
 
 def survive_faults(faults: int, pipe: int) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import queue
+import select
 import sys
 import threading
 import traceback
@@ -55,7 +56,9 @@ class Survivor:
 
     def run(self, lines: Iterator[bytes]) -> None:
         """Add the line of each case, which runs as its line is asked for. The line of a fault is the last."""
-        self._worker.batches.put(lines)
+        # A thread that an earlier case left running may have faulted meanwhile. The next case would empty its log.
+        if not select.select([self._worker.endings], [], [], 0)[0]:
+            self._worker.batches.put(lines)
         (signal,) = os.read(self._worker.endings, 1)
         if signal != _NO_FAULT:
             self._worker.give_up()

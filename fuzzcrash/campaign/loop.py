@@ -38,7 +38,7 @@ class _Loop:
         self._started = self._began - campaign.elapsed
         """When the campaign would have begun, had it never been stopped."""
         self._is_in_overtime = False
-        self._time = TimeSheet(campaign.standing.time)
+        self._time = TimeSheet(campaign.standing.time, campaign.lanes.slots)
 
     def _submit(self, job: Job, slot: LaneSlot) -> None:
         self._time.start(job, slot)
@@ -228,7 +228,7 @@ class _Loop:
                 campaign.state = self._final_state()
             finally:
                 unfinished = campaign.lanes.unfinished()
-                self._time.close()
+                self._time.close(campaign.lanes.slots)
                 campaign.close()
                 campaign.state = State.STOPPED if campaign.state is State.RUNNING else campaign.state
                 self._take_answers()

@@ -1,7 +1,7 @@
 """Where each lane's time has gone. Every second of a lane is counted once, under one activity."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fuzzcrash.lanes.jobs import Answer, Job, activity_of
 from fuzzcrash.lanes.slice import SliceResult
@@ -10,11 +10,14 @@ from fuzzcrash.store.status import Activity
 
 
 class TimeSheet:
-    def __init__(self, seconds: dict[str, dict[str, float]]) -> None:
-        """`seconds` holds them by lane and by activity, and is changed in place."""
-        self._seconds, self._began = seconds, time.monotonic()
+    def __init__(self, seconds: dict[str, dict[str, float]], slots: Iterable[LaneSlot]) -> None:
+        """`seconds` holds them by lane and by activity, and is changed in place.
+
+        A lane that is not among the `slots` yet, such as one on a node that joins later, counts from its first job.
+        """
+        self._seconds = seconds
         self._running: dict[int, tuple[Job, str, float]] = {}
-        self._idle_since: dict[str, float] = {}
+        self._idle_since = dict.fromkeys((slot.name for slot in slots), time.monotonic())
 
     def _add(self, name: str, spent: Mapping[Activity, float]) -> None:
         # A process beside a lane works while the lane does, so its seconds get a row of their own.
@@ -24,7 +27,7 @@ class TimeSheet:
 
     def _end_a_wait(self, name: str, now: float) -> None:
         if name == lane_of(name):
-            self._add(name, {Activity.WAITING: now - self._idle_since.pop(name, self._began)})
+            self._add(name, {Activity.WAITING: now - self._idle_since.pop(name, now)})
 
     def start(self, job: Job, slot: LaneSlot) -> None:
         self._running[id(job)] = job, slot.name, (now := time.monotonic())
@@ -39,9 +42,9 @@ class TimeSheet:
         else:
             self._add(name, {activity_of(job): now - started})
 
-    def close(self) -> None:
-        """Count the jobs that the end of the run has cut short, and the last wait of each lane."""
+    def close(self, slots: Iterable[LaneSlot]) -> None:
+        """Count the jobs that the end of the run has cut short, and the last wait of each lane that is left."""
         for job, *_ in list(self._running.values()):
             self.end(job, None)
-        for name in list(self._idle_since):
-            self._end_a_wait(name, time.monotonic())
+        for slot in slots:
+            self._end_a_wait(slot.name, time.monotonic())

@@ -35,12 +35,14 @@ class _Queue:
     def __init__(self, work: Slice, search: Search, result: SliceResult, started: float) -> None:
         self._work, self._search, self._result, self._started = work, search, result, started
         self.waiting: list[Proposal] = []
-        self._running = 0
+        self._running, self._first_start = 0, 0.0
 
     def _spent(self) -> float:
-        """The seconds of the search itself. A crash does not shorten the slice that has found it."""
+        """The seconds of the search itself. Neither a crash nor the start of a child or two shortens a slice."""
         spent = self._result.spent
-        return time.monotonic() - self._started - spent[Activity.CONFIRMING] - spent[Activity.STARTING]
+        self._first_start = self._first_start or spent[Activity.STARTING]
+        starting = min(spent[Activity.STARTING], self._first_start + (self._work.seconds or 0))
+        return time.monotonic() - self._started - spent[Activity.CONFIRMING] - starting
 
     @property
     def _size(self) -> int:

@@ -75,6 +75,7 @@ class Prober:
             log = run(seed, Watch(sites))
             candidates = _from_numbers(seed, log, run, rng) if log else {}
         except _Died as death:
+            self._child.end(work)  # One that has survived would go on watching.
             return death.outcome
         if havoc.is_parser(work.target) and chance(rng, WEIGHTS.operands_in_bytes):
             for (site, _), compared in log.items():

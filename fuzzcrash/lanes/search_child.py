@@ -11,13 +11,14 @@ from fuzzcrash.case import render
 from fuzzcrash.case.config import Mode, RunConfig
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.traits import traces_eagerly
+from fuzzcrash.errors import SandboxLost
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.child_limits import Caps, ChildLimits
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.slice import COSTS, Slice, SliceResult
 from fuzzcrash.native.coverage import NO_TARGET, Coverage
 from fuzzcrash.sandbox import clock
-from fuzzcrash.sandbox.child import FAULTS_IN_GRAPHS, Child, Options
+from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.sandbox.server import LONGEST_IMPORT
@@ -51,7 +52,6 @@ class _Life:
     age: int = 0
     target: str = ""
     """Whose tensors its memo holds."""
-    faults_in_graphs: int = 0
     faults: int = 0
     has_just_faulted: bool = False
     rested_since: tuple[float, float] = (math.inf, 0.0)
@@ -114,7 +114,9 @@ class SearchChild:
         )
         child = key.limits.sandbox.child(key.config, options)
         child.owner = NO_TARGET
-        child.run(["once.warm_up()"], LONGEST_IMPORT)
+        if child.run(["once.warm_up()"], LONGEST_IMPORT)[0].failed:
+            child.close()
+            raise SandboxLost
         return _Life(child, caps)
 
     def _live(self, key: _Key, owner: int) -> _Life:
@@ -136,16 +138,23 @@ class SearchChild:
     @staticmethod
     def _after_a_failure(work: Slice, life: _Life, case: Case, failure: Outcome) -> None:
         """End a child that has survived a fault, unless the stopped thread can hold nothing that a later case needs."""
-        is_in_a_graph = work.mode is not Mode.EAGER or not work.direct
         life.faults += 1
-        life.faults_in_graphs += is_in_a_graph
-        is_shared = shares_state(case, work.target) or not (is_in_a_graph or is_on_the_calling_thread(failure))
-        if is_shared or life.faults_in_graphs >= FAULTS_IN_GRAPHS or may_have_done_harm(failure):
+        # The other nodes of a graph, like any thread in the background, run on and may fault during a later case.
+        is_alone = work.mode is Mode.EAGER and is_on_the_calling_thread(failure)
+        if not is_alone or shares_state(case, work.target) or may_have_done_harm(failure):
+            life.child.close()
+
+    def end(self, work: Slice) -> None:
+        """End the child of a slice. Its recent cases stay."""
+        if life := self._lives.get(self._key(work)):
             life.child.close()
 
     def ask(self, work: Slice, source: str) -> Outcome:
         """Run a source of our own, which is not a case."""
-        return self._live(self._key(work), work.owner).child.run([source], self._sandbox.limits.timeout)[0]
+        (outcome,) = self._live(self._key(work), work.owner).child.run([source], self._sandbox.limits.timeout)
+        if outcome.failed:
+            self.end(work)
+        return outcome
 
     def run(
         self, work: Slice, cases: list[Case], result: SliceResult, meanwhile: Callable[[], None] = lambda: None

@@ -28,7 +28,7 @@ _LONGEST_LOG = 64 << 10
 _RESIDENT_AT_START = 1 << 30
 _RETURNED = Outcome(Ending.RETURNED)
 _MOST_SCRATCH = 64 << 20
-FAULTS_IN_GRAPHS = 24
+_FAULTS_IN_GRAPHS = 24
 """How many faults a child can survive on the threads that run the nodes of graphs."""
 
 
@@ -74,7 +74,7 @@ class Options:
         # A fault in a graph stops a thread of the pool that runs its nodes.
         threads = {
             "TF_NUM_INTRAOP_THREADS": "1",
-            "TF_NUM_INTEROP_THREADS": str(2 + min(self.survives, FAULTS_IN_GRAPHS)),
+            "TF_NUM_INTEROP_THREADS": str(2 + min(self.survives, _FAULTS_IN_GRAPHS)),
         }
         return asdict(self) | {"guard": config.guard, "environment": threads | config.variables()}
 

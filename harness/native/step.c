@@ -17,7 +17,8 @@ enum { MOST_OPEN = 256 };
 enum { MOST_OPERANDS = 16 };
 enum { TRAP_FLAG = 0x100, IS_WRITE = 2, IS_FETCH = 16 };
 
-static size_t watched_size, last_tensor_size, unchecked_size;
+static size_t watched_size;
+static int is_sparing;
 static int exact, steps_of_a_kernel, steps_left;
 static uintptr_t libc_start, libc_size;
 static struct block *left_open[MOST_OPEN];
@@ -55,13 +56,12 @@ void step_next_kernel(void) {
  * a closed page. */
 void step_new_block(struct block *block, int is_tensor) {
     const int has_slack = (uintptr_t)(block->start + block->size) % page != 0;
-    if (is_tensor) last_tensor_size = block->size;
-    block->stepped = exact ? is_tensor && has_slack && block->size != unchecked_size : block->size == watched_size;
+    block->stepped = exact ? is_tensor && has_slack && !is_sparing : block->size == watched_size;
     if (block->stepped) exact ? close_later(block) : close_page(block);
 }
 
-/* Leave out of exact bounds all later tensors that have the size of the last one. */
-void fuzzcrash_pass_the_last_size(void) { unchecked_size = last_tensor_size; }
+/* While this is on, new tensors are left out of exact bounds. */
+void fuzzcrash_spare_new_tensors(int is_on) { is_sparing = is_on; }
 
 void step_no_more(struct block *block) {
     block->stepped = 0;

@@ -61,15 +61,18 @@ class Memo(Dict[Any, Any]):
         if not self._anonymous:
             self._variables.append(tf.Variable(value))
             return self._variables[-1].handle
-        handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=self._anonymous())
+        native_calls.spare_new_tensors(True)  # Each use of a handle would take dozens of checks.
+        try:
+            handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=self._anonymous())
+        finally:
+            native_calls.spare_new_tensors(False)
         tf.raw_ops.AssignVariableOp(resource=handle, value=value)
         return handle
 
     def warm_up(self) -> None:
-        """Start the runtime, and spare handles from exact bounds. Each use of one would take dozens of checks."""
+        """Start the runtime, so that no case is timed for that."""
         tf = self._names["tf"]
         tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="fuzzcrash_warm_up")
-        native_calls.pass_the_last_size()
 
     def dataset(self, dataset: Any) -> Any:
         if not self._is_direct:

@@ -1,6 +1,7 @@
 """The search's short cuts must save work and change no verdict. How much they save is for `bench/speed.py`."""
 
 import contextlib
+import time
 from dataclasses import replace
 
 import pytest
@@ -150,12 +151,12 @@ def test_a_lane_keeps_a_state_only_while_nobody_else_has_changed_it(slice_of):
 def test_every_second_of_each_lane_is_counted_once(prepare, cli):
     campaign = prepare("planted.FailedCheck", calls=1500, jobs=2, modes=[Mode.EAGER, Mode.GRAPH], minimize=True)
     run_campaign(campaign)
-    time = cli("status", "--json").json["time"]
-    assert len(time) == 2
-    for spent in time.values():
+    lanes = cli("status", "--json").json["time"]
+    assert len(lanes) == 2
+    for spent in lanes.values():
         assert list(spent) == list(Activity)
         assert sum(spent.values()) == pytest.approx(campaign.elapsed, abs=1)
-    used = {what for spent in time.values() for what, seconds in spent.items() if seconds}
+    used = {what for spent in lanes.values() for what, seconds in spent.items() if seconds}
     assert {"generating", "waiting", "eager", "graph", "starting children", "confirming", "minimizing"} <= used
     assert not used & {"xla", "session", "comparing", "proving"}
     assert "confirming " in cli("status").stdout.partition("Time of each lane")[2]
@@ -166,3 +167,34 @@ def test_a_use_after_free_shows_although_pages_are_reused(child, slice_of, guard
     work = replace(slice_of("planted.UseAfterFree"), config=replace(EXACT, guard=guard))
     outcomes = run(child, work, *[planted("UseAfterFree", 1)] * 200, planted("UseAfterFree", -1))
     assert [one.signal for one in outcomes] == [None] * 200 + ["SIGSEGV"]
+
+
+def test_a_read_just_past_a_tensor_of_any_size_is_seen(child, slice_of):
+    work = slice_of("planted.OffByOne")
+    assert {run(child, work, planted("OffByOne", size, size))[0].signal for size in range(49, 64)} == {"SIGSEGV"}
+
+
+def test_a_child_goes_after_a_fault_in_a_graph_whose_other_nodes_may_run_on(child, slice_of, forks):
+    work = replace(slice_of("planted.FailedCheck"), config=RunConfig(Mode.GRAPH, onednn=False))
+    forks.clear()
+    for _ in range(2):
+        assert run(child, work, planted("FailedCheck", -1, mode=Mode.GRAPH))[0].signal == "SIGABRT"
+    assert len(forks) == 2
+
+
+def test_a_fault_between_two_batches_keeps_its_log(child, slice_of):
+    work, late = slice_of("planted.Correct"), render.body(planted("FailedCheck", -1))
+    child.start_slice(work)
+    child.ask(work, f"import threading\nthreading.Timer(0.1, exec, [{late!r}, dict(globals())]).start()")
+    time.sleep(1)
+    (outcome,) = child.run(work, [planted("Correct", 1)] * 2, SliceResult(work.known))
+    assert outcome.signal == "SIGABRT" and "Check failed" in outcome.text
+
+
+def test_a_script_that_dies_of_another_abort_confirms_nothing(examiner):
+    (found,) = examiner.examine(planted("FailedCheck", -1))
+    key = found.identity.crash_key()
+    assert not examiner.measure(found.copy(), key).repro.flaky
+    assert examiner.measure(
+        found.copy(), examiner.observe(planted("ReadThenCheck", 40)).identity.crash_key()
+    ).repro.flaky

@@ -33,7 +33,7 @@ from fuzzcrash.triage.diagnose.crash_log import FoundLate
 from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose
 from fuzzcrash.triage.finding import subjects
 from fuzzcrash.triage.finding.finding import Diagnosis, Finding, Reproduction, Setup
-from fuzzcrash.triage.finding.identity import Category, Kind, Severity
+from fuzzcrash.triage.finding.identity import Category, CrashKey, Kind, Severity
 from fuzzcrash.triage.script import repro
 
 HANG_FACTOR = 2
@@ -227,8 +227,11 @@ class Examiner:
             return None
         return locator(finding, self.sandbox_for(case), self.ops, self.observe)
 
-    def measure(self, finding: Finding) -> Finding:
-        """Run the very text of the script without guard pages, and record how often it dies of the finding's signal."""
+    def measure(self, finding: Finding, key: CrashKey | None = None) -> Finding:
+        """Run the very text of the script without guard pages, and record how often it dies of the finding's signal.
+
+        With a `key`, only a death with that crash key counts.
+        """
         if finding.repro.hits and finding.identity.kind is Kind.CRASH:
             script = repro.script(finding, self.sandbox.environment)
             plain = (finding.case or Case(())).configured(guard=Guard.NONE)
@@ -237,6 +240,8 @@ class Examiner:
             if finding.identity.severity is not Severity.LOW or outcomes[0].signal != finding.diagnosis.signal:
                 outcomes.append(self.run(plain, script, is_script=True))
             deaths = [one for one in outcomes if one.ending is Ending.CRASHED or wild_size.evidence(one, finding.case)]
+            if key:
+                deaths = [one for one in deaths if diagnose(one, finding.case, self.ops).identity.crash_key() == key]
             finding.repro.hits += sum(death.signal == finding.diagnosis.signal for death in deaths)
             finding.repro.tries += len(outcomes)
         if finding.case and finding.needs_gpu and not self.observe(finding.case.on_the_cpu()):

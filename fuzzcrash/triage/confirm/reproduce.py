@@ -140,7 +140,7 @@ def in_one_fork(examiner: Examiner, children: ReusedChildren, case: Case, crash:
     found = worst_failure(replace(examiner.hurried(), reused=children), case)
     if not (found and found[0].identity.crash_key() == crash.crash_key()):
         return None
-    return None if examiner.measure(found[0]).repro.flaky else found[0]
+    return None if examiner.measure(found[0], crash.crash_key()).repro.flaky else found[0]
 
 
 def _explains(cause: Identity, crash: Identity) -> bool:
