@@ -16,7 +16,6 @@ WEIGHTS_WITHOUT = {
     "nothing": {},
     "probes": {"probe_comparisons": 0.0},
     "later-stages": {"stages_of_a_sweep": 1},
-    "dtype-variants": {"dtype_variant": 0.0},
     "steering": {"deaths_in_steering": 0},
     "fruitful-moves": {"fruitful_moves_first": 0},
     "exact-bounds": {"exact_bounds": 0},

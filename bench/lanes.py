@@ -1,6 +1,7 @@
 """How a campaign scales: two lanes against one, the coordinator's cost for a slice, and `list` on a large folder."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import time
@@ -15,21 +16,29 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.store import finding_file
 from fuzzcrash.store.findings import Store
-from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
+from fuzzcrash.triage.confirm.confirm import open_examiner
 from fuzzcrash.triage.finding.identity import Signature
 
 MANY_LANES, MANY_FINDINGS = 256, 5000
 
 
-def scaling(examiner: Examiner, catalog: Catalog, seconds: float) -> None:
-    """One lane has as long again, so that both runs plan the same slices."""
+def scaling(seconds: float) -> None:
+    """Each lane gets one core, because a lone lane would use a second one for its child.
+
+    One lane has as long again, so that both runs plan the same slices.
+    """
     speeds: dict[int, list[float]] = {1: [], 2: []}
-    for seed in 1, 2:
-        for jobs in speeds:
-            budget = {"seconds": seconds * 2 / jobs, "jobs": jobs, "seed": seed, "minimize": False}
-            with fresh_campaign(examiner, catalog, ["tf.raw_ops.[E-L]*"], **budget) as run:
-                run_campaign(run)
-            speeds[jobs].append(run.calls / run.elapsed)
+    cores = sorted(os.sched_getaffinity(0))
+    for jobs in speeds:
+        os.sched_setaffinity(0, cores[:jobs])
+        with open_examiner(probe()) as (examiner, catalog):
+            examiner.sandbox.ready()
+            for seed in 1, 2:
+                budget = {"seconds": seconds * 2 / jobs, "jobs": jobs, "seed": seed, "minimize": False}
+                with fresh_campaign(examiner, catalog, ["tf.raw_ops.[E-L]*"], **budget) as run:
+                    run_campaign(run)
+                speeds[jobs].append(run.calls / run.elapsed)
+    os.sched_setaffinity(0, cores)
     one, two = (statistics.mean(speeds[jobs]) for jobs in speeds)
     print(f"calls a second: {one:,.0f} on one lane, {two:,.0f} on two, ratio {two / one:.2f}", speeds, flush=True)
 
@@ -68,13 +77,15 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=25, help="for each run on two lanes")
     parser.add_argument("--only", choices=["scaling", "coordinator"])
     arguments = parser.parse_args()
-    with open_examiner(probe()) as (examiner, catalog):
-        if arguments.only != "coordinator":
-            scaling(examiner, catalog, arguments.seconds)
-        if arguments.only != "scaling":
-            with fresh_campaign(examiner, catalog, seconds=2 * arguments.seconds, seed=1) as run:
-                coordinator(run, catalog)
-                listing(run.settings.out.parent)
+    if arguments.only != "coordinator":
+        scaling(arguments.seconds)
+    if arguments.only != "scaling":
+        with (
+            open_examiner(probe()) as (examiner, catalog),
+            fresh_campaign(examiner, catalog, seconds=2 * arguments.seconds, seed=1) as run,
+        ):
+            coordinator(run, catalog)
+            listing(run.settings.out.parent)
 
 
 if __name__ == "__main__":

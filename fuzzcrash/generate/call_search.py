@@ -5,7 +5,7 @@ from fuzzcrash.generate.explorer import Explorer
 from fuzzcrash.generate.formats.havoc import havoc
 from fuzzcrash.generate.mutate import extensions, pool
 from fuzzcrash.generate.mutate.context import MutationContext
-from fuzzcrash.generate.mutate.mutate_case import Seed, break_many, grown_to_shard, in_other_dtypes, mutate
+from fuzzcrash.generate.mutate.mutate_case import Seed, break_many, grown_to_shard, mutate
 from fuzzcrash.generate.mutate.repair import repair
 from fuzzcrash.generate.mutate.strategies import whole_calls
 from fuzzcrash.generate.search import Brief, Proposal, Source
@@ -19,7 +19,6 @@ class CallSearch(Explorer):
         super().__init__(ctx, known, brief)
         self._drawn: list[tuple[Case, int]] = []
         """Whole calls that Hypothesis has drawn, each with the number of its use. Use 0 runs it as it is."""
-        self._retyped: list[Case] = []
 
     def _guess(self) -> Case:
         return guess(self._ctx.target, self._rng)
@@ -47,10 +46,6 @@ class CallSearch(Explorer):
         if self._brief.config.threads > 1 and known.valid and ctx.chance(WEIGHTS.large_enough_to_shard):
             case = self._rng.choice(known.valid)
             return Proposal(mutate(Seed(grown_to_shard(self._seed(case), ctx)), ctx), Source.SHARDED, case)
-        if (self._retyped or self._to_retype) and ctx.chance(WEIGHTS.dtype_variant):
-            self._retyped = self._retyped or in_other_dtypes(self._seed(self._to_retype.pop()), ctx.target)
-            if self._retyped:
-                return Proposal(self._retyped.pop(), Source.DTYPE_VARIANT)
         if not self._drawn and ctx.chance(WEIGHTS.draw_calls):
             self._draw_calls()
         if self._drawn and ctx.chance(WEIGHTS.drawn_call):

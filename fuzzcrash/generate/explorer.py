@@ -53,8 +53,6 @@ class Explorer(ABC):
         """The `Seed` of each case, by the case's id. The seed keeps the case alive, so the id stays its own."""
         self._seen: set[Trait] | None = None
         """The traits of all seeds."""
-        self._to_retype: list[Case] = []
-        """The cases that have reached new blocks, and have yet to be run in other dtypes."""
         self._deadly: dict[Trait, float] = {}
         """For each trait that has often killed a child, the chance that a case with it is passed over."""
         self._rate_traits()
@@ -196,8 +194,7 @@ class Explorer(ABC):
                 return
         if proposal.source in (Source.EXTENSION, Source.SHARDED):  # These cases are too slow to be seeds.
             return
-        if proposal.source is not Source.DTYPE_VARIANT:
-            self._note_blocks(proposal.case, outcome)
+        self._note_blocks(proposal.case, outcome)
         if not self._brief.learning:
             return
         if outcome.ending is not Ending.RETURNED:
@@ -220,15 +217,13 @@ class Explorer(ABC):
         seeds[key] = ErrorSeed(proposal.case, error)
 
     def _note_blocks(self, case: Case, outcome: Outcome) -> None:
-        """If a case has reached new blocks, count that as progress, keep the case, and queue it in other dtypes."""
+        """If a case has reached new blocks, count that as progress, and keep the case."""
         known = self.known
         if not (outcome.fresh and self._brief.covering):
             return
         self.progress += outcome.fresh * _WORTH_OF_A_BLOCK
         if not self._brief.learning:
             return
-        if self._ctx.target.op:
-            self._to_retype.append(case)
         if outcome.ending is Ending.RAISED and (seed := known.error_seeds.get(template(outcome.text))):
             # This case has got further than the others that end in this error, so it becomes that error's seed.
             seed.case, seed.error, seed.hits = case, outcome.text, (seed.hits + 1) // 2

@@ -24,7 +24,6 @@ class Source(Enum):
     GUESS = auto()
     MUTATION = auto()
     REPAIR = auto()
-    DTYPE_VARIANT = auto()
     SWEEP = auto()
     OPERANDS = auto()
     HAVOC = auto()

@@ -24,8 +24,6 @@ F = TypeVar("F", bound=Named)
 @dataclass
 class Weights:
     # Where the next case comes from. Each is tried in this order, where the target has such seeds.
-    dtype_variant: float = 0.15
-    """Rerunning a case in other dtypes covers much code but finds few bugs, so its share is capped."""
     draw_calls: float = 1 / 3000
     """The chance of having Hypothesis draw a batch of whole calls. One draw costs as much as twenty eager calls."""
     drawn_call: float = 0.5
