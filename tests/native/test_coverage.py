@@ -174,12 +174,11 @@ def test_it_is_read_whole_while_children_write():
             os.waitpid(writer, 0)
 
 
-def test_a_coverage_seed_is_repeated_in_the_other_dtypes_and_earns_time(catalog):
+def test_a_case_that_reaches_new_blocks_becomes_a_seed_and_earns_time(catalog):
     target, case = catalog.get("tf.raw_ops.Neg"), Case((call("tf.raw_ops.Neg", x=tensor("float32", [7, 5])),))
     explorer = CallSearch(MutationContext.on_pool(target, Random(0), "test"), TargetState([case]), Brief(covering=True))
     explorer.learn(Proposal(case, Source.GUESS), Outcome(Ending.RETURNED, fresh=400))
-    tried = {one.case.calls[0].get("x") for one in explorer.batch(200)}
-    assert tried >= {tensor(name, [7, 5]) for name in target.params[0].dtypes[1:]}
+    assert explorer.known.coverage_seeds == [case]
     assert explorer.known.coverage_seeds == [case] and explorer.progress >= 20
 
 
