@@ -24,6 +24,8 @@ from fuzzcrash.triage.diagnose.diagnosis import culprit
 from fuzzcrash.triage.finding.finding import Finding
 
 BASELINE = Path(__file__).with_name("blind_baseline.py").read_text()
+BLIND_SECONDS = 0.45
+"""How long the blind baseline stays on one op."""
 
 
 def tree_cpu(root: psutil.Process | None = None) -> float:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
-from common import add_weight_option, blind, fresh_campaign, ops_of, set_weights, simple_ops, tree_cpu
+from common import BLIND_SECONDS, add_weight_option, blind, fresh_campaign, ops_of, set_weights, simple_ops, tree_cpu
 
 from fuzzcrash.campaign.loop import run_campaign
 from fuzzcrash.campaign.state import Campaign
@@ -25,7 +25,6 @@ from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.identity import MEMORY_ERRORS, Kind
 
 WAYS = {"blind": "Blind baseline", "none": "No feedback", "errors": "Error messages", "coverage": "Coverage"}
-_BLIND_SECONDS = 0.45
 _LOG = "os.pread(2, 1 << 16, max(0, os.fstat(2).st_size - (1 << 16))).decode(errors='replace')"
 
 
@@ -43,7 +42,7 @@ class Score:
 
 def run_blind(ops: list[str], seconds: float, seed: int, examiner: Examiner) -> Score:
     """Only its own forks are charged, and each death counts unconfirmed. Both are in its favour."""
-    score, each = Score(), min(_BLIND_SECONDS, seconds / len(ops))
+    score, each = Score(), min(BLIND_SECONDS, seconds / len(ops))
     with open_coverage(examiner.sandbox) as (coverage, _):
         for turn, op in itertools.takewhile(lambda _: score.cpu < seconds, enumerate(itertools.cycle(ops))):
             work = f"dict(fuzz({op!r}, {each}, '{seed} {turn}'), log={_LOG})"

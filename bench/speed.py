@@ -17,7 +17,7 @@ from pathlib import Path
 from random import Random
 
 import psutil
-from common import blind, command, fresh_campaign, simple_ops, tree_cpu
+from common import BLIND_SECONDS, blind, command, fresh_campaign, simple_ops, tree_cpu
 from default_run import Run, measure, print_time_and_memory
 
 from fuzzcrash.campaign.loop import run_campaign
@@ -27,8 +27,6 @@ from fuzzcrash.sandbox.child import Options
 from fuzzcrash.sandbox.environment import probe
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage.confirm.confirm import Examiner, open_examiner
-
-_SECONDS_OF_THE_BLIND = 0.45
 
 
 def _proportional(process: psutil.Process) -> int:
@@ -70,7 +68,7 @@ def beside_the_blind_loop(examiner: Examiner, catalog: Catalog, arguments: argpa
     """Eager calls to random ops that crash neither."""
     sandbox, seed = examiner.sandbox, arguments.seed
     ops = Random(seed).sample(simple_ops(sandbox, catalog), arguments.ops)
-    rows = blind(sandbox, f"[fuzz(op, {_SECONDS_OF_THE_BLIND}, {seed}) for op in {ops}]")
+    rows = blind(sandbox, f"[fuzz(op, {BLIND_SECONDS}, {seed}) for op in {ops}]")
     rows = {f"tf.raw_ops.{row['op']}": row for row in rows if not row["died"]}
     # A first run finds the ops that only fuzzcrash crashes, and a second is timed on the rest.
     for run, seconds in ("first", arguments.seconds / 3), ("second", arguments.seconds):

@@ -185,7 +185,7 @@ class Campaign:
     def caveats(self) -> list[str]:
         """Why the findings of a campaign that has ended may not be the whole truth."""
         suspects = self.followups.slow.suspects()
-        hungry = sorted({job.target for job in self.followups.unconfirmed() if not job.unconfirmed()})
+        hungry = sorted({job.target for job in self.followups.unconfirmed() if job.ran_out_of_memory})
         dismissed = list(self.standing.dismissed)
         idle = [
             name

@@ -14,7 +14,6 @@ from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import explains, find_damage, in_one_fork, reproduce, settles, with_the_crash
 from fuzzcrash.triage.confirm.reused_children import ReusedChildren
 from fuzzcrash.triage.confirm.steer import steer
-from fuzzcrash.triage.finding.identity import Kind
 
 _SHARE_FOR_A_WANT_OF_MEMORY = 0.25
 """Such a case is either refused at once, or takes many seconds to fill the memory."""
@@ -25,7 +24,7 @@ def _findings(job: Confirm, examiner: Examiner, budget: Budget | None) -> Confir
     examiner = examiner_of(job.place, examiner)
     examiner = replace(examiner, controls=examiner.controls.with_calls_of(job.target, job.valid))
     examiner = examiner.within(budget) if budget else examiner
-    if job.failure.identity.kind is Kind.OOM:
+    if job.ran_out_of_memory:
         # The search has less memory than the user allows, so only a second death is a finding.
         return Confirmed([(job.key, found) for found in examiner.examine(job.case)], settled=True)
     shown = confirm_under(job.place, examiner, job.case) if job.place else reproduce(examiner, job.case, job.recent)
@@ -55,7 +54,7 @@ def _in_time(job: Confirm, work: Slice, examiner: Examiner, spare: ReusedChildre
     """Raises OutOfTime for a job that must be put off."""
     if work.seconds is None:  # Neither a clock nor the lane's earlier slices may decide what a counted run finds.
         return _to_store(job, examiner)
-    share = _SHARE_FOR_A_WANT_OF_MEMORY if job.failure.identity.kind is Kind.OOM else 1
+    share = _SHARE_FOR_A_WANT_OF_MEMORY if job.ran_out_of_memory else 1
     budget = Budget(share * kind_of(work.target).seconds_to_confirm)
     if spare and (found := in_one_fork(examiner.within(budget), spare, job.case, job.failure.identity)):
         return Confirmed([(job.key, found)], settled=True)

@@ -47,9 +47,13 @@ class Confirm:
     place: str = ""
     """The side that failed, if that is a process of its own."""
 
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.failure.identity.kind is Kind.OOM
+
     def unconfirmed(self) -> list[Finding]:
         """What is stored if it is never confirmed. A want of memory under the search's tight cap is nothing."""
-        return [] if self.failure.identity.kind is Kind.OOM else [self.failure]
+        return [] if self.ran_out_of_memory else [self.failure]
 
 
 class Confirmed(NamedTuple):

@@ -178,7 +178,6 @@ def test_a_case_that_reaches_new_blocks_becomes_a_seed_and_earns_time(catalog):
     target, case = catalog.get("tf.raw_ops.Neg"), Case((call("tf.raw_ops.Neg", x=tensor("float32", [7, 5])),))
     explorer = CallSearch(MutationContext.on_pool(target, Random(0), "test"), TargetState([case]), Brief(covering=True))
     explorer.learn(Proposal(case, Source.GUESS), Outcome(Ending.RETURNED, fresh=400))
-    assert explorer.known.coverage_seeds == [case]
     assert explorer.known.coverage_seeds == [case] and explorer.progress >= 20
 
 

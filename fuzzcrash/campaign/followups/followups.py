@@ -14,7 +14,6 @@ from fuzzcrash.campaign.followups.slow_cases import SlowCases
 from fuzzcrash.lanes.jobs import SECONDS_OF_A_BUSY_CASE, Answer, Finish, Job, Wait, runs_aside
 from fuzzcrash.lanes.slice import Confirm, Confirmed, SlowCase
 from fuzzcrash.triage.confirm.confirm import HANG_FACTOR
-from fuzzcrash.triage.finding.identity import Kind
 from fuzzcrash.triage.finding.steps import Step, next_step
 
 Followup = Confirm | Finish | Wait
@@ -137,7 +136,7 @@ class Followups:
 
         def is_due(job: Followup) -> bool:
             """A case that has run out of the search's memory fills all of the user's, which takes many seconds."""
-            can_wait = isinstance(job, Confirm) and job.failure.identity.kind is Kind.OOM
+            can_wait = isinstance(job, Confirm) and job.ran_out_of_memory
             return can_run(job) and (can_spare_time or not can_wait)
 
         if (is_closing or self.may_confirm) and (confirm := self._confirm(is_due)):

@@ -303,10 +303,12 @@ def _of_sizes_that_overflow(tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[
 
 def _of_an_axis(own: Sequence[Slot], tensors: Sequence[tuple[Slot, Tensor]]) -> Iterator[Move]:
     """Yield the moves that take away the one empty axis of a tensor, so that the sizes which are left overflow."""
-    axes = [slot for slot in own if NAME_OF_AN_AXIS.fullmatch(slot.name) and len(slot.path) == 1]
-    for axis, (data, tensor) in itertools.product(axes[:1], tensors[:1]):
-        for new in _empty_but_huge(tensor.shape)[:_HUGE_SHAPES] if data != axis else ():
-            yield Move((Place(data, Part.SHAPE), Place(axis, Part.AXIS)), Way.EMPTY_BUT_HUGE, new)
+    axis = next((slot for slot in own if NAME_OF_AN_AXIS.fullmatch(slot.name) and len(slot.path) == 1), None)
+    if not (axis and tensors) or tensors[0][0] == axis:
+        return
+    data, tensor = tensors[0]
+    for new in _empty_but_huge(tensor.shape)[:_HUGE_SHAPES]:
+        yield Move((Place(data, Part.SHAPE), Place(axis, Part.AXIS)), Way.EMPTY_BUT_HUGE, new)
 
 
 def _of_dtypes(case: Case) -> Iterator[Move]:
