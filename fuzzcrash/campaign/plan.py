@@ -1,8 +1,10 @@
 """Plan: what a campaign will do, once its settings have been checked against the target and the machine."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from fuzzcrash.case.config import Allocator, Device, Mode
+from fuzzcrash.lanes.slice import Programs
 from fuzzcrash.sandbox.hardware import CPU, Hardware
 from fuzzcrash.triage.finding.finding import Finding
 
@@ -19,6 +21,10 @@ class Plan:
     sides: tuple[str, ...] = ()
     comparing: float = 0.0
     """The time for all sides together, where that for all modes together is 1."""
+    program_sides: tuple[str, ...] = ()
+    programs: Programs = field(default_factory=Programs)
+    for_programs: float = 0.0
+    """The time for whole programs, in the same unit. It is infinite where a run has nothing else."""
     hardware: tuple[Hardware, ...] = (CPU,)
     """What its lanes run on, at most one for each device."""
     feedback: str = "errors"
@@ -47,4 +53,8 @@ class Plan:
 
     @property
     def is_for_comparing(self) -> bool:
-        return self.comparing > 1
+        return self.comparing > 1 or self.has_only_programs
+
+    @property
+    def has_only_programs(self) -> bool:
+        return self.for_programs == math.inf

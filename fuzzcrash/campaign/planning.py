@@ -1,6 +1,7 @@
 """From settings to what a campaign will do, and on which lanes. All that cannot run is refused here, at the start."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,15 @@ from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.compare.programs.vocabulary import vocabulary_of
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
+from fuzzcrash.generate.programs.grow import is_structural
+from fuzzcrash.generate.programs.vocabulary import Vocabulary
+from fuzzcrash.generate.valid.seeds import Corpus
 from fuzzcrash.lanes.local import Tell, coverage_for, open_local_lanes
 from fuzzcrash.lanes.settings import Settings
+from fuzzcrash.lanes.slice import Programs
 from fuzzcrash.lanes.slots import LaneSlot, allocators
 from fuzzcrash.lanes.workers import Lanes
 from fuzzcrash.minimizer.runnable import check_runnable
@@ -28,6 +34,7 @@ from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category
 
 _COMPARING_BY_DEFAULT, _COMPARING_WHEN_ASKED = 0.12, 6.0
+_PROGRAMS_BY_DEFAULT, _SIDES_OF_PROGRAMS = 0.1, ("graph", "xla", "gpu")
 
 
 @contextlib.contextmanager
@@ -90,17 +97,60 @@ def _with_sides(plan: Plan, settings: Settings) -> Plan:
     def unasked(*included: Included) -> list[str]:
         return [name for name, side in SIDES.items() if side.included in included and side.device in plan.devices]
 
+    programs = Programs(tuple(settings.exclude), always_hold_the_target=bool(settings.patterns))
+    usual = [
+        side for side in _SIDES_OF_PROGRAMS if SIDES[side].device in plan.devices and SIDES[side].mode in plan.modes
+    ]
+    if settings.programs:
+        named = [name for side in settings.sides for name in (side, *SIDES[side].companions)]
+        return replace(
+            plan, program_sides=tuple(dict.fromkeys(named or usual)), programs=programs, for_programs=math.inf
+        )
     if settings.sides:
         sides = tuple(dict.fromkeys([*settings.sides, *unasked(Included.ALWAYS)]))
         return replace(plan, sides=sides, comparing=_COMPARING_WHEN_ASKED)
     if not settings.modes and Mode.XLA in plan.modes:
         sides = tuple(unasked(Included.BY_DEFAULT, Included.ALWAYS))
+        plan = replace(plan, program_sides=tuple(usual), programs=programs, for_programs=_PROGRAMS_BY_DEFAULT)
         return replace(plan, sides=sides, comparing=_COMPARING_BY_DEFAULT * len(plan.devices))
     return plan
 
 
+def check_programs(settings: Settings, environment: Environment) -> None:
+    """Refuse the flags that do not go with `--programs`."""
+    if not settings.programs:
+        return
+    if others := [name for name in settings.sides if not SIDES[name].programs]:
+        known = ",".join(name for name, side in SIDES.items() if side.programs)
+        raise FuzzcrashError(f"the side {others[0]} takes no programs. With --programs, choose from {known}.")
+    if settings.modes or environment.model:
+        flag = "--mode" if settings.modes else "--model"
+        raise FuzzcrashError(f"--programs does not go with {flag}. Leave one of them out: --compare chooses the sides.")
+
+
+def _for_programs(targets: list[Target], plan: Plan, settings: Settings, vocabulary: Vocabulary) -> list[Target]:
+    """The targets that a program can hold. One that is named, or is the user's own, may first learn a valid call."""
+    modes = {SIDES[side].mode for side in plan.program_sides}
+
+    def fits(target: Target) -> bool:
+        may_learn = (settings.patterns or not target.name.startswith("tf.")) and vocabulary.may_use(target.name)
+        return bool(modes & set(target.modes)) and (target.name in vocabulary.templates or may_learn)
+
+    if not (usable := [target for target in targets if is_structural(target.name) or fits(target)]):
+        raise CannotRun(
+            f"no matching target can stand in a program under {', '.join(plan.program_sides)}: "
+            "each is random, has state, or has no kernel there. Name others."
+        )
+    return usable
+
+
 def make_plan(
-    settings: Settings, chosen: list[Target], examiner: Examiner, catalog: Catalog, slots: Sequence[LaneSlot]
+    settings: Settings,
+    chosen: list[Target],
+    examiner: Examiner,
+    catalog: Catalog,
+    slots: Sequence[LaneSlot],
+    corpus: Corpus,
 ) -> tuple[Plan, list[Target]]:
     """The plan, but for its seed, and the targets that can run."""
     if missing := set(settings.modes) - set(catalog.modes):
@@ -118,6 +168,8 @@ def make_plan(
     check_sides(settings.sides, examiner)
     plan = _with_sides(plan, settings)
     runnable = _runnable(chosen, layers, plan)
+    if settings.programs:
+        return plan, _for_programs(runnable, plan, settings, vocabulary_of(catalog, layers, corpus, settings.exclude))
     if settings.sides and not (runnable := [target for target in runnable if is_comparable(target)]):
         raise CannotRun("no matching target can be compared: each is random, or has state. Name others.")
     return plan, runnable
@@ -136,4 +188,4 @@ def may_run(finding: Finding, examiner: Examiner, catalog: Catalog, plan: Plan) 
         check_runnable(finding, examiner.sandbox, catalog, scripts=False, here=False)
     except FuzzcrashError:
         return False
-    return side_named(finding.case.side).rechecks_unasked or finding.case.side in plan.sides
+    return side_named(finding.case.side).rechecks_unasked or finding.case.side in (*plan.sides, *plan.program_sides)

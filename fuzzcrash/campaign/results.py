@@ -172,6 +172,9 @@ class Results:
         standing.calls += result.calls
         standing.accepted += result.accepted
         standing.accepted_by_mode[work.mode] = standing.accepted_by_mode.get(work.mode, 0) + result.accepted
+        if work.programs:
+            standing.programs += result.accepted
+            standing.used_in_programs = sorted({*standing.used_in_programs, *result.programs_used})
         if work.side:
             standing.tallies.setdefault(work.side, Tally()).add(result.tally)
         for side in result.compared | result.unanswered:

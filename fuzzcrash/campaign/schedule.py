@@ -216,7 +216,9 @@ class Schedule:
             learning=learning,
             sweeps=setting.config.guard is Guard.EXACT or not hardware.all_on_the_host,
             side=way.side,
-            in_vain=_take_a_turn_in_doubt(progress, way.side),
+            programs=plan.programs if way.programs else None,
+            learn_only=plan.has_only_programs and not way.programs,
+            in_vain=None if way.programs else _take_a_turn_in_doubt(progress, way.side),
             points=dict(progress.points.get(way.side, {})),
             cost=max(calls, _SLICE_COST) * (8 if plan.isolate else 1),
             calls=calls,
@@ -235,7 +237,7 @@ class Schedule:
         name, timed = work.target.name, work.seconds is not None
         progress = self.progress[name]
         seconds = result.seconds - result.spent[Activity.CONFIRMING] if timed else result.cost / _COST_OF_A_SECOND
-        device, way = work.config.device, Way(work.mode, work.side)
+        device, way = work.config.device, Way(work.mode, work.side, bool(work.programs))
         self._ways.charge(device, way, (seconds - (work.seconds or _SLICE_SECONDS)) * work.charge)
         self._ways.credit(device, way, new_findings if timed and work.charge == 1 else 0)
         # What counts as a new finding depends on the folder, and counted runs must not.
@@ -256,9 +258,9 @@ class Schedule:
             before = progress.unsettled.pop(str(key), 0)
             if progress.sightings.get(str(key), 0) < SETTLED:
                 progress.unsettled[str(key)] = before + hits
-        if work.side:
+        if work.side and not work.programs:
             _note_the_side(progress, work.side, result)
-        elif progress.known.proven and not was_proven:
+        elif not work.side and progress.known.proven and not was_proven:
             # Until now the sides may have had only calls from the corpus that this version refuses.
             progress.retry(one for one in progress.in_vain if progress.hopeless.get(one) in (None, Reason.RAISES))
         # A slice that has overrun, as one with a slow call does, counts as several turns.

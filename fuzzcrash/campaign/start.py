@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from fuzzcrash.campaign import doctor, past_mismatches
+from fuzzcrash.campaign import doctor, past_mismatches, planning
 from fuzzcrash.campaign.models import served
 from fuzzcrash.campaign.state import Campaign
 from fuzzcrash.errors import CannotLoad, CannotRun, FuzzcrashError
@@ -23,6 +23,7 @@ from fuzzcrash.triage.diagnose.load_errors import Cause
 def open_campaign(environment: Environment, settings: Settings, tell: Tell = lambda _: None) -> Iterator[Campaign]:
     """A campaign that is ready to run. Bad input is refused before anything on disk has changed."""
     settings.gpus.check_sides(settings.sides)
+    planning.check_programs(settings, environment)
     served.check(settings, environment)
     findings.check_writable(settings.out, "--out")
     findings.check_writable(settings.corpus, "--corpus")

@@ -62,7 +62,7 @@ class Campaign:
             self._add_calls_of_packages(chosen, examiner, catalog)
             lanes = open_lanes(settings, examiner, catalog, tell)
             examiner, self.lanes, wanted, problems = self._open.enter_context(lanes)
-            self._prepare(examiner, catalog, *make_plan(settings, chosen, examiner, catalog, wanted))
+            self._prepare(examiner, catalog, *make_plan(settings, chosen, examiner, catalog, wanted, self._corpus))
         except BaseException:
             self._open.close()
             raise

@@ -10,6 +10,8 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.compare.judge import suits
 from fuzzcrash.compare.preconditions import is_comparable
+from fuzzcrash.generate.programs.grow import is_structural
+from fuzzcrash.generate.programs.vocabulary import can_be_used
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.store.campaign_state import Progress, Standing
 
@@ -21,10 +23,12 @@ class Way(NamedTuple):
     mode: Mode
     side: str = ""
     """The side that the answers are compared with, if there is one."""
+    programs: bool = False
+    """Whether the side gets whole programs around the target, and not its single calls."""
 
 
 def _key(device: Device, way: Way) -> str:
-    return f"{device} {way.mode} {way.side}"
+    return f"{device} {way.mode} {way.side}" + (" programs" if way.programs else "")
 
 
 class Ways:
@@ -35,6 +39,8 @@ class Ways:
         self._shares = {Way(mode): MODE_SHARES[mode] for mode in plan.modes}
         whole = sum(SIDES[side].share for side in plan.sides)
         self._shares |= {Way(Mode.EAGER, side): plan.comparing * SIDES[side].share / whole for side in plan.sides}
+        whole = sum(SIDES[side].share for side in plan.program_sides) / min(plan.for_programs or 1, 1)
+        self._shares |= {Way(Mode.EAGER, side, True): SIDES[side].share / whole for side in plan.program_sides}
         self._suited: dict[str, tuple[tuple[Case, ...], list[str]]] = {}
         """For each target, the valid calls that it last had, and the sides that suit them."""
 
@@ -67,19 +73,36 @@ class Ways:
         sides = [side for side in sides if side not in progress.hopeless]
         return [Way(Mode.EAGER, side) for side in sides if SIDES[side].device == device or len(self._plan.devices) == 1]
 
+    def _programs(self, target: Target, progress: Progress, device: Device) -> list[Way]:
+        if not (is_structural(target.name) or (progress.known.valid and can_be_used(target, is_comparable))):
+            return []
+        sides = [
+            side for side in self._plan.program_sides if SIDES[side].device == device or len(self._plan.devices) == 1
+        ]
+        return [
+            Way(Mode.EAGER, side, True)
+            for side in sides
+            if SIDES[side].mode in target.modes or is_structural(target.name)
+        ]
+
     def choose(self, target: Target, progress: Progress, device: Device) -> Way:
         """The way that is furthest behind its share. A valid call is first learnt in the mode where that is cheap."""
         ways = [Way(mode) for mode in self.modes(target, device)]
+        if self._plan.has_only_programs:
+            return self._furthest_behind(self._programs(target, progress, device) or ways[:1], device)
         if self._plan.is_for_comparing and self._comparisons(target, progress, device):
             ways = ways if progress.slices else []  # Comparing must not wait for a second pass.
         elif not progress.known.proven and (not progress.slices or progress.slices % 4):
             return ways[0]
-        ways += self._comparisons(target, progress, device)
+        ways += self._comparisons(target, progress, device) + self._programs(target, progress, device)
+        return self._furthest_behind(ways, device)
+
+    def _furthest_behind(self, ways: list[Way], device: Device) -> Way:
         return min(ways, key=lambda way: self.charge(device, way) / self._share(device, way))
 
     def _share(self, device: Device, way: Way) -> float:
-        """A way's share of the time. That of a mode grows or shrinks with its findings for each second."""
-        if way.side:
+        """A way's share of the time. That of a mode or of programs grows or shrinks with its findings for each second."""
+        if way.side and not way.programs:
             return self._shares[way]
         seconds, yields = self._standing.seconds, self._standing.yields
         usual = (sum(yields.values()) + 1) / (sum(seconds.values()) + 1)

@@ -21,9 +21,13 @@ from fuzzcrash.case.model import (
     DEEP_ITEMS,
     FORMS,
     FUNCTIONS,
+    GRADIENT_OF,
     LONGEST_KEY,
+    NESTED,
     PARTS,
+    PROGRAM,
     STEPS,
+    Block,
     Call,
     Case,
     Const,
@@ -31,9 +35,12 @@ from fuzzcrash.case.model import (
     Dict,
     DType,
     Function,
+    Local,
     Ref,
     Seq,
+    Statement,
     Tensor,
+    Type,
     Value,
     tensor,
 )
@@ -47,6 +54,8 @@ DEEPEST_LIST = 100_000
 MOST_PARTS = 200_000
 """The size limit of a case. A part is a value, an element, a dimension, 100 characters or 100 levels of a deep list."""
 MOST_CALLS = 256
+MOST_STATEMENTS = 2000
+"""The most statements and parameters of a program."""
 HIGHEST_RANK = 512
 MOST_REPEATS = 100_000
 MOST_ITEMS = 1_000_000
@@ -176,6 +185,19 @@ def encode_value(value: Value) -> object:
             return {"result": [value.call, value.part]}
         case Function():
             return {"function": [value.body, None if value.traced is None else list(value.traced)]}
+        case Local():
+            return {"local": [value.number, value.part]}
+        case Block():
+            statements = [
+                _encode_call(one.call) | {"number": one.number, "types": [[t.dtype, list(t.shape)] for t in one.types]}
+                for one in value.statements
+            ]
+            return {"block": [list(value.params), statements, encode_value(value.result)]}
+
+
+def _encode_call(call: Call) -> dict[str, Any]:
+    args = [[name, encode_value(value)] for name, value in call.args]
+    return {"api": call.api, "args": args} | ({"void": True} if call.void else {})
 
 
 def _settings(config: RunConfig, side: str) -> dict[str, Any]:
@@ -197,11 +219,7 @@ _DEFAULTS = _settings(PLAIN, "")
 
 def encode(case: Case) -> dict[str, Any]:
     """The case as data that JSON can hold. A field that has its default is left out."""
-    calls = [
-        {"api": call.api, "args": [[name, encode_value(value)] for name, value in call.args]}
-        | ({"void": True} if call.void else {})
-        for call in case.calls
-    ]
+    calls = list(map(_encode_call, case.calls))
     data = {name: value for name, value in _settings(case.config, case.side).items() if value != _DEFAULTS.get(name)}
     return {"calls": calls} | data | ({"before": [encode(earlier) for earlier in case.before]} if case.before else {})
 
@@ -211,6 +229,8 @@ class _Decoder:
 
     In its methods, `earlier` is the number of calls before the one being read: those whose results it may use.
     """
+
+    steps = tuple(step for step in STEPS if step not in (PROGRAM, NESTED, GRADIENT_OF))
 
     def __init__(self) -> None:
         self._left = MOST_PARTS
@@ -241,11 +261,19 @@ class _Decoder:
         self.spend(len(text) // 100)
         return text.encode("latin-1", errors="replace")
 
+    def shape(self, data: object) -> tuple[int, ...]:
+        shape = self.items(data, "a shape", HIGHEST_RANK)
+        if not all(0 <= expect(size, int, "a size") < 2**63 for size in shape):
+            raise Malformed("a shape has a size that is negative or too large")
+        return tuple(shape)
+
+    def part(self, data: Any) -> int | str | None:
+        is_index = type(data) is int and 0 <= data < MOST_PARTS
+        return data if data is None or is_index else one_of(data, PARTS, "the attribute")
+
     def tensor(self, form: str, data: object) -> Tensor:
         dtype, shape, values = self.items(data, "a tensor", 3, 3)
-        if not all(0 <= expect(size, int, "a size") < 2**63 for size in self.items(shape, "a shape", HIGHEST_RANK)):
-            raise Malformed("a shape has a size that is negative or too large")
-        if math.prod(shape) >= 2**63:
+        if math.prod(self.shape(shape)) >= 2**63:
             raise Malformed("a tensor has 2**63 elements or more")
         scalars = [self.scalar(value) for value in self.items(values, "the values of a tensor")]
         numbers = [value for value in scalars if isinstance(value, dtypes.Scalar)]
@@ -288,8 +316,7 @@ class _Decoder:
             call, part = self.items(body, "a result", 2, 2)
             if not 0 <= expect(call, int, "the call of a result") < earlier:
                 raise Malformed("a result is used before its call")
-            is_index = type(part) is int and 0 <= part < MOST_PARTS
-            return Ref(call, part if part is None or is_index else one_of(part, PARTS, "the attribute"))
+            return Ref(call, self.part(part))
         if tag == "function":
             name, traced = self.items(body, "a function", 2, 2)
             if traced is not None:
@@ -297,22 +324,28 @@ class _Decoder:
             return Function(one_of(name, FUNCTIONS, "the function"), traced)
         return Const(self.scalar(data))
 
-    def call(self, data: object, earlier: int) -> Call:
+    def call(self, data: object, earlier: int, depth: int = 0) -> Call:
         fields = expect(data, dict, "a call")
-        api = fields.get("api") if fields.get("api") in STEPS else api_name(fields.get("api"))
+        api = fields.get("api") if fields.get("api") in self.steps else api_name(fields.get("api"))
         args = []
         for pair in self.items(fields.get("args"), "the arguments of a call", 256):
             name, value = self.items(pair, "an argument", 2, 2)
             if expect(name, str, "a keyword") and (not _NAME.fullmatch(name) or keyword.iskeyword(name)):
                 raise Malformed(f"{name[:40]!a} is not a keyword argument")
-            args.append((name, self.value(value, earlier)))
+            args.append((name, self.value(value, earlier, depth)))
         call = Call(str(api), tuple(args), expect(fields.get("void", False), bool, "void"))
         names = [name for name, _ in args if name]
         if len(set(names)) < len(names) or "__debug__" in names:
             raise Malformed("a call repeats a keyword, or uses a reserved one")
-        if ("self" in names or api in STEPS) and not isinstance(call.get("self"), Ref):
+        if api in (NESTED, GRADIENT_OF):
+            if names or not (args and isinstance(args[0][1], Block)):
+                raise Malformed(f"the step {api} is not given a block and its arguments")
+        elif ("self" in names or api in STEPS) and not isinstance(call.get("self"), Ref | Local):
             raise Malformed("a method is not called on the result of an earlier call")
         return call
+
+    def calls(self, data: list[Any]) -> tuple[Call, ...]:
+        return tuple(self.call(call, index) for index, call in enumerate(data))
 
     def case(self, data: object, outer: bool = True) -> Case:
         fields = expect(data, dict, "the case")
@@ -332,13 +365,83 @@ class _Decoder:
             repeats,
         )
         return Case(
-            tuple(self.call(call, index) for index, call in enumerate(calls)),
+            self.calls(calls),
             config,
             tuple(self.case(earlier, outer=False) for earlier in before),
             one_of(fields.get("side", ""), ["", *SIDES], "the side"),
         )
 
 
+class _ProgramDecoder(_Decoder):
+    """Reads a program, and checks that each name is defined once, and before it is used."""
+
+    steps = ("call", NESTED, GRADIENT_OF)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._defined: set[int] = set()
+        self._visible: set[int] = set()
+
+    def define(self, data: object) -> int:
+        if (number := expect(data, int, "a name")) in self._defined or not 0 <= number < MOST_PARTS:
+            raise Malformed("a name in the program is defined twice, or is out of range")
+        if len(self._defined) >= MOST_STATEMENTS:
+            raise Malformed(f"the program has more than {MOST_STATEMENTS:,} statements and parameters")
+        self._defined.add(number)
+        self._visible.add(number)
+        return number
+
+    def statement(self, data: object, depth: int) -> Statement:
+        call, fields = self.call(data, 0, depth), expect(data, dict, "a call")
+        pairs = [self.items(one, "a type", 2, 2) for one in self.items(fields.get("types", []), "a list of types")]
+        types = tuple(Type(one_of(dtype, dtypes.ALL, "the dtype"), self.shape(shape)) for dtype, shape in pairs)
+        return Statement(self.define(fields.get("number")), call, types)
+
+    def block(self, data: object, depth: int) -> Block:
+        (params, statements, result), outside = self.items(data, "a block", 3, 3), set(self._visible)
+        block = Block(
+            tuple(map(self.define, self.items(params, "a list of parameters"))),
+            tuple(self.statement(one, depth) for one in self.items(statements, "a list of statements")),
+            self.value(result, 0, depth),
+        )
+        self._visible = outside
+        return block
+
+    def value(self, data: object, earlier: int, depth: int = 0) -> Value:
+        tag, body = next(iter(data.items())) if isinstance(data, dict) and len(data) == 1 else (None, data)
+        if tag == "block" and depth < DEEPEST:
+            return self.block(body, depth + 1)
+        if tag == "local":
+            number, part = self.items(body, "a name", 2, 2)
+            if expect(number, int, "a name") not in self._visible:
+                raise Malformed("a name in the program is used where it is not defined")
+            return Local(number, self.part(part))
+        if tag == "block":
+            raise Malformed(f"blocks and lists are nested more than {DEEPEST} deep")
+        if tag in ("deep", "function", "ref"):
+            raise Malformed(f"a program cannot hold a value of the kind {tag!a}")
+        return super().value(data, earlier, depth)
+
+    def calls(self, data: list[Any]) -> tuple[Call, ...]:
+        pairs = [self.items(pair, "an argument", 2, 2) for pair in self.items(data[0].get("args"), "a program", 2, 2)]
+        body, inputs = (self.value(value, 0) for _, value in pairs)
+        is_fed = isinstance(inputs, Seq) and all(isinstance(one, Tensor) for one in inputs.items)
+        if data[1:] or not (isinstance(body, Block) and isinstance(inputs, Seq) and is_fed):
+            raise Malformed("a program is not one block and a list of tensors")
+        if len(body.params) != len(inputs.items):
+            raise Malformed("a program does not have one input for each parameter")
+        return (Call(PROGRAM, (("body", body), ("inputs", inputs))),)
+
+    def case(self, data: object, outer: bool = True) -> Case:
+        fields = expect(data, dict, "the case")
+        if fields.get("before") or fields.get("repeats", 1) != 1 or fields.get("mode", "eager") != "eager":
+            raise Malformed("a program has a mode, repeats or earlier cases")
+        return super().case(data)
+
+
 def decode(data: object) -> Case:
     """The case that `encode` gave this data for. Raises Malformed for anything that `encode` could not have made."""
+    match data:
+        case {"calls": [{"api": "program"}, *_]}:
+            return _ProgramDecoder().case(data)
     return _Decoder().case(data)

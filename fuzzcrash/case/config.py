@@ -14,6 +14,10 @@ class Mode(TextEnum):
     XLA = "xla"
     SESSION = "session"
 
+    @property
+    def is_traced(self) -> bool:
+        return self in TRACED
+
 
 class Device(TextEnum):
     CPU = "cpu"

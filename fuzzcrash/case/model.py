@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from fuzzcrash.case.config import PLAIN, Allocator, Changes, Device, RunConfig
 from fuzzcrash.case.dtypes import Scalar, coerce
@@ -17,10 +17,13 @@ FORMS = ("list", "tensor", "unshaped", "numpy", "variable", "handle", "ref", "sp
 An "unshaped" tensor is one whose shape a traced function does not know.
 """
 PARTS = ("handle", "resource_handle")
-STEPS = ("call", "predict", "iterate", "evaluate", *WRAPPERS)
+PROGRAM, NESTED, GRADIENT_OF = "program", "nested", "gradient_of"
+"""A program's only call holds its block and its inputs. In a block, the other two call or differentiate a block."""
+STEPS = ("call", "predict", "iterate", "evaluate", *WRAPPERS, PROGRAM, NESTED, GRADIENT_OF)
 """Calls that have no API name.
 
-They call an object, predict with a layer, take a few elements of a dataset, fetch a value, or wrap the earlier calls.
+The first few call an object, predict with a layer, take a few elements of a dataset, fetch a value, or wrap the
+earlier calls.
 """
 LONGEST_KEY = 4
 """Keras takes a dict with the keys "module" and "config" for the name of code to load, so no key is that long."""
@@ -132,7 +135,53 @@ class Function:
     """The dtypes of its arguments, for an op that needs a traced function. None leaves it a Python one."""
 
 
-Value = Tensor | Const | DType | Seq | Dict | DeepList | Ref | Function
+@dataclass(frozen=True, slots=True)
+class Local:
+    """A parameter or the result of a statement in a program, or one output or attribute of it."""
+
+    number: int
+    part: int | str | None = None
+
+
+class Type(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    number: int
+    """The name of its result. No other statement or parameter of the program has the same."""
+    call: "Call"
+    types: tuple[Type, ...] = ()
+    """Those of the tensors that it returned in eager mode."""
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A function. Its statements may use all that was defined before them, in this block or around it."""
+
+    params: tuple[int, ...]
+    statements: tuple[Statement, ...]
+    result: "Value"
+
+    @property
+    def items(self) -> tuple["Value", ...]:
+        """The arguments of its statements, and last its result."""
+        return (*(value for statement in self.statements for _, value in statement.call.args), self.result)
+
+    def with_items(self, items: Iterable["Value"]) -> "Block":
+        new, statements = iter(items), []
+        for old in self.statements:
+            call = Call(old.call.api, tuple([(name, next(new)) for name, _ in old.call.args]), old.call.void)
+            statements.append(Statement(old.number, call, old.types))
+        return Block(self.params, tuple(statements), next(new))
+
+
+Value = Tensor | Const | DType | Seq | Dict | DeepList | Ref | Function | Local | Block
 Container = Seq | Dict
 Argument = tuple[str, Value]
 """A keyword and its value. The keyword is "" for a positional argument, and "self" for the object of a method."""
@@ -181,6 +230,11 @@ class Case:
         return any(call.api.startswith(f"{SERVED}.") for call in self.calls)
 
     @property
+    def is_program(self) -> bool:
+        """Whether it is a whole program. `case/programs.py` takes those apart."""
+        return bool(self.calls) and self.calls[0].api == PROGRAM
+
+    @property
     def process(self) -> RunConfig:
         """The configuration of a process that can run it. A case that is compared with a GPU needs one too."""
         return replace(self.config, device=Device.GPU) if self.needs_gpu else self.config
@@ -227,8 +281,23 @@ class Case:
         """The case with dtypes swapped in all of its own calls, in tensors and in dtype arguments alike."""
         return self.with_calls(call.map(lambda value: with_dtypes(value, swaps)) for call in self.calls)
 
+    def every_call(self) -> list[Call]:
+        """The calls of its earlier cases and its own. For a program, those of all its blocks, outermost first."""
+        if self.is_program:
+            return [one.call for block in self.values() if isinstance(block, Block) for one in block.statements]
+        return [call for case in (*self.before, self) for call in case.calls]
+
     def apis(self) -> list[str]:
-        return [call.api for case in (*self.before, self) for call in case.calls if call.api not in STEPS]
+        return [call.api for call in self.every_call() if call.api not in STEPS]
+
+    @property
+    def api(self) -> str:
+        """The API that it is named after: that of its `main` call, or the last one of a program."""
+        if not self.is_program:
+            return self.calls[self.main].api
+        blocks = (block for block in self.values() if isinstance(block, Block))
+        calls = (one.call for block in blocks for one in reversed(block.statements))
+        return next((call.api for call in calls if call.api not in STEPS), PROGRAM)
 
 
 def tensor(dtype: str, shape: Iterable[int], values: Iterable[Scalar] = (1,), form: str = "tensor") -> Tensor:
@@ -260,7 +329,7 @@ def with_dtypes(value: Value, swaps: Mapping[str, str]) -> Value:
 def walk(value: Value) -> Iterator[Value]:
     """Yield a value and all the values inside it."""
     yield value
-    if isinstance(value, Container):
+    if isinstance(value, (Seq, Dict, Block)):
         for item in value.items:
             yield from walk(item)
 
@@ -270,6 +339,8 @@ def _map(value: Value, change: Callable[[Value], Value]) -> Value:
         value = Seq(tuple(_map(item, change) for item in value.items), value.is_tuple)
     elif isinstance(value, Dict):
         value = Dict(value.keys, tuple(_map(item, change) for item in value.items))
+    elif isinstance(value, Block):
+        value = value.with_items([_map(item, change) for item in value.items])
     return change(value)
 
 

@@ -3,10 +3,10 @@
 import functools
 import keyword
 import re
-from collections.abc import Iterable
 
-from fuzzcrash.case import dtypes, expressions, wire
+from fuzzcrash.case import dtypes, expressions, program_source, wire
 from fuzzcrash.case.config import TRACED, Mode
+from fuzzcrash.case.layout import INDENT, WIDTH, indent, wrap
 from fuzzcrash.case.model import (
     FUNCTIONS,
     Call,
@@ -24,18 +24,14 @@ from fuzzcrash.case.model import (
 )
 from fuzzcrash.case.sides import SIDES, side_named
 from fuzzcrash.case.sides.gpu import PLACED
+from fuzzcrash.case.traits import STATEFUL_OBJECT
 from fuzzcrash.case.wrappers import WRAPPERS, Wrapper
 from fuzzcrash.harness.protocol import STATEFUL
 
-_WIDTH = 120
-_INDENT = "    "
 _TAKEN = frozenset([*keyword.kwlist, "tf", "np", "os", "once", "run", "session", "list", "float", "complex", "bool"])
 _TAKEN |= {"object", "source", "Exception", "expected", "actual", "range"}
 _DENSE = ("tensor", "unshaped")
 _NOUNS = ("dataset", "iterator", "table", "queue", "barrier", "variable", "layer", "writer")
-_STATEFUL_OBJECT = re.compile(
-    r"tf\.(Variable$|(lookup|queue|keras\.layers)(\.\w+)*\.[A-Z]\w*$|random\.Generator\.from_|summary\.create_)"
-)
 # A session cannot fetch a TensorArray but for its size, and fills a variable or a table only when it is told to.
 _RETURNS_AN_ARRAY = re.compile(r"tf\.TensorArray\.(write|scatter|split|unstack|identity)$")
 _NEEDS_INITIALIZING = re.compile(r"tf\.(Variable$|lookup\.Static\w+$|random\.Generator\.from_)")
@@ -62,7 +58,7 @@ def _setup(case: Case) -> set[int]:
     found: set[int] = set()
     for index, call in enumerate(case.calls):
         if (
-            (_STATEFUL_OBJECT.match(call.api) or Ref(index) in called)
+            (STATEFUL_OBJECT.match(call.api) or Ref(index) in called)
             and call.api not in WRAPPERS
             and call.needs() <= found
         ):
@@ -132,7 +128,7 @@ class _Writer:
 
     def deep_list(self, deep: DeepList) -> str:
         name = self.hoist("nested", expressions.constant(deep.item.value))
-        self.hoisted.append(f"for _ in range({deep.depth}):\n{_INDENT}{name} = [{name}]")
+        self.hoisted.append(f"for _ in range({deep.depth}):\n{INDENT}{name} = [{name}]")
         return name
 
     def function(self, function: Function) -> str:
@@ -168,6 +164,7 @@ class _Writer:
                 return self.names[value.call] + part
             case Function():
                 return self.function(value)
+        raise AssertionError("only a program holds blocks and their names")
 
     def iterate(self, result: Ref) -> str:
         """An op gives a dataset as a bare variant, and Python must be told what its elements are."""
@@ -202,7 +199,7 @@ class _Writer:
             "keywords": "".join(f", {key}={text}" for key, text in given.items()),
         }
         lines = filter(None, [wrapper.first_line.format(**fields), *self.block, wrapper.last_line.format(**fields)])
-        self.block = [wrapper.opening.format(**fields), *_indent(list(lines) or ["pass"])]
+        self.block = [wrapper.opening.format(**fields), *indent(list(lines) or ["pass"])]
         return wrapper.expression.format(**fields)
 
     def expression(self, call: Call, room: int) -> str:
@@ -223,7 +220,7 @@ class _Writer:
                 function = self.value(owner) + ("" if call.api == "call" else f".{call.api.rpartition('.')[2]}")
             arguments = [self.value(value) for key, value in call.args if not key]
             arguments += [f"{key}={self.value(value, key)}" for key, value in call.args if key and key != "self"]
-        return f"{function}({', '.join(arguments)})" if self.fast else _wrap(function, arguments, room)
+        return f"{function}({', '.join(arguments)})" if self.fast else wrap(function, arguments, room)
 
     def signature(self) -> str:
         forms = {tensor.form for tensor in self.fed}
@@ -251,7 +248,7 @@ class _Writer:
                 prefix, suffix = "session.run(", ".size())" if _RETURNS_AN_ARRAY.match(call.api) else ")"
             elif self.in_function and index == len(calls) - 1 and not call.void:
                 prefix = "return "
-            text = self.expression(call, _WIDTH - len(prefix + suffix + _INDENT * (inside + len(around))))
+            text = self.expression(call, WIDTH - len(prefix + suffix + INDENT * (inside + len(around))))
             lines = self.block if around else self.inner if inside else self.outer
             if call.api in WRAPPERS and not around:
                 lines += self.block
@@ -262,18 +259,18 @@ class _Writer:
     def write(self) -> list[str]:
         calls, mode = self.case.calls, Mode.GRAPH if self.as_function else self.case.config.mode
         if len(calls) == 1 and mode == Mode.EAGER:
-            line = self.expression(calls[0], _WIDTH)
+            line = self.expression(calls[0], WIDTH)
             return [*self.outer, line]
         self.write_calls(mode)
         if self.as_function:
             # A layer draws its weights, and they must be the same in every process.
             seed = ["tf.keras.utils.set_random_seed(0)"] if any(call.api == "call" for call in calls) else []
-            inputs = _wrap("inputs = ", list(self.feeds.values()), _WIDTH, "[]")
+            inputs = wrap("inputs = ", list(self.feeds.values()), WIDTH, "[]")
             return [
                 *seed,
                 *self.outer,
                 f"def run({', '.join(self.feeds)}):",
-                *_indent(self.inner or ["pass"]),
+                *indent(self.inner or ["pass"]),
                 "",
                 inputs,
             ]
@@ -284,7 +281,7 @@ class _Writer:
             return [
                 *self.outer,
                 f"with tf.Graph().as_default(), {session}() as session:",
-                *_indent(self.inner),
+                *indent(self.inner),
             ]
         compiled = ", jit_compile=True" if mode == Mode.XLA else ""
         return [
@@ -292,9 +289,9 @@ class _Writer:
             *([""] if self.outer else []),
             f"@tf.function({self.signature()}autograph=False{compiled})",
             f"def run({', '.join(self.feeds)}):",
-            *_indent(self.inner),
+            *indent(self.inner),
             "",
-            _wrap("run", list(self.feeds.values()), _WIDTH),
+            wrap("run", list(self.feeds.values()), WIDTH),
         ]
 
 
@@ -302,39 +299,25 @@ def _needs_tensors(wrapper: Wrapper) -> bool:
     return wrapper.mentions("x") or wrapper.mentions("floats")
 
 
-def _indent(lines: Iterable[str]) -> list[str]:
-    return [_INDENT + part if part else "" for line in lines for part in line.split("\n")]
-
-
-def _wrap(function: str, arguments: list[str], room: int, brackets: str = "()") -> str:
-    joined = ", ".join(arguments)
-    if len(function) + len(joined) + 2 <= room:
-        return function + joined.join(brackets)
-    rows = [""]
-    for argument in arguments:
-        if rows[-1] and len(rows[-1] + argument) + 2 * len(_INDENT) >= _WIDTH:
-            rows.append("")
-        rows[-1] += f"{argument}, "
-    return "\n".join([function + brackets[0], *(_INDENT + row.rstrip() for row in rows), brackets[1]])
-
-
 def body(case: Case) -> str:
     """The statements of a case. They use `tf`, `np` and the names of what the command line loads."""
     lines: list[str] = []
     for earlier in case.before:
-        lines += ["try:", *_indent(_Writer(earlier, False).write()), "except Exception:", f"{_INDENT}pass"]
+        lines += ["try:", *indent(_Writer(earlier, False).write()), "except Exception:", f"{INDENT}pass"]
+    if case.is_program:
+        return "\n".join([*as_function(case), side_named(case.side).code])
     if case.side and not SIDES[case.side].apart:
         return "\n".join([*lines, *as_function(case), SIDES[case.side].code])
     own = _Writer(case, False).write()
     source = "\n".join(
-        lines + (own if case.config.repeats == 1 else [f"for _ in range({case.config.repeats}):", *_indent(own)])
+        lines + (own if case.config.repeats == 1 else [f"for _ in range({case.config.repeats}):", *indent(own)])
     )
     return PLACED[case.config.device](source)
 
 
 def as_function(case: Case) -> list[str]:
     """Statements that define the function `run` and the list `inputs`."""
-    return _Writer(case, False, as_function=True).write()
+    return program_source.as_function(case) if case.is_program else _Writer(case, False, as_function=True).write()
 
 
 def inputs(case: Case) -> dict[str, Tensor]:
@@ -368,7 +351,7 @@ def both_sides(case: Case, catching: bool) -> list[str]:
     """Statements that set `expected` in eager mode and `actual` on the side: to their exceptions too, if `catching`."""
     lines = as_function(case)
     for name, code in ("expected", SIDES[case.side].reference), ("actual", SIDES[case.side].code):
-        caught = ["try:", *_indent([code]), "except Exception as error:", f"{_INDENT}{name} = error"]
+        caught = ["try:", *indent([code]), "except Exception as error:", f"{INDENT}{name} = error"]
         lines += caught if catching else [code]
     return lines
 
@@ -392,7 +375,7 @@ def _has_state(case: Case) -> bool:
 def comment(text: str) -> str:
     """One comment line, whatever the text holds. Python would read "coding:" as the name of a codec for the file."""
     printable = re.sub(r"[^ -~]+", " ", text)
-    return f"# {re.sub('coding(?=[:=])', 'coding ', printable)}"[: 2 * _WIDTH].rstrip()
+    return f"# {re.sub('coding(?=[:=])', 'coding ', printable)}"[: 2 * WIDTH].rstrip()
 
 
 def lines_of_code(source: str) -> int:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from fuzzcrash.case.model import Call, Case, Container, Dict, Seq, Value
+from fuzzcrash.case.model import Block, Call, Case, Container, Dict, Seq, Value
 
 
 class Slot(NamedTuple):
     call: int
     path: tuple[int, ...]
-    """The position of the argument, then of the item in each list or dict."""
+    """The position of the argument, then of the item in each list, dict or block."""
     name: str
     value: Value
 
@@ -18,6 +18,10 @@ def _add(found: list[Slot], slot: Slot) -> None:
     if isinstance(slot.value, Container):
         for index, item in enumerate(slot.value.items):
             _add(found, Slot(slot.call, (*slot.path, index), slot.name, item))
+    elif isinstance(slot.value, Block):
+        names = [name for statement in slot.value.statements for name, _ in statement.call.args]
+        for index, (name, item) in enumerate(zip([*names, ""], slot.value.items, strict=True)):
+            _add(found, Slot(slot.call, (*slot.path, index), name, item))
 
 
 def slots(case: Case) -> list[Slot]:
@@ -33,9 +37,11 @@ def slots(case: Case) -> list[Slot]:
 def _replace(outer: Value, path: tuple[int, ...], value: Value) -> Value:
     if not path:
         return value
-    assert isinstance(outer, Container)
+    assert isinstance(outer, Container | Block)
     items = list(outer.items)
     items[path[0]] = _replace(items[path[0]], path[1:], value)
+    if isinstance(outer, Block):
+        return outer.with_items(items)
     return Seq(tuple(items), outer.is_tuple) if isinstance(outer, Seq) else Dict(outer.keys, tuple(items))
 
 
@@ -51,7 +57,7 @@ def value_at(case: Case, slot: Slot) -> Value | None:
     """The value that a changed copy of a case has in one of its slots. None if a list has become too short."""
     value = case.calls[slot.call].args[slot.path[0]][1]
     for index in slot.path[1:]:
-        if not isinstance(value, Container) or index >= len(value.items):
+        if not isinstance(value, Container | Block) or index >= len(value.items):
             return None
         value = value.items[index]
     return value

@@ -30,6 +30,10 @@ from fuzzcrash.case.wrappers import WRAPPERS
 from fuzzcrash.enums import TextEnum
 
 _SMALL_NUMBER, _LARGE_NUMBER, _LARGE_SIZE, _HIGH_RANK = 16, 1 << 12, 32, 6
+STATEFUL_OBJECT = re.compile(
+    r"tf\.(Variable$|(lookup|queue|keras\.layers)(\.\w+)*\.[A-Z]\w*$|random\.Generator\.from_|summary\.create_)"
+)
+"""Matches the APIs that make an object with state, which cannot be made while a function is traced."""
 
 
 class Aspect(TextEnum):

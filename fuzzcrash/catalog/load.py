@@ -87,7 +87,7 @@ class Catalog:
 
     def _calls_only_methods(self, case: Case) -> bool:
         """Only the last word of a method's name is rendered. That of a function could name a method of any object."""
-        on_objects = [call for part in (*case.before, case) for call in part.calls if call.get("self")]
+        on_objects = [call for call in case.every_call() if call.get("self")]
         return all((target := self.get(call.api)) is None or target.kind == "method" for call in on_objects)
 
     def allows(self, case: Case) -> bool:
@@ -97,7 +97,7 @@ class Catalog:
     def admits(self, case: Case) -> bool:
         """Whether a case from a file may be a start for fuzzing."""
         usual = RunConfig(case.config.mode, onednn=case.config.onednn, guard=case.config.guard)
-        plain = case.config == usual and not (case.before or case.side)
+        plain = case.config == usual and not (case.before or case.side or case.is_program)
         return plain and self.allows(case) and strings_are_harmless(case)
 
     def completed(self, environment: Environment) -> Environment:

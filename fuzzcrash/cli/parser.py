@@ -97,6 +97,8 @@ def _run_options(parser: argparse.ArgumentParser) -> None:
     add("--calls", metavar="N", type=count, help="stop after N calls; the same seed then gives the same cases")
     add("--jobs", metavar="N", type=count, help="lanes (default: what the cores and the memory allow)")
     add("--seed", metavar="N", type=int, help="default: a random one")
+    about = "run only whole programs, on the sides of --compare (default: graph,xla); each holds a matching target"
+    add("--programs", action=argparse.BooleanOptionalAction, default=False, help=about)
     add("--isolate", choices=["batch", "call"], default="batch", help="`call` forks for every call, which is slow")
     add("--mode", metavar=",".join(MODES), type=_typed(_modes), default=[], help="default: all, by share of time")
     add(

@@ -30,6 +30,8 @@ class Reason(TextEnum):
     NO_REFERENCE = "no-reference"
     PROMOTION = "promotion"
     OTHER_FUNCTION = "other-function"
+    NOT_COMPARED = "not-compared"
+    NOT_STOCK = "not-stock"
 
     @property
     def words(self) -> str:
@@ -44,7 +46,12 @@ class Reason(TextEnum):
     @property
     def is_unanswered(self) -> bool:
         """Whether there was neither a refusal nor a pair of answers to set against each other."""
-        return not self.is_a_refusal and self not in (Reason.BOTH_RAISE, Reason.RANDOM, Reason.ROUNDING)
+        return not self.is_a_refusal and self not in (
+            Reason.BOTH_RAISE,
+            Reason.RANDOM,
+            Reason.ROUNDING,
+            Reason.NOT_COMPARED,
+        )
 
     @property
     def depends_on_values(self) -> bool:
@@ -81,6 +88,8 @@ _WORDS = {
     Reason.NO_REFERENCE: "NumPy or SciPy refused the call",
     Reason.PROMOTION: "the answer depends on how dtypes are promoted",
     Reason.OTHER_FUNCTION: "the function of that name in NumPy or SciPy computes something else",
+    Reason.NOT_COMPARED: "the side ran the case, and its answers are not meant to be the same",
+    Reason.NOT_STOCK: "the program crashed only where the search had made the compiler quicker",
 }
 
 

@@ -21,7 +21,7 @@ from fuzzcrash.triage.script import repro
 
 def identity_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Identity:
     """Mismatches are grouped by side, class, op and the way of being wrong. A chain counts as its last call."""
-    api, category = case.calls[case.main].api, mismatch.category
+    api, category = case.api, mismatch.category
     op = api.rpartition(".")[2] if api.rpartition(".")[2] in examiner.ops.values() and ".layers." not in api else None
     signature = Signature.of_mismatch(mismatch.side, category, mismatch.place or op or api).told_apart_by(
         mismatch.way, "" if mismatch.place else kinds_of_data(case)

@@ -14,6 +14,7 @@ CLASSES = {
     Category.WRONG_SHAPE: Severity.MEDIUM,
     Category.WRONG_VALUES: Severity.MEDIUM,
     Category.UNINITIALISED: Severity.MEDIUM,
+    Category.INTERNAL_ERROR: Severity.LOW,
     Category.NON_FINITE: Severity.NONE,
     Category.UNDEFINED: Severity.NONE,
     Category.ONE_RAISES: Severity.NONE,

@@ -335,6 +335,48 @@ class Weights:
     glue_before: float = 0.55
     glue_after: float = 0.55
 
+    # The moves that grow a program.
+    any_call: int = 20
+    favoured_call: int = 30
+    promising_call: int = 5
+    arithmetic: int = 18
+    cast: int = 4
+    layer: int = 4
+    repeat: int = 5
+    twin: int = 3
+    hide_a_size: int = 9
+    hide_the_rank: int = 2
+    loop: int = 4
+    branch: int = 3
+    over_rows: int = 2
+    nested_function: int = 1
+    gradient: int = 2
+    tensor_array: int = 2
+    variable: int = 2
+    # How a call is fitted to the values at hand.
+    latest_operand: float = 0.7
+    operand_at_hand: float = 0.35
+    fed_operand: float = 0.3
+    variable_operand: float = 0.1
+    uniform_constant: float = 0.35
+    identity_argument: float = 0.15
+    nudged_argument: float = 0.15
+    other_setting: float = 0.3
+    fed_argument: float = 0.12
+    computed_argument: float = 0.1
+    edge_in_an_argument: float = 0.15
+    empty_result: float = 0.15
+    hidden_size_at_the_target: float = 0.2
+    extra_output: float = 0.1
+    # The search of programs.
+    broken_program: float = 0.08
+    """A valid program is made invalid, and is run on the side alone to see whether it crashes."""
+    stock_compiler: float = 0.1
+    """A pack is compiled as a user's program would be, and not in the quicker way."""
+    programs_in_a_pack: int = 6
+    rewrites_guide_programs: int = 1
+    steering_of_programs: int = 1
+
 
 WEIGHTS = Weights()
 

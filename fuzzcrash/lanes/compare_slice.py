@@ -65,7 +65,7 @@ def _trial(work: Slice, known: TargetState, judge: Judge, turn: int) -> Case | N
     return cases[turn % len(cases)] if cases else None
 
 
-def _count(found: Comparison, side: str, result: SliceResult) -> None:
+def count_comparison(found: Comparison, side: str, result: SliceResult) -> None:
     reason = found.reason if isinstance(found, Skipped) else None
     (result.unanswered if reason and reason.is_unanswered else result.compared)[side] += 1
     result.refused[side] += bool(reason and reason.is_a_refusal)
@@ -146,7 +146,7 @@ class _Comparing:
             self.last_reason = found.reason
         elif isinstance(found, Mismatch):
             self._confirm(case, found)
-        _count(found, work.side, result)
+        count_comparison(found, work.side, result)
         if side.by_values:
             self._note_points(case, found)
         if len(self.known.compared) < _MOST_REMEMBERED:

@@ -13,6 +13,7 @@ from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes.failures import Failures
 from fuzzcrash.lanes.kinds import kind_of
 from fuzzcrash.lanes.probe import Prober
+from fuzzcrash.lanes.program_slice import ProgramLane
 from fuzzcrash.lanes.residents import Residents
 from fuzzcrash.lanes.search_child import SearchChild
 from fuzzcrash.lanes.slice import COSTS, ReportFindings, Slice, SliceResult
@@ -82,10 +83,12 @@ class Lane:
         self._prober = Prober(self._child, coverage) if coverage else None
         self._failures, self._residents = Failures(examiner), Residents()
         self._fruitful: set[str] = set()
+        self.programs = ProgramLane(examiner)
 
     def close(self) -> None:
         self._child.close()
         self._failures.close()
+        self.programs.close()
 
     def _open_search(self, work: Slice) -> Search:
         """The target's search, with what its earlier slices have learnt."""

@@ -98,7 +98,7 @@ def describe(job: Job) -> tuple[str, str]:
         case Slice():
             return f"vs {job.side}" if job.side else job.mode, job.target.name
         case Wait() | Confirm():
-            return "timing" if isinstance(job, Wait) else "confirm", job.case.calls[job.case.main].api
+            return "timing" if isinstance(job, Wait) else "confirm", job.case.api
         case Finish():
             return _DOING[next_step(job.finding)], job.finding.id
     return "replay", job.finding.id
@@ -159,6 +159,9 @@ def perform(lane: Lane, judge: Judge, examiner: Examiner, job: Job, report: Repo
         return lane.fuzz(job, report)
     if device_of(job).is_scarce:
         lane.close()
+    if isinstance(job, Slice) and job.programs:
+        judge.runner.rest()
+        return lane.programs.search(job, report)
     if isinstance(job, Slice):
         return compare_slice(job, judge, examiner, report)
     judge.runner.rest()

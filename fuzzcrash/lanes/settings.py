@@ -26,6 +26,8 @@ class Settings:
     isolate: bool = False
     modes: Sequence[Mode] = ()
     sides: Sequence[str] = ()
+    programs: bool = False
+    """Whether it runs only whole programs."""
     limits: Limits = field(default_factory=Limits)
     out: Path = Path("crashes")
     corpus: Path = Path("corpus/learned")
@@ -50,6 +52,7 @@ class Settings:
         what = [sorted(self.patterns), sorted(self.exclude), sorted(self.modes), sorted(self.sides), self.gpus.device]
         budget = [self.seconds, self.calls, self.plateau, self.seed, self.isolate, self.guide]
         target = [os.path.dirname(environment.python), sorted(environment.modules), sorted(environment.libraries)]
+        what += ["programs"] if self.programs else []
         what += words_for_a_campaign(environment.model)
         return hashlib.sha256(ascii([what, budget, target, environment.other_python]).encode()).hexdigest()[:24]
 

@@ -74,6 +74,15 @@ class Setting(NamedTuple):
     """How long a timed slice lasts, where most have 1."""
 
 
+class Programs(NamedTuple):
+    """What a campaign asks of its whole programs."""
+
+    exclude: tuple[str, ...] = ()
+    """The patterns of the targets that none may call."""
+    always_hold_the_target: bool = False
+    """If not, only some programs of a slice hold its target."""
+
+
 @dataclass(frozen=True)
 class Slice:
     target: Target
@@ -99,6 +108,8 @@ class Slice:
     """Whether this is the simplest mode of the run. Tracing accepts calls that eager code refuses."""
     side: str = ""
     """A side to compare answers with, in place of looking for crashes."""
+    programs: Programs | None = None
+    """If it is set, the slice runs whole programs on its side, and each counts as one call."""
     in_vain: int | None = None
     """The slices that the side has had of this target without a verdict. None once it has given one."""
     points: Mapping[str, bool] = field(default_factory=dict)
@@ -155,6 +166,8 @@ class SliceResult:
     """By side, the compared cases that it could not compile or convert."""
     unanswered: Counter[str] = field(default_factory=Counter)
     """By side, the cases that it was too slow for or gave no tensors for. They do not count as compared."""
+    programs_used: set[str] = field(default_factory=set)
+    """The APIs in the programs that eager mode has accepted."""
     tally: Tally = field(default_factory=Tally)
     points: dict[str, bool] = field(default_factory=dict)
     """Those of the slice, with what it has learnt."""

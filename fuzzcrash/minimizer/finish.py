@@ -11,6 +11,7 @@ from fuzzcrash.minimizer.cases.reduce_mismatch import OnFinding, minimize_mismat
 from fuzzcrash.minimizer.cases.scrub_finding import scrub
 from fuzzcrash.minimizer.cases.shrink import Failures, OnProgress
 from fuzzcrash.minimizer.model_rules import privacy_of_the_op
+from fuzzcrash.minimizer.programs.finish import minimize_program
 from fuzzcrash.minimizer.reduce_script import reduce_script
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage.confirm.confirm import Examiner
@@ -46,6 +47,8 @@ class Finisher:
     def _shrunk(self, finding: Finding, budget: Budget) -> Finding | None:
         if finding.case is None:
             return reduce_script(finding, self.examiner)
+        if finding.case.is_program:
+            return minimize_program(self.examiner, finding, budget, self.met)
         if finding.diagnosis.comparison:
             return minimize_mismatch(self.examiner, finding, budget, self.failures, self.progress, self.met)
         if privacy.of_its_script(finding) is Privacy.UNCHECKED:

@@ -12,10 +12,12 @@ from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun
 from fuzzcrash.minimizer import hardware_rules
 from fuzzcrash.minimizer.fix_evidence import weigh
+from fuzzcrash.minimizer.programs.finish import shown_by
 from fuzzcrash.minimizer.recurrence import attempt, tries_to_show_a_fix
 from fuzzcrash.minimizer.runnable import check_runnable
 from fuzzcrash.minimizer.scripts.run_script import for_a_script
 from fuzzcrash.minimizer.subjects import subject_of
+from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.runner import Sandbox
 from fuzzcrash.triage.confirm.confirm import Examiner
@@ -92,7 +94,9 @@ def _is_gone(finding: Finding, examiner: Examiner) -> bool:
 def recheck(finding: Finding, examiner: Examiner) -> Rechecked:
     """Replay a finding quickly, in forks. A campaign does this with the findings of other versions."""
     assert finding.case
-    if finding.identity.kind is Kind.MISMATCH:
+    if finding.identity.kind is Kind.MISMATCH and finding.case.is_program:
+        shown = shown_by(finding, examiner, Budget(0), lambda _: None)
+    elif finding.identity.kind is Kind.MISMATCH:
         try:
             shown = list(filter(None, [confirm_mismatch(finding.case, examiner)]))
         except Died as death:

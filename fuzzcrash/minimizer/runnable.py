@@ -55,7 +55,7 @@ def _check_apis(finding: Finding, sandbox: Sandbox, catalog: Catalog) -> None:
 
 def _check_keywords(case: Case, catalog: Catalog) -> None:
     """Refuse an argument that this version has no parameter for. Its error would say nothing about the bug."""
-    for call in (call for part in (*case.before, case) for call in part.calls if call.api not in STEPS):
+    for call in (call for call in case.every_call() if call.api not in STEPS):
         target = catalog.get(call.api)
         for name, _ in call.args if target and target.op else ():
             if name and target and not target.param(name):

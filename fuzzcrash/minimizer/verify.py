@@ -7,7 +7,6 @@ from fuzzcrash.compare.confirm_mismatch import fails_its_assertion
 from fuzzcrash.compare.side_runner import check_sides
 from fuzzcrash.errors import DoesNotFail
 from fuzzcrash.minimizer import hardware_rules
-from fuzzcrash.minimizer.cases.reduce_mismatch import minimize_mismatch
 from fuzzcrash.minimizer.finish import Finisher
 from fuzzcrash.minimizer.recurrence import require_failure
 from fuzzcrash.minimizer.scripts.locate_fault import with_its_fault_located
@@ -83,7 +82,8 @@ def _sure_mismatch(finding: Finding, examiner: Examiner) -> Finding:
     def options() -> Iterator[Finding]:
         yield finding
         as_found = replace(finding, repro=replace(finding.repro, case=finding.repro.original or finding.case))
-        if unshrunk := minimize_mismatch(examiner, as_found, Budget(0)):
+        as_found.repro.minimized = False
+        if unshrunk := Finisher(examiner).advance(as_found, Budget(0)):
             unshrunk.repro.minimized = True
             yield unshrunk
 

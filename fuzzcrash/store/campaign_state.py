@@ -104,6 +104,9 @@ class Standing:
     unanswered: dict[str, int] = field(default_factory=dict)
     tallies: dict[str, Tally] = field(default_factory=dict)
     """By side. The three counts above are coarser: they tell only whether the side has answered."""
+    programs: int = 0
+    used_in_programs: list[str] = field(default_factory=list)
+    """How many whole programs eager mode has accepted, and the APIs that they have called."""
     dismissed: dict[str, str] = field(default_factory=dict)
     """The title of each crash on the dry driver that did not count, with the reason."""
     hit: list[str] = field(default_factory=list)

@@ -24,8 +24,8 @@ from fuzzcrash.triage.finding.history import Baseline, History, Releases
 from fuzzcrash.triage.finding.identity import Category, Identity, Kind, Signature
 from fuzzcrash.triage.finding.proofs import Proof
 
-FORMAT = 3
-"""Format 3 added proofs, joined findings, and the guard pages that let reads pass."""
+FORMAT = 4
+"""Format 3 added proofs, joined findings, and the guard pages that let reads pass. Format 4 added programs."""
 LARGEST_FILE = 8 << 20
 # No tuples or sets: hashing a deeply nested one overflows the C stack, and a widely shared one takes for ever.
 _PLAIN_OPCODES = frozenset(

@@ -11,7 +11,7 @@ import tensorflow as tf
 _MOST_ELEMENTS = 1 << 14
 
 
-def _encode(output: Any) -> dict[str, Any] | None:
+def encode(output: Any) -> dict[str, Any] | None:
     if not (tf.is_tensor(output) or isinstance(output, (np.ndarray, np.generic))):
         return None  # Tracing turns a Python value into a tensor, by design.
     if tf.is_tensor(output) and (output.dtype in (tf.resource, tf.variant) or output.dtype.is_quantized):
@@ -32,7 +32,7 @@ def _encode(output: Any) -> dict[str, Any] | None:
 
 def pack(result: Any) -> str:
     """Return as JSON the dtype, shape and values of each output, or null if one of them cannot be compared."""
-    outputs = [_encode(output) for output in tf.nest.flatten(result, expand_composites=True)]
+    outputs = [encode(output) for output in tf.nest.flatten(result, expand_composites=True)]
     return json.dumps(outputs if outputs and all(outputs) else None)
 
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable
 
 from fuzzcrash.case.config import Device
-from fuzzcrash.case.sides.side import Included, Side
+from fuzzcrash.case.sides.side import Compiler, Included, Side
 from fuzzcrash.harness.tf.gpu import WAIT
 
 
@@ -21,6 +21,7 @@ PLACED: dict[Device, Callable[[str], str]] = {Device.CPU: lambda statements: sta
 SIDE = Side(
     "tf.config.experimental.enable_tensor_float_32_execution(False)\n" + on_the_gpu("actual = run(*inputs)"),
     reference='with tf.device("/CPU:0"):\n    expected = run(*inputs)',
+    programs=Compiler(),
     device=Device.GPU,
     needs="tf.config.experimental.enable_tensor_float_32_execution",
     advice="It needs TensorFlow 2.4 or newer.",

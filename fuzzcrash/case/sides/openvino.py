@@ -1,24 +1,27 @@
 """Converted by OpenVINO, and inferred on the CPU."""
 
 from fuzzcrash.case.config import Mode
-from fuzzcrash.case.sides.side import Side
+from fuzzcrash.case.sides.side import Compiler, Side
 
 _IMPORT = """import sys
 sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage data
 import openvino as ov"""
 
 # The inputs are copied, because a tensor's own array is read-only and OpenVINO refuses such a scalar.
+_INFER = "actual = list(model([np.array(x) for x in inputs]).to_tuple())"
+
 SIDE = Side(
     f"""{_IMPORT}
 signature = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
-function = tf.function(lambda *x: tf.nest.flatten(run(*x))[0], signature, autograph=False)
+function = tf.function(lambda *x: tf.nest.flatten(run(*x), expand_composites=True), signature, autograph=False)
 model = ov.Core().compile_model(ov.convert_model(function), "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
-actual = model([np.array(x) for x in inputs])[0]""",
+{_INFER}""",
+    again=_INFER,
+    programs=Compiler(),
     mode=Mode.GRAPH,
     converts=True,
     needs=f"{_IMPORT}\nov.convert_model",
     advice="Install openvino 2023.1 or newer in the target, or `pip install 'fuzzcrash[openvino]'`.",
-    first_output_only=True,
     finest_float="float32",
     # Its CPU plugin computes 64-bit integers in 32 bits, and strings need an extension.
     holds=lambda item: not isinstance(item, bytes) and (not isinstance(item, int) or abs(item) < 2**31),

@@ -28,10 +28,29 @@ class Included(Enum):
     """Every run that compares at all."""
 
 
+class Compiler(NamedTuple):
+    """What can be asked of a side that optimizes a program. Each text may use `run`, `inputs` and `os`."""
+
+    passes: str = "passes = []"
+    """Statements that set `passes` to those that may be at fault, likeliest first. They run in a fresh fork."""
+    without: Callable[[str], str] = lambda _: ""
+    """The statements that switch one pass off, before anything is compiled."""
+    switch: str = ""
+    """What a user sets to do the same. `{}` stands for the pass."""
+    quickly: str = ""
+    """Statements that make compiling quicker for the search, before anything is compiled."""
+    rewrites: str = ""
+    """The function of `harness/tf/rewrites.py` that tells what it has made of a program."""
+    listing: str = ""
+    """An expression for the program in the compiler's own language, which its owner asks for."""
+
+
 class Side(NamedTuple):
     # How it runs.
     code: str
     """Statements that set `actual` from the function `run` and the list `inputs`."""
+    again: str = ""
+    """Statements that set `actual` for other `inputs`, once `code` has run. Without them, `code` runs again."""
     reference: str = "expected = run(*inputs)"
     """Statements that set `expected`, in a script that runs both."""
     mode: Mode = Mode.EAGER
@@ -88,6 +107,14 @@ class Side(NamedTuple):
     """It suits only some ops, which an experiment tells: a difference counts if ordinary values show none."""
     where: str = ""
     """How a title ends, if not with "under" and the side's name."""
+
+    # Whole programs.
+    programs: Compiler | None = None
+    """None if it takes no programs."""
+    has_answers: bool = True
+    """False if it changes the answers on purpose, so that only its crashes and internal errors count."""
+    companions: tuple[str, ...] = ()
+    """The sides that join a run of programs which names this one."""
 
     # Its place in a campaign.
     included: Included = Included.NEVER

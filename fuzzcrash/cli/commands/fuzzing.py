@@ -41,6 +41,7 @@ def run(arguments: Namespace) -> int:
         isolate=arguments.isolate == "call",
         modes=arguments.mode,
         sides=list(arguments.compare),
+        programs=arguments.programs,
         limits=named_limits(arguments),
         out=arguments.out,
         corpus=arguments.corpus,
@@ -91,6 +92,7 @@ def run(arguments: Namespace) -> int:
                 "untried": untried,
                 "findings": [View(campaign.store.path(one.id), one).document() for one in found],
                 "compared": side_summary.document(standing, progress),
+                "programs": {"accepted": standing.programs, "apis": standing.used_in_programs},
                 "unconfirmed": status.unconfirmed,
                 "unfinished": [one.id for one in stored if is_unfinished(one)],
                 "dismissed": standing.dismissed,
@@ -108,6 +110,10 @@ def run(arguments: Namespace) -> int:
         display.say(screen.totals(status))
         for name, exercised in campaign.served.exercised.items():
             display.say(f"{name}: {exercised}")
+        if standing.programs:
+            display.say(
+                f"{standing.programs:,} programs, which called {len(standing.used_in_programs):,} different targets"
+            )
         for line in side_summary.lines(standing, campaign.schedule.progress):
             display.say(line)
         display.say(

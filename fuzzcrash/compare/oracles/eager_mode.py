@@ -175,6 +175,8 @@ def compare(case: Case, expected: Answer, runner: SideRunner) -> Comparison:
         return Skipped(Reason.NO_ANSWER)
     if isinstance(expected, str) or isinstance(actual, str):
         return _of_an_exception(case, expected, actual)
+    if not side.has_answers:
+        return Skipped(Reason.NOT_COMPARED)
     expected = expected[:1] if side.first_output_only else expected
     if not all(side.holds(item) for array in expected for item in array.values.tolist()):
         return Skipped(Reason.REFUSED)

@@ -181,3 +181,4 @@ def any_break(value: Value, ctx: MutationContext) -> Value:
             return other_function(value, ctx)
         case Ref():
             return tensor(ctx.dtype(), ctx.shape(), form=ctx.rng.choice(("tensor", "handle")))
+    raise AssertionError("a program is grown, and never mutated")

@@ -257,6 +257,7 @@ def _each_tensor(*steps: Callable[[Tensor], Iterator[Tensor]]) -> Callable[[Case
     return _each(lambda value: (one for step in steps for one in step(value)) if isinstance(value, Tensor) else ())
 
 
+shrink_shapes = _each_tensor(drop_axes, lower_sizes)
 PASSES = (
     drop_earlier_cases,
     drop_calls,
@@ -265,7 +266,7 @@ PASSES = (
     drop_arguments,
     unwrap,
     shrink_together,
-    _each_tensor(drop_axes, lower_sizes),
+    shrink_shapes,
     _each(simplify_other_values),
     _each_tensor(simplify_values),
     simplify_all_forms,

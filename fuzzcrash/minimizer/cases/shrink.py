@@ -1,7 +1,7 @@
 """The loop that shrinks a case: take each step that holds, which means that it keeps the bug, and remember the rest."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fuzzcrash.case import dtypes
@@ -87,12 +87,13 @@ def smallest(
     budget: Budget,
     failures: Failures | None = None,
     progress: OnProgress = lambda *_: None,
+    steps: Sequence[Callable[[Case], Iterator[Case]]] = passes.PASSES,
 ) -> tuple[Case, bool]:
     """The smallest case that holds, and whether the budget allowed every step that was worth a try."""
     failures, tries, started_from = failures or Failures(), 0, None
     while case is not started_from:
         started_from = case
-        for shrink in passes.PASSES:
+        for shrink in steps:
             # After a success, a pass starts again on the smaller case, and leaves out what has failed in this turn.
             options, limit, outline, failed_now = shrink(case), passes.size(case), _outline(case), set[int]()
             while (smaller := next(options, None)) is not None:

@@ -144,7 +144,7 @@ def _case_marks(tree: ast.Module, finding: Finding) -> dict[ast.Call, tuple[str,
     case, identity = finding.case, finding.identity
     assert case
     is_named = identity.api in case.apis()
-    names = {(identity.api if is_named else case.calls[case.main].api).rpartition(".")[2]}
+    names = {(identity.api if is_named else case.api).rpartition(".")[2]}
     if identity.op and subject_of(finding).has_an_op_script:
         names.add(identity.op)  # That second script calls the op in the place of the case's own API.
     run = [one for one in _statements(tree.body, False) if isinstance(one, ast.FunctionDef) and one.name == "run"][-1:]

@@ -83,7 +83,7 @@ def _attribute(case: Case | None, fault: Fault, ops: Mapping[str, str]) -> tuple
     running = ops.get(fault.python_function)
     if case is None:
         return f"tf.raw_ops.{running}" if running else "script", running
-    main = case.calls[case.main].api
+    main = case.api
     if not subjects.of_case(case).names_its_ops:
         return main, None  # `Examiner.locate` finds the op, by experiment.
     own = main.rpartition(".")[2]

@@ -220,6 +220,8 @@ def plain_causes(case: Case, valid: Sequence[Case], laboratory: Laboratory) -> I
 def find_cause(finding: Finding, examiner: Examiner, valid: Sequence[Case], budget: Budget) -> Explanation | None:
     """The cause of a finding's case, or None where no experiment tells. `valid` holds accepted calls of its API."""
     case = finding.case
+    if case and case.is_program:  # Its cause was found as it was minimized, and no argument is at fault.
+        return Explanation(finding.diagnosis.cause) if finding.diagnosis.cause else None
     if not case or case.before or case.config.repeats > 1 or not finding.repro.confirmed:
         return None
     if finding.identity.kind not in (Kind.CRASH, Kind.OOM):

@@ -22,6 +22,10 @@ class CauseKind(TextEnum):
     """It is the result of a call that makes another kind of handle or tensor than the valid one."""
     NOTHING = "nothing"
     """A valid call fails too, in the finding's mode or among its other calls."""
+    PASS = "pass"
+    """A compiler runs the program rightly without the pass that `argument` names."""
+    OPS = "ops"
+    """Only the ops that the program needs are known."""
 
 
 @dataclass(frozen=True)

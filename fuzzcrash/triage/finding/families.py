@@ -24,6 +24,8 @@ _MISTAKES = {
     CauseKind.NESTING: "a deeply nested list",
     CauseKind.ORIGIN: "the result of another kind of op",
     CauseKind.NOTHING: "valid arguments",
+    CauseKind.PASS: "a pass of the compiler",
+    CauseKind.OPS: "several ops together",
 }
 # What follows the condition is a message, which may hold values.
 _CONDITION = re.compile(r"(Check failed: .*? (?:[<>=!]=|[<>]) \S+|.* is OK)?")
@@ -50,6 +52,8 @@ def _key(finding: Finding) -> tuple[str, ...]:
     if identity.kind is Kind.MISMATCH:
         # An op and its Python names compute one answer, so their wrong answers on one side go together.
         name = re.sub(r"_|v\d$", "", (identity.op or identity.api).rpartition(".")[2].lower())
+        if diagnosis.cause:  # Only a program's mismatch has one.
+            return identity.signature.difference, identity.signature.side, diagnosis.cause.argument, name
         return identity.category, identity.signature.side, name
     if not cause:
         return str(identity.signature), "memory" if identity.category in MEMORY_ERRORS else ""

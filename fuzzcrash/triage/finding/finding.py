@@ -56,6 +56,8 @@ class Diagnosis:
     source_line: int | None = None
     reach: Reach | None = None
     comparison: Comparison | None = None
+    hlo: str = ""
+    """What XLA is given for a program that it fails on."""
 
 
 class Privacy(TextEnum):

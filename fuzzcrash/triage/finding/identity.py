@@ -51,6 +51,7 @@ class Category(TextEnum):
     NON_FINITE = "non-finite"
     UNDEFINED = "undefined"
     ONE_RAISES = "one-raises"
+    INTERNAL_ERROR = "internal-error"
 
 
 LAYOUT_DEPENDENT = (

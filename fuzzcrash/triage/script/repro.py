@@ -6,16 +6,18 @@ from dataclasses import replace
 
 from fuzzcrash.case import expressions, render
 from fuzzcrash.case.config import Device
+from fuzzcrash.case.layout import indent
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import gradient, side_named
 from fuzzcrash.harness.supervise import IN_A_CHILD
 from fuzzcrash.harness.tf.packages import WRAPPER_MAKER
 from fuzzcrash.sandbox.environment import Environment
 from fuzzcrash.sandbox.runtime import runtime_of
-from fuzzcrash.triage.finding import subjects
+from fuzzcrash.triage.finding import compiler_errors, subjects
 from fuzzcrash.triage.finding.comparisons import Comparison, Differs, Expected
 from fuzzcrash.triage.finding.departures import changed_arguments
 from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category
 from fuzzcrash.triage.finding.proofs import Proof
 from fuzzcrash.triage.script import privacy
 from fuzzcrash.triage.script.proof_script import Treatment, treatment
@@ -104,6 +106,16 @@ def _against_a_literal(case: Case, comparison: Comparison, right: Expected) -> s
     return "\n".join([*render.as_function(case), *lines, 'print("expected:", expected, "actual:", actual)', check])
 
 
+def _expecting_no_internal_error(case: Case) -> str:
+    """A side that converts may come to refuse a program, and that is a fix too."""
+    side = side_named(case.side)
+    handler = ['text = f"{type(error).__name__}: {error}"', "raise AssertionError(text)"]
+    if side.converts:
+        handler[1:] = ["import re", f'assert not re.search(r"{compiler_errors.INTERNAL}", text), text']
+    attempt = ["try:", *indent([side.code]), "except Exception as error:", *indent(handler)]
+    return "\n".join([*render.as_function(case), f"{side.reference}  # Eager mode accepts the program.", *attempt])
+
+
 def script(finding: Finding, environment: Environment) -> str:
     case, comparison = finding.case, finding.diagnosis.comparison
     if case is None:
@@ -112,6 +124,8 @@ def script(finding: Finding, environment: Environment) -> str:
         return of_a_proof(finding.repro.proof, environment, header(finding))
     if comparison is None or not case.side:
         return standalone(case, environment, header(finding))
+    if finding.identity.category is Category.INTERNAL_ERROR:
+        return standalone(case, environment, header(finding), _expecting_no_internal_error(case))
     if comparison.expected:
         return standalone(case, environment, header(finding), _against_a_literal(case, comparison, comparison.expected))
     statements = [

@@ -1,0 +1,90 @@
+"""Turn a program that a side gets wrong into a finding, once its script has failed in a fresh process."""
+
+from dataclasses import replace
+
+from fuzzcrash.case import programs
+from fuzzcrash.case.model import Case, Type
+from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
+from fuzzcrash.compare.confirm_mismatch import fails_its_assertion, finding_of
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.programs import experiments, verdicts
+from fuzzcrash.compare.programs.runner import ProgramRunner
+from fuzzcrash.triage.finding import compiler_errors
+from fuzzcrash.triage.finding.causes import Cause, CauseKind
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category, Kind, Signature
+from fuzzcrash.triage.script import repro
+
+_SAY_NOTHING = ("tf.identity", "tf.raw_ops.Identity", programs.SHAPE, programs.VARIABLE, "call")
+_WRONG_ANSWER = "wrong-answer"
+"""In a program's signature this stands for wrong values and for a wrong shape, since one fault gives both."""
+
+
+def ops_of(case: Case) -> list[str]:
+    """The ops that make a program what it is, in the order in which they run. A loop's counter is part of the loop."""
+    statements = sorted(programs.statements_of(programs.numbered(case)), key=lambda one: one.number)
+    looping = {name for one in statements if one.call.api == programs.LOOP for name in programs.names_in(one.call)}
+    counting = {one.number for one in statements if one.number in looping and not any(of.shape for of in one.types)}
+    apis = [one.call.api for one in statements if one.number not in counting and one.call.api not in _SAY_NOTHING]
+    return list(dict.fromkeys(api.removeprefix("tf.raw_ops.") for api in apis or [case.api]))
+
+
+def with_its_types(case: Case, runner: ProgramRunner) -> Case:
+    """The program as it is stored: numbered in order, and with the types that its results now have."""
+    case = programs.numbered(case)
+    made = sorted(runner.watch(case).first.items(), key=lambda item: item[0].part or 0)
+
+    def types(number: int) -> tuple[Type, ...]:
+        return tuple(Type(value.dtype, value.shape) for local, value in made if local.number == number)
+
+    return programs.rewritten(case, lambda one: [replace(one, types=types(one.number))])
+
+
+def explain(found: Finding, runner: ProgramRunner) -> str:
+    """Give a program's finding its cause and the compiler's listing. Returns the pass at fault, or ""."""
+    case = found.case
+    assert case
+    name, needs = experiments.pass_at_fault(case, runner), ", ".join(ops_of(case))
+    if name:
+        text = f"the pass {name}, on {needs}. The program runs rightly with {runner.compiler.switch.format(name)}"
+        found.diagnosis.cause = Cause(CauseKind.PASS, name, text)
+    else:
+        found.diagnosis.cause = Cause(CauseKind.OPS, "", f"it takes {needs}, and no pass is known to be at fault")
+    found.diagnosis.hlo = experiments.listing(case, runner)
+    return name
+
+
+def _unexplained(case: Case, mismatch: Mismatch, runner: ProgramRunner) -> Finding:
+    is_an_error = mismatch.category is Category.INTERNAL_ERROR
+    found = finding_of(
+        case,
+        mismatch._replace(words=compiler_errors.message(mismatch.words)) if is_an_error else mismatch,
+        runner.examiner,
+    )
+    opening = found.diagnosis.title.partition(" in ")[0]
+    found.diagnosis.title = f"{opening} in {', '.join(ops_of(case))}: {found.diagnosis.evidence}"
+    return found
+
+
+def confirm_program(case: Case, runner: ProgramRunner) -> Finding | Comparison:
+    """The finding of a program, or else why it has none. Raises Died on a crash."""
+    case, examiner = with_its_types(case, runner), runner.examiner
+    mismatch = verdicts.verdict(case, runner)
+    if not isinstance(mismatch, Mismatch):
+        return mismatch
+    found = _unexplained(case, mismatch, runner)
+    outcome = examiner.run(case, repro.script(found, examiner.sandbox.environment))
+    if not fails_its_assertion(outcome):
+        return Skipped(Reason.UNSTEADY)
+    found.repro.hits = found.repro.tries = 2
+    found.diagnosis.log = f"{mismatch.words if mismatch.place else outcome.text}\n"
+    name = explain(found, runner)
+    if mismatch.category is Category.INTERNAL_ERROR and not (name or compiler_errors.is_internal(mismatch.words)):
+        return Skipped(Reason.REFUSED)
+    # One failed check is one fault, whichever ops lead to it.
+    place = mismatch.place or " ".join([*sorted(ops_of(case)), *([f"({name})"] if name else [])])
+    difference = _WRONG_ANSWER if mismatch.category in verdicts.WRONG else mismatch.category
+    found.identity = replace(
+        found.identity, signature=Signature(Kind.MISMATCH, side=case.side, difference=difference, place=place)
+    )
+    return found

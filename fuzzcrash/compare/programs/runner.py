@@ -1,0 +1,161 @@
+"""Run programs in a child that stays alive: statement by statement, watched in eager mode, or in packs on a side."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fuzzcrash.case import codec, dtypes, program_source, programs, render
+from fuzzcrash.case.config import RunConfig
+from fuzzcrash.case.model import Call, Case, Local, Statement, Tensor
+from fuzzcrash.case.sides import side_named
+from fuzzcrash.case.sides.side import Compiler
+from fuzzcrash.compare.programs import defined
+from fuzzcrash.compare.side_runner import Died
+from fuzzcrash.errors import SandboxLost
+from fuzzcrash.sandbox.child import Child, Options
+from fuzzcrash.sandbox.outcome import Ending, Outcome
+from fuzzcrash.sandbox.server import LONGEST_IMPORT
+from fuzzcrash.triage.confirm.confirm import Examiner
+
+_MEMORY, _LARGEST_TENSOR, _LEAK_OF_A_LIFE = 2 << 30, 8 << 20, 256 << 20
+_EAGER_TIMEOUT = 2.0
+OpenShapes = dict[Local, list[int | None] | None]
+
+
+class Watched(NamedTuple):
+    """What a program has computed in eager mode."""
+
+    is_valid: bool
+    first: dict[Local, Tensor]
+    last: dict[Local, Tensor]
+    """The first and the last value of each name. They differ in a loop."""
+    every: list[Tensor | None]
+    """All values. None stands for one that is too large to send."""
+    open_shapes: OpenShapes
+    """The shapes that tracing does not fully know, with None for a size or for the rank."""
+
+
+class Report(NamedTuple):
+    """How one program of a pack has fared on a side. It agrees if it has no error and nothing is unequal."""
+
+    invalid: str = ""
+    """The error with which eager mode refuses it."""
+    error: str = ""
+    feed: int = 0
+    statement: int | None = None
+    is_traced: bool = False
+    """The error came for these inputs, from this statement if that is known, and after tracing or during it."""
+    unequal: Sequence[tuple[int, str, str]] = ()
+    """The number of a feed, with the packed answers of eager mode and of the side."""
+    rewrites: dict[str, int] = {}  # noqa: RUF012 (it is never changed)
+    """What the optimizer has made of the program, each with the statement that it came from."""
+
+
+def _tensor(encoded: dict[str, Any] | None) -> Tensor | None:
+    if encoded is None or encoded["dtype"] not in dtypes.DATA:
+        return None
+    dtype, values = encoded["dtype"], encoded["values"]
+    if dtype == "string":
+        values = [item.encode("latin-1") for item in values]
+    elif dtype in dtypes.COMPLEX:
+        values = list(map(complex, values[::2], values[1::2]))
+    is_uniform = len(set(values)) <= 1
+    return Tensor(
+        dtype, tuple(encoded["shape"]), tuple(values[:1] if is_uniform else values) or (dtypes.coerce(0, dtype),)
+    )
+
+
+class ProgramRunner:
+    def __init__(self, examiner: Examiner, side: str, quickly: bool = False, with_rewrites: bool = False) -> None:
+        """With `quickly`, the side compiles in a way that takes less time, so what it shows must be confirmed."""
+        self.examiner, self.side = examiner, side
+        self.compiler = side_named(side).programs or Compiler()
+        self.is_stock = not (quickly and self.compiler.quickly)
+        self._reader = self.compiler.rewrites if with_rewrites else ""
+        self._child: Child | None = None
+        self._is_new_draft = True
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+
+    def rest(self) -> None:
+        """Between two packs, end a child that holds a GPU or has leaked."""
+        if self._child and (self._child.config.device.is_scarce or self._child.is_bloated(_LEAK_OF_A_LIFE)):
+            self.close()
+
+    @property
+    def preamble(self) -> str:
+        """The statements that set the compiler up in a new process."""
+        return "import os\n" + ("" if self.is_stock else self.compiler.quickly)
+
+    def _live(self) -> Child:
+        if not (self._child and self._child.alive):
+            sandbox, config = self.examiner.sandbox, RunConfig(device=side_named(self.side).device, onednn=True)
+            is_direct = sandbox.hardware(config).all_on_the_host
+            options = Options(min(sandbox.limits.memory, _MEMORY), largest=_LARGEST_TENSOR, direct=is_direct)
+            self._child = sandbox.child(config, options)
+            start = "from fuzzcrash_harness.tf.programs import Workbench\nonce.warm_up()\n"
+            start = f"{self.preamble}\n{start}share(bench=Workbench(dict(globals()), {self._reader!r}))"
+            if self._child.run([start], LONGEST_IMPORT)[0].ending is not Ending.RETURNED:
+                raise SandboxLost
+        return self._child
+
+    def _run(self, source: str, seconds: float, case: Callable[[], Case]) -> Outcome:
+        """Raises Died, with the `case` that was running, on a crash."""
+        (outcome,) = self._live().run([source], min(seconds, self.examiner.sandbox.limits.timeout), cpu_clock=True)
+        if outcome.ending is Ending.CRASHED:
+            raise Died(self.examiner, case(), outcome, "")
+        return outcome
+
+    def _ask(self, request: str, seconds: float, case: Callable[[], Case]) -> Any:
+        outcome = self._run(f"__answer__ = bench.{request}", seconds, case)
+        return json.loads(outcome.text) if outcome.ending is Ending.RETURNED else None
+
+    # These three make it the machine of a draft.
+
+    def begin(self) -> None:
+        self._is_new_draft = True
+
+    def evaluate(self, statements: Sequence[Statement], so_far: Callable[[], Case]) -> programs.Values | None:
+        source, afresh, self._is_new_draft = program_source.steps_for_the_harness(statements), self._is_new_draft, False
+        notes = self._ask(f"grow({source!a}, {afresh})", _EAGER_TIMEOUT, so_far)
+        values = {Local(number, part): _tensor(encoded) for number, part, encoded in notes or ()}
+        return None if notes is None else {local: value for local, value in values.items() if value}
+
+    def is_defined(self, call: Call) -> bool:
+        return not defined.why_not(call, self.examiner.docs)
+
+    def watch(self, case: Case, traced: bool = False) -> Watched:
+        """Run a program in eager mode, as far as it goes. With `traced`, also trace it."""
+        request = f"watch({program_source.for_the_harness(case)!a}, {traced})"
+        is_valid, notes, shapes = self._ask(request, 2 * _EAGER_TIMEOUT, lambda: replace(case, side="")) or (
+            False,
+            [],
+            [],
+        )
+        made = [(Local(number, part), _tensor(encoded)) for number, part, encoded in notes]
+        known = [(local, value) for local, value in made if value]
+        open_shapes = {Local(number, part): shape for number, part, shape in shapes}
+        return Watched(is_valid, dict(reversed(known)), dict(known), [value for _, value in made], open_shapes)
+
+    def check(self, pack: Sequence[tuple[Case, Iterable[Sequence[Tensor]]]]) -> list[Report] | None:
+        """A report on each program, given with its other inputs. None if the side takes too long, or too much memory."""
+        side, sources = side_named(self.side), [program_source.for_the_harness(*one) for one in pack]
+        request = f"check({sources!a}, {side.code!a}, {side.again or side.code!a})"
+        reports = self._ask(request, side.timeout, lambda: programs.merged([case for case, _ in pack]))
+        return reports and [Report(**one) for one in reports]
+
+    def run_alone(self, case: Case) -> Outcome:
+        """Run a program on its side only, whether or not eager mode would accept it."""
+        return self._run(render.body(case), side_named(case.side).timeout, lambda: case)
+
+    def lowered(self, case: Case, open_shapes: OpenShapes) -> Case | None:
+        """The raw ops that a program is traced to, if its inputs have these shapes. None if a case cannot hold them."""
+        shapes = [open_shapes.get(Local(number), list(one.shape)) for number, one in programs.inputs_of(case).items()]
+        request = f"lower({program_source.for_the_harness(case)!a}, {shapes})"
+        try:
+            return codec.decode(self._ask(request, _EAGER_TIMEOUT, lambda: replace(case, side="graph")))
+        except codec.Malformed:
+            return None

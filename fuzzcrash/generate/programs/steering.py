@@ -1,0 +1,54 @@
+"""What the search of programs has learnt of one side: what it refuses, what it gets wrong, and what it rewrites."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from random import Random
+from typing import NamedTuple
+
+from fuzzcrash.generate.weights import WEIGHTS
+
+_BENEFIT_OF_THE_DOUBT = 0.2
+_WEIGHT_OF_A_FAULT = 6
+"""A fault costs far more than a refusal, because its program is minimized before it is known to be a repeat."""
+_MOST_PROMISING = 60
+
+
+class Feature(NamedTuple):
+    """A rough kind of statement. Those of one kind tend to fare alike on a side."""
+
+    api: str
+    is_dynamic: bool = False
+    """Whether the shape of an operand is hidden from the compiler."""
+    detail: str = ""
+
+
+class Steering:
+    def __init__(self) -> None:
+        self._good, self._bad = Counter[Feature](), Counter[Feature]()
+        self._rewrites: set[str] = set()
+        self.promising: deque[str] = deque(maxlen=_MOST_PROMISING)
+        """The APIs whose calls have lately been rewritten in a new way."""
+
+    def allows(self, feature: Feature, rng: Random) -> bool:
+        """A kind of statement becomes rare in proportion to its failures, and never impossible."""
+        if not (self._bad[feature] and WEIGHTS.steering_of_programs):
+            return True
+        good = self._good[feature] + _BENEFIT_OF_THE_DOUBT
+        return rng.random() < good / (good + self._bad[feature])
+
+    def note_agreement(self, features: Iterable[Feature]) -> None:
+        self._good.update(set(features))
+
+    def note_refusal(self, features: Iterable[Feature]) -> None:
+        self._bad.update(set(features))
+
+    def note_fault(self, features: Iterable[Feature]) -> None:
+        self._bad.update(dict.fromkeys(features, _WEIGHT_OF_A_FAULT))
+
+    def note_rewrite(self, rewrite: str, feature: Feature) -> bool:
+        """Take note of what the optimizer has made of a statement. Returns whether that is new."""
+        is_new = rewrite not in self._rewrites
+        self._rewrites.add(rewrite)
+        if is_new and WEIGHTS.rewrites_guide_programs:
+            self.promising.append(feature.api)
+        return is_new

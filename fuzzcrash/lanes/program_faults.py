@@ -1,0 +1,141 @@
+"""What a lane does about a program that fails: shrink it, tell whether its fault is known, and steer away from it."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from fuzzcrash.case import programs
+from fuzzcrash.case.model import Case
+from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.programs import verdicts
+from fuzzcrash.compare.programs.findings import ops_of
+from fuzzcrash.compare.programs.runner import ProgramRunner
+from fuzzcrash.compare.side_runner import Died
+from fuzzcrash.generate.programs.steering import Feature, Steering
+from fuzzcrash.lanes.slice import ReportFindings, SliceResult
+from fuzzcrash.minimizer.programs import finish
+from fuzzcrash.minimizer.programs.reduction import Reduction, Symptom
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.store.status import Activity
+from fuzzcrash.triage.confirm.reproduce import with_the_crash
+from fuzzcrash.triage.diagnose.diagnosis import diagnose
+from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Category
+
+_SECONDS_TO_SHRINK = 20.0
+Features = Mapping[int, Feature]
+
+
+class _Known(NamedTuple):
+    """What has come of an earlier program with the same fault."""
+
+    findings: list[Finding]
+    features: list[Feature]
+    """Those of the statements that it needed."""
+    skipped: Comparison | None = None
+    """Why it has no finding, if it has none."""
+
+
+def _features_of(trimmed: Case, features: Features) -> list[Feature]:
+    """The features to blame. A mask is innocent if an op after it is needed too, and so is a loop's counter."""
+    kept = [
+        one
+        for one in programs.body_of(trimmed).statements
+        if getattr(features.get(one.number), "api", "") == one.call.api
+    ]
+    return [features[one.number] for one in [one for one in kept if one.call.api != programs.MASK] or kept]
+
+
+class ProgramFaults:
+    """The faults that one lane has met on one side."""
+
+    def __init__(self, steering: Steering) -> None:
+        self._steering, self._known = steering, dict[Hashable, _Known]()
+        self._deaths: list[Died] = []
+
+    def _trimmed(self, case: Case, features: Features, reduction: Reduction) -> tuple[Case, list[Feature]]:
+        trimmed = reduction.trimmed(case)
+        self._steering.note_fault(blamed := _features_of(trimmed, features))
+        return trimmed, blamed
+
+    def _reduction(self, symptom: Symptom, runner: ProgramRunner, is_timed: bool) -> Reduction:
+        return Reduction(symptom, runner, Budget(_SECONDS_TO_SHRINK) if is_timed else Budget(), self._deaths.append)
+
+    def _recall(self, key: Hashable, features: Features) -> _Known | None:
+        """The fault of this key, if that is known. Its features are blamed again, or else all of the program's."""
+        if known := self._known.get(key):
+            if shared := set(known.features) & set(features.values()):
+                self._steering.note_fault(shared)
+            else:
+                self._steering.note_refusal(one for one in features.values() if one.api != programs.MASK)
+        return known
+
+    def _of_a_mismatch(
+        self, case: Case, features: Features, seen: Mismatch, runner: ProgramRunner, is_timed: bool
+    ) -> _Known:
+        if seen.place and (known := self._recall(seen.place, features)):
+            return known
+        if not seen.place:
+            milder = verdicts.objection(case, runner.watch(case), runner) or (seen.category, "")
+            if milder[0] not in verdicts.WRONG:
+                return _Known([], [], Skipped(Reason.EXCUSED if milder[0] is Category.UNDEFINED else Reason.NOT_FINITE))
+        reduction = self._reduction(seen, runner, is_timed)
+        trimmed, blamed = self._trimmed(case, features, reduction)
+        if trimmed is case and not reduction.holds(case):
+            return _Known([], [], Skipped(Reason.UNSTEADY))
+        core = reduction.core(trimmed)
+        key = seen.place or frozenset(ops_of(core))
+        if key in self._known:
+            return self._known[key]
+        found = finish.of_a_mismatch(case, core, reduction, runner)
+        known = _Known([found], blamed) if isinstance(found, Finding) else _Known([], blamed, found)
+        # Rounding depends on the values, and the same ops may be wrong with others.
+        if known.findings or seen.place:
+            self._known[key] = known
+        return known
+
+    def _of_a_crash(self, death: Died, features: Features, runner: ProgramRunner, is_timed: bool) -> _Known:
+        examiner, case = runner.examiner, programs.pruned(death.case)
+        seen = diagnose(death.outcome, case, examiner.ops)
+        if known := self._recall(key := seen.identity.crash_key(), features):
+            return known
+        reduction, crash = self._reduction(seen, runner, is_timed), examiner.unconfirmed(seen, case)
+        if reduction.holds(case):
+            trimmed, blamed = self._trimmed(case, features, reduction)
+            found = finish.of_a_crash(case, reduction.core(trimmed), reduction, runner)
+            if not (found or runner.is_stock):
+                self._known[key] = _Known([], blamed, Skipped(Reason.NOT_STOCK))
+            else:
+                self._known[key] = _Known(found or [crash], blamed)
+            return self._known[key]
+        return _Known(with_the_crash(examiner.examine(case), crash), [])
+
+    def follow_up(
+        self,
+        failure: Died | tuple[Case, Mismatch],
+        features: Features,
+        runner: ProgramRunner,
+        result: SliceResult,
+        report: ReportFindings,
+        is_timed: bool,
+    ) -> Comparison | None:
+        """Add the findings of a failure to a slice's result. Returns why a mismatch or a crash is none after all."""
+        with result.spending(Activity.MINIMIZING):
+            try:
+                if isinstance(failure, Died):
+                    crash = diagnose(failure.outcome, failure.case, runner.examiner.ops)
+                    report([*result.found(), runner.examiner.unconfirmed(crash, failure.case)])
+                    known = self._of_a_crash(failure, features, runner, is_timed)
+                else:
+                    known = self._of_a_mismatch(failure[0], features, failure[1], runner, is_timed)
+            except Died as death:
+                self._deaths.append(death)
+                known = _Known([], [], Skipped(Reason.CRASHED))
+        result.findings += [(one.identity.crash_key(), one) for one in known.findings]
+        report(result.found())
+        return known.skipped
+
+    def crashes_on_the_way(self) -> list[Died]:
+        """Take the crashes that shrinking has come across."""
+        deaths, self._deaths[:] = list(self._deaths), []
+        return deaths
