@@ -31,6 +31,8 @@ BOARD_SIZE = 64 << 20
 STATEFUL = "\n# stateful"
 # The tags of the two arguments that no memo can keep: the handle of a new variable, and an earlier call's result.
 HANDLE, RESULT = "handle", "result"
+# The error of a program that eager mode has given up.
+TOO_SLOW = "too slow"
 LARGEST_REMEMBERED = 4096
 _LENGTH = struct.Struct("I")
 

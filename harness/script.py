@@ -173,5 +173,9 @@ def run_in_fork(job: dict[str, Any], names: dict[str, Any]) -> None:
             suite_clock.start(clock)
         recorder = learner if job["learn_in"] else record.Recorder(note_for_a_while, job["modules"], libraries)
         given["__record__"], rewrite = recorder.wrap, record.rerouted
+    if job["notes_functions"]:
+        from .tf import traced_calls
+
+        traced_calls.Noter(note_for_a_while, {name: names[name] for name in job["libraries"]}).start()
     run(job, given, note, names["__device__"], rewrite)
     os._exit(0)

@@ -129,7 +129,7 @@ class Schedule:
         return bool(self._queues.get(device))
 
     def _goes_first(self, name: str) -> bool:
-        return kind_of(self.targets[name]).goes_first or self.plan.is_for_comparing
+        return kind_of(self.targets[name]).goes_first or self.plan.comparing > 1
 
     def _end_the_first_pass(self, device: Device) -> None:
         """End a first pass whose time is up. Unvisited ops stay first, and other targets mix into the next pass."""

@@ -196,8 +196,11 @@ def with_rows_to_mask(value: Tensor, axis: int, rows: int) -> tuple[Tensor, Tens
     return tensor(value.dtype, shape, padded), tensor("bool", [size + rows], [at < size for at in range(size + rows)])
 
 
-def as_plain_calls(case: Case) -> Case | None:
-    """A program that has no inner block as a plain case, which returns what its last call does."""
+def as_plain_calls(case: Case, constants: str = "numpy") -> Case | None:
+    """A program that has no inner block as a plain case, which returns what its last call does.
+
+    `constants` is the form that those get. A plain case feeds each tensor, and an array stays a constant.
+    """
     statements, inputs = body_of(case).statements, inputs_of(case)
     if not statements or any(blocks_in(one.call) or one.call.api in (NESTED, GRADIENT_OF) for one in statements):
         return None
@@ -206,7 +209,6 @@ def as_plain_calls(case: Case) -> Case | None:
     def visit(value: Value) -> Value:
         if isinstance(value, Local):
             return inputs[value.number] if value.number in inputs else Ref(positions[value.number], value.part)
-        # A plain case feeds its tensors, and an array stays a constant.
-        return replace(value, form="numpy") if isinstance(value, Tensor) and value.form == "tensor" else value
+        return replace(value, form=constants) if isinstance(value, Tensor) and value.form == "tensor" else value
 
     return case.with_calls(one.call.map(visit) for one in statements)

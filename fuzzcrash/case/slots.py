@@ -49,7 +49,7 @@ def fill(case: Case, slot: Slot, value: Value) -> Case:
     """The case with another value in one slot."""
     call, index = case.calls[slot.call], slot.path[0]
     args = list(call.args)
-    args[index] = slot.name, _replace(args[index][1], slot.path[1:], value)
+    args[index] = args[index][0], _replace(args[index][1], slot.path[1:], value)
     return case.with_call(slot.call, Call(call.api, tuple(args), call.void))
 
 

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from fuzzcrash.case.model import Case, select_calls
-from fuzzcrash.case.sides import SIDES
+from fuzzcrash.case.sides import SIDES, with_onednn_for
 from fuzzcrash.case.traits import kinds_of_data
 from fuzzcrash.compare import differences, perturb, preconditions
 from fuzzcrash.compare.judge import Judge
@@ -45,7 +45,7 @@ def finding_of(case: Case, mismatch: Mismatch, examiner: Examiner) -> Finding:
     if mismatch.excuse:
         evidence += f", but {mismatch.excuse}"
     title = f"{identity.category.replace('-', ' ').capitalize()} in {identity.op or identity.api}: {evidence}"
-    case = replace(case, side=mismatch.side).configured(onednn=True)
+    case = with_onednn_for("", replace(case, side=mismatch.side))
     return Finding(
         identity,
         Diagnosis(None, title, evidence, "", comparison=comparison),

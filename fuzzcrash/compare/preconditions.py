@@ -1,6 +1,7 @@
 """What an API promises: which answers must be the same everywhere, and which inputs void that."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,6 +32,10 @@ _UNIQUE_UP_TO_SIGN_OR_ORDER = re.compile(
 _A_CHOICE = re.compile(r"(mode|method|interpolation)$")
 
 
+_search = functools.lru_cache(maxsize=1 << 16)(re.search)
+"""The same few patterns are sought in the same names and documentation for each statement of each program."""
+
+
 def is_comparable(target: Target) -> bool:
     has_handle = any(param.dtypes == ("resource",) or param.ref for param in target.params)
     pure = not (target.stateful or has_handle or _NOT_A_FUNCTION_OF_ITS_INPUTS.search(target.name))
@@ -39,7 +44,7 @@ def is_comparable(target: Target) -> bool:
 
 def is_random(ops: Iterable[str]) -> bool:
     """Whether any of these ops draws numbers. Even with one seed, each compiler draws its own."""
-    return any(re.search("Random|TruncatedNormal|Multinomial|StatelessShuffle|Rng", op) for op in ops)
+    return any(_search("Random|TruncatedNormal|Multinomial|StatelessShuffle|Rng", op) for op in ops)
 
 
 def _numbers(value: Value) -> list[float]:
@@ -100,7 +105,7 @@ def _declines_a_safeguard(call: Call, doc: str) -> bool:
 
 
 def _tensors(call: Call, names: str = "") -> list[Tensor]:
-    named = (part for name, value in call.args if re.search(names, name) for part in walk(value))
+    named = (part for name, value in call.args if _search(names, name) for part in walk(value))
     return [part for part in named if isinstance(part, Tensor) and part.dtype != "string"]
 
 
@@ -113,14 +118,14 @@ def _arrays(call: Call, names: str = "") -> list[NDArray[Any]]:
 
 
 def _shifts_too_far(call: Call, _: str) -> bool:
-    tensors = _tensors(call) if re.search("(left|right)_?shift", call.api, re.IGNORECASE) else []
+    tensors = _tensors(call) if _search("(left|right)_?shift", call.api, re.IGNORECASE) else []
     return bool(tensors) and any(not 0 <= n < 8 * dtypes.width(tensors[0].dtype) for n in _numbers(call.args[-1][1]))
 
 
 def _repeats_an_index(call: Call, doc: str) -> bool:
     rows = [one.reshape(-1, one.shape[-1] if one.ndim > 1 else 1) for one in _arrays(call, "indices") if one.size]
     keys = [tuple(row) for one in rows for row in one]
-    return bool(re.search("duplicate|unique|appears? (in both|more)|repeat", doc, re.I)) and len(set(keys)) < len(keys)
+    return bool(_search("duplicate|unique|appears? (in both|more)|repeat", doc, re.I)) and len(set(keys)) < len(keys)
 
 
 def _unordered_sparse_indices(call: Call, _: str) -> bool:
@@ -138,16 +143,16 @@ def _index_out_of_range(call: Call, doc: str) -> bool:
     # With several indices to an element, any axis may be the one.
     sizes = (
         shape
-        if re.search("_?nd|Nd|Tensor", call.api[3:])
+        if _search("_?nd|Nd|Tensor", call.api[3:])
         else [shape[int(n) % len(shape)] for n in axis[:1] if abs(n) < 99] or shape[:1]
     )
     indices = [one.real for one in _arrays(call, "indices|^ids$|^index$|^perm|_lengths$")]
-    is_stated = re.search("out.of.(bound|range)|must be in|undefined", doc, re.IGNORECASE)
+    is_stated = _search("out.of.(bound|range)|must be in|undefined", doc, re.IGNORECASE)
     return bool(is_stated) and any(((one < 0) | (one >= min(sizes))).any() for one in indices)
 
 
 def _has_ties(call: Call, _: str) -> bool:
-    is_ranking = re.search("arg_?(max|min|sort|partition)|top_?k", call.api, re.IGNORECASE)
+    is_ranking = _search("arg_?(max|min|sort|partition)|top_?k", call.api, re.IGNORECASE)
     return bool(is_ranking) and any(len(np.unique(one)) < one.size for one in _arrays(call)[:1])
 
 
@@ -156,19 +161,19 @@ def _does_not_fit(call: Call, doc: str) -> bool:
     ranges = [dtypes.INTEGER_RANGES.get(value.name) for _, value in call.args if isinstance(value, DType)]
     floats = [n.real for one in _tensors(call) for n in one.values if isinstance(n, float | complex)]
     saturates = "saturate" in call.api or call.get("saturate") == Const(True)
-    is_stated = bool(re.search("undefined|overflow", doc))
+    is_stated = bool(_search("undefined|overflow", doc))
     return (
         is_stated and not saturates and any(not low <= n <= high for low, high in filter(None, ranges) for n in floats)
     )
 
 
 def _divides_by_zero(call: Call, _: str) -> bool:
-    tensors = _tensors(call) if re.search("div|mod|remainder|reciprocal|inv$", call.api, re.IGNORECASE) else []
+    tensors = _tensors(call) if _search("div|mod|remainder|reciprocal|inv$", call.api, re.IGNORECASE) else []
     return bool(tensors) and tensors[-1].dtype in dtypes.INTEGERS and 0 in tensors[-1].values
 
 
 def _power_overflows(call: Call, _: str) -> bool:
-    if not re.search("pow(er)?$", call.api, re.IGNORECASE) or len(tensors := _tensors(call)) != 2:
+    if not _search("pow(er)?$", call.api, re.IGNORECASE) or len(tensors := _tensors(call)) != 2:
         return False
     base, exponent = (max(map(abs, _numbers(one)), default=0) for one in tensors)
     return (
@@ -184,7 +189,7 @@ def _matrices(call: Call) -> Iterator[NDArray[Any]]:
 
 
 def _is_not_definite(call: Call, doc: str) -> bool:
-    is_asked = re.search("positive.definite|self-adjoint|hermitian|symmetric matri", doc, re.IGNORECASE)
+    is_asked = _search("positive.definite|self-adjoint|hermitian|symmetric matri", doc, re.IGNORECASE)
     return bool(is_asked) and any(
         not np.allclose(one, one.conj().T) or ("definite" in doc and np.linalg.eigvalsh(one).min() <= 0)
         for one in _matrices(call)
@@ -192,7 +197,7 @@ def _is_not_definite(call: Call, doc: str) -> bool:
 
 
 def _is_singular(call: Call, _: str) -> bool:
-    is_asked = re.search(
+    is_asked = _search(
         r"inv(erse)?$|solve|log_?(abs|matrix)?_?det|logm|sqrtm|square_?root|rank", call.api, re.IGNORECASE
     )
     return bool(is_asked) and any(np.linalg.cond(one) > 1e4 for one in _matrices(call))
@@ -201,19 +206,15 @@ def _is_singular(call: Call, _: str) -> bool:
 def _outside_the_stated_range(call: Call, doc: str) -> bool:
     """The documentation of an argument says that it is positive, or lies between two numbers."""
     for name, value in call.args:
-        found = (
-            re.search(rf"^\s*`?{re.escape(name)}`?:(.*(?:\n(?!\s*`?\w+`?:).+)*)", doc, re.MULTILINE) if name else None
-        )
+        found = _search(rf"^\s*`?{re.escape(name)}`?:(.*(?:\n(?!\s*`?\w+`?:).+)*)", doc, re.MULTILINE) if name else None
         about, numbers = " ".join(found[1].split()) if found else "", _numbers(value)
-        bounds = re.search(
-            r"(?:between|range|in|interval) `?[\[(]?`?(-?[\d.]*\d)\.?`?(?:,| and) ?`?(-?[\d.]*\d)", about
-        )
+        bounds = _search(r"(?:between|range|in|interval) `?[\[(]?`?(-?[\d.]*\d)\.?`?(?:,| and) ?`?(-?[\d.]*\d)", about)
         with contextlib.suppress(ValueError):
             if bounds and any(not float(bounds[1]) <= n <= float(bounds[2]) for n in numbers):
                 return True
-        if re.search(r"positive|non-?negative|>=? ?0|greater than (0|zero)", about) and min(numbers, default=0) < 0:
+        if _search(r"positive|non-?negative|>=? ?0|greater than (0|zero)", about) and min(numbers, default=0) < 0:
             return True
-    is_image = re.search(r"(in|within) (the range )?`?\[0, ?1[\])]", doc) and re.search(
+    is_image = _search(r"(in|within) (the range )?`?\[0, ?1[\])]", doc) and _search(
         "rgb|hsv|yuv|yiq|hue|satur", call.api, re.I
     )
     return bool(is_image) and any(((one.real < 0) | (one.real > 1)).any() for one in _arrays(call)[:1])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fuzzcrash.case import render
 from fuzzcrash.case.config import Device, RunConfig
 from fuzzcrash.case.model import Case
-from fuzzcrash.case.sides import SIDES, side_named
+from fuzzcrash.case.sides import SIDES, side_named, with_onednn_for
 from fuzzcrash.case.sides.side import Oracle
 from fuzzcrash.compare import differences, references
 from fuzzcrash.compare.differences import Array
@@ -121,7 +121,7 @@ class SideRunner:
 
     def ask(self, case: Case, side: str = "") -> Answer | None:
         """A side's answer, or eager mode's: arrays, an exception, or None for what cannot be compared."""
-        case = replace(case, side="" if side_named(side).apart else side).configured(onednn=side_named(side).onednn)
+        case = with_onednn_for(side, replace(case, side="" if side_named(side).apart else side))
         outcome = self._run(case, render.answer(case), side)
         if outcome.ending is Ending.RETURNED:
             return differences.unpack(outcome.text)
@@ -143,6 +143,6 @@ class SideRunner:
         """Trace a case to see what it is made of. A raw op is made of itself alone, and needs no tracing."""
         if all(api.startswith("tf.raw_ops.") for api in case.apis()):
             return Inside()
-        case = replace(case, side="graph").configured(onednn=True)
+        case = with_onednn_for("graph", replace(case, side="graph"))
         outcome = self._run(case, render.trace(case), "graph")
         return Inside(**json.loads(outcome.text)) if outcome.ending is Ending.RETURNED else Inside()

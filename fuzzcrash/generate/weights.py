@@ -346,9 +346,9 @@ class Weights:
     twin: int = 3
     hide_a_size: int = 9
     hide_the_rank: int = 2
-    loop: int = 4
-    branch: int = 3
-    over_rows: int = 2
+    loop: int = 3
+    branch: int = 2
+    over_rows: int = 1
     nested_function: int = 1
     gradient: int = 2
     tensor_array: int = 2
@@ -366,13 +366,14 @@ class Weights:
     computed_argument: float = 0.1
     edge_in_an_argument: float = 0.15
     empty_result: float = 0.15
-    hidden_size_at_the_target: float = 0.2
+    hidden_size_at_the_target: float = 0.4
     extra_output: float = 0.1
     # The search of programs.
     broken_program: float = 0.08
     """A valid program is made invalid, and is run on the side alone to see whether it crashes."""
     stock_compiler: float = 0.1
     """A pack is compiled as a user's program would be, and not in the quicker way."""
+    pack_without_onednn: float = 0.5
     programs_in_a_pack: int = 6
     rewrites_guide_programs: int = 1
     steering_of_programs: int = 1

@@ -8,7 +8,7 @@ from fuzzcrash.case.model import Case
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import verdicts
-from fuzzcrash.compare.programs.findings import ops_of
+from fuzzcrash.compare.programs.findings import telling_ops
 from fuzzcrash.compare.programs.runner import ProgramRunner
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.generate.programs.steering import Feature, Steering
@@ -17,7 +17,7 @@ from fuzzcrash.minimizer.programs import finish
 from fuzzcrash.minimizer.programs.reduction import Reduction, Symptom
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.store.status import Activity
-from fuzzcrash.triage.confirm.reproduce import with_the_crash
+from fuzzcrash.triage.confirm.reproduce import reproduce, with_the_crash
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category
@@ -84,7 +84,7 @@ class ProgramFaults:
         if trimmed is case and not reduction.holds(case):
             return _Known([], [], Skipped(Reason.UNSTEADY))
         core = reduction.core(trimmed)
-        key = seen.place or frozenset(ops_of(core))
+        key = seen.place or tuple(telling_ops(core, runner))
         if key in self._known:
             return self._known[key]
         found = finish.of_a_mismatch(case, core, reduction, runner)
@@ -95,11 +95,14 @@ class ProgramFaults:
         return known
 
     def _of_a_crash(self, death: Died, features: Features, runner: ProgramRunner, is_timed: bool) -> _Known:
-        examiner, case = runner.examiner, programs.pruned(death.case)
+        examiner, case = runner.examiner, death.case
         seen = diagnose(death.outcome, case, examiner.ops)
         if known := self._recall(key := seen.identity.crash_key(), features):
             return known
         reduction, crash = self._reduction(seen, runner, is_timed), examiner.unconfirmed(seen, case)
+        if not case.is_program:  # One call has crashed as it was added, which is no fault of a whole program.
+            self._known[key] = _Known(with_the_crash(reproduce(examiner, case), crash), [])
+            return self._known[key]
         if reduction.holds(case):
             trimmed, blamed = self._trimmed(case, features, reduction)
             found = finish.of_a_crash(case, reduction.core(trimmed), reduction, runner)

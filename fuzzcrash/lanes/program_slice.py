@@ -11,7 +11,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import verdicts
-from fuzzcrash.compare.programs.runner import ProgramRunner, Report
+from fuzzcrash.compare.programs.runner import Manner, ProgramRunner, Report
 from fuzzcrash.compare.programs.vocabulary import load_vocabulary
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.generate.mutate import pool
@@ -42,15 +42,23 @@ class _Side:
     """What a lane keeps for one side from slice to slice."""
 
     def __init__(self, examiner: Examiner, name: str, with_rewrites: bool) -> None:
-        self.quick = ProgramRunner(examiner, name, quickly=True, with_rewrites=with_rewrites)
-        self.stock = self.quick if self.quick.is_stock else ProgramRunner(examiner, name)
+        quick = Manner(is_hurried=True, quickly=True, with_rewrites=with_rewrites)
+        self.usual = self.other = ProgramRunner(examiner, name, quick)
+        """The usual runner grows all programs. The other has a share of the packs, to show what that one hides."""
+        self.share_of_the_other = 0.0
+        if self.usual.compiler.depends_on_onednn:
+            self.other = ProgramRunner(examiner, name, quick._replace(onednn=False))
+            self.share_of_the_other = WEIGHTS.pack_without_onednn
+        elif not self.usual.is_stock:
+            self.other = ProgramRunner(examiner, name, Manner(is_hurried=True))
+            self.share_of_the_other = WEIGHTS.stock_compiler
         self.steering = Steering()
         self.faults = ProgramFaults(self.steering)
         self.grown = 0
 
     def close(self) -> None:
-        self.quick.close()
-        self.stock.close()
+        self.usual.close()
+        self.other.close()
 
 
 class _Programs:
@@ -63,7 +71,7 @@ class _Programs:
         self.result, self._started = SliceResult(work.known), time.monotonic()
         rng, mode = self._rng, SIDES[work.side].mode
         self._shop = Workshop(
-            side.quick, vocabulary, side.steering, mode, rng, lambda edge: rng.choice(pool.drawn(edge, work.pool))
+            side.usual, vocabulary, side.steering, mode, rng, lambda edge: rng.choice(pool.drawn(edge, work.pool))
         )
 
     def _has_budget(self) -> bool:
@@ -91,7 +99,8 @@ class _Programs:
                 if grown := grow(self._shop, outline, work.side, work.target.name if with_the_target else ""):
                     return grown
             except Died as death:
-                self._follow_up(death, {}, side.quick)
+                side.steering.note_fault(Feature(death.case.api, is_dynamic) for is_dynamic in (False, True))
+                self._follow_up(death, {}, side.usual)
         return None
 
     def _pack(self) -> Iterator[Grown]:
@@ -186,16 +195,17 @@ class _Programs:
     def run(self) -> None:
         side = self._side
         while self._has_budget():
-            side.quick.rest()
+            side.usual.rest()
             with self.result.spending(Activity.GENERATING):
                 pack = list(self._pack())
-            runner = side.stock if chance(self._rng, WEIGHTS.stock_compiler) else side.quick
+            runner = side.other if chance(self._rng, side.share_of_the_other) else side.usual
+            pack = [one._replace(case=one.case.configured(onednn=runner.manner.onednn)) for one in pack]
             if pack:
                 self._check(pack, runner)
             for grown in pack if SIDES[self._work.side].mode.is_traced else ():
                 if chance(self._rng, WEIGHTS.broken_program):
-                    self._break(grown, side.quick)
-            side.stock.rest()
+                    self._break(grown, runner)
+            side.other.rest()
 
 
 class ProgramLane:

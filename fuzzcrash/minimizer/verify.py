@@ -83,7 +83,7 @@ def _sure_mismatch(finding: Finding, examiner: Examiner) -> Finding:
         yield finding
         as_found = replace(finding, repro=replace(finding.repro, case=finding.repro.original or finding.case))
         as_found.repro.minimized = False
-        if unshrunk := Finisher(examiner).advance(as_found, Budget(0)):
+        if finding.case and (unshrunk := Finisher(examiner).advance(as_found, Budget(0))):
             unshrunk.repro.minimized = True
             yield unshrunk
 
@@ -99,7 +99,7 @@ def minimize_and_verify(finding: Finding, finisher: Finisher, keep: Keep = lambd
     hardware_rules.check_can_minimize(finding, examiner)
     check_sides([finding.case.side] if finding.case and finding.case.side else [], examiner)
     finding = finding.copy() if is_a_mismatch else _as_it_is_here(finding, examiner)
-    if is_a_mismatch and finding.tensorflow != examiner.versions["tensorflow"]:
+    if is_a_mismatch and finding.case and finding.tensorflow != examiner.versions["tensorflow"]:
         finding.repro.minimized = False
     if subject_of(finding).has_an_op_script:  # The stored one is text that may be a stranger's, so it is made anew.
         finding.repro.op_script, finding.repro.studied = "", False

@@ -40,6 +40,8 @@ class Script:
     """A folder whose modules are recorded with it. Each op that runs is then recorded too."""
     tests_done: tuple[str, ...] = ()
     """With `learn_in`, the tests to leave out."""
+    notes_functions: bool = False
+    """Whether each function that it traces is noted as a program."""
 
     def with_source(self, source: str) -> "Script":
         return Script(source, folders=self.folders)

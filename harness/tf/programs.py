@@ -15,10 +15,14 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
+from .. import protocol
 from . import answers, graphs, rewrites
 
 _SECONDS_OF_EAGER_MODE = 1.0
-_LONGEST_ERROR, _MOST_NOTES = 3000, 4000
+_LONGEST_ERROR, _MOST_NOTES = 3000, 1500
+_TRACEBACK = re.compile(
+    r"^( *File \".*(\n {4,}.*)*|Node: '.*|.*(most recent call|in user code|Graph execution error).*)\n?", re.MULTILINE
+)
 _SCOPE = re.compile(r"\bp(\d+)s(\d+)")
 
 
@@ -41,7 +45,8 @@ def _for_a_moment() -> Iterator[None]:
 
 
 def _text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {getattr(error, 'message', None) or error}"[:_LONGEST_ERROR]
+    message = _TRACEBACK.sub("", str(getattr(error, "message", None) or error))
+    return f"{type(error).__name__}: {message.strip()}"[:_LONGEST_ERROR]
 
 
 def _parts(result: Any) -> list[tuple[int | None, Any]]:
@@ -108,7 +113,9 @@ class _Program:
                     except Exception:
                         feeds[at] = feeds[0]
                         self.expected.append(self.expected[0])
-        except (Exception, _TooSlow) as error:
+        except _TooSlow:
+            self.report = {"invalid": protocol.TOO_SLOW}
+        except Exception as error:
             self.report = {"invalid": _text(error)}
         return not self.report
 
@@ -144,11 +151,11 @@ class Workbench:
         """Give each tensor that a program makes in eager mode. If `traced`, also the shapes that tracing leaves open."""
         program = _Program(self._names)
         program.notes = []
-        is_valid = program.prepare(source)
+        program.prepare(source)
         if traced:
             with contextlib.suppress(Exception):
                 tf.function(program.run, autograph=False).get_concrete_function(program.scope["inputs"])
-        return json.dumps([is_valid, program.notes, program.open_shapes])
+        return json.dumps([program.report.get("invalid", ""), program.notes, program.open_shapes])
 
     @functools.lru_cache(maxsize=None)  # noqa: B019 (a child has one workbench, for its whole life)
     def _ops(self) -> dict[str, Any]:

@@ -17,7 +17,9 @@ _DUMPS = "xla_dumps"
 _INSTRUCTION = re.compile(r'= (?:\S+|\(.*?\)) ([a-z-]+)\(.*op_type="(\w+)" op_name="([^"]*)"')
 _OPTIMIZER = re.compile(r"(?:ArithmeticOptimizer|ConstantFolding|LoopOptimizer|LayoutOptimizer)/?[A-Za-z]*")
 _DUMP_OF_A_PASS = re.compile(r"\.\d{4}\.([^.]+)\.after_([^.]+)\.before_")
-_NEEDED = re.compile("pipeline-start|layout|copies|dce")
+_NEEDED = re.compile(
+    "pipeline-start|layout|copies|dce|padder|expander|decomposer|rewriter|wrapper|flatten|inliner|normaliz", re.I
+)
 
 
 def _dump_xla(flag: str) -> None:

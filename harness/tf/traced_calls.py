@@ -83,7 +83,7 @@ class Noter:
 
     def start(self) -> None:
         for name in "__call__", "get_concrete_function":
-            self._before(type(tf.function(print)), name, self._of_a_function)
+            self._before(type(tf.function(lambda: None)), name, self._of_a_function)
         if hasattr(tf.lite, "Interpreter"):
             self._before(tf.lite.Interpreter, "set_tensor", self._of_a_feed)
             self._before(tf.lite.Interpreter, "invoke", self._of_an_invocation)

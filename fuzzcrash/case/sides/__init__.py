@@ -24,6 +24,11 @@ def side_named(name: str) -> Side:
     return SIDES[name] if name else _NO_SIDE
 
 
+def with_onednn_for(side: str, case: Case) -> Case:
+    """The case with oneDNN as a side has it. A program says itself whether it is on."""
+    return case if case.is_program else case.configured(onednn=side_named(side).onednn)
+
+
 def runs_under_xla(case: Case) -> bool:
     """Whether XLA compiles a case, in its own mode or on its side."""
     return Mode.XLA in (case.config.mode, side_named(case.side).mode)

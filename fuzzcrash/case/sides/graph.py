@@ -12,8 +12,9 @@ SIDE = Side(
     again="actual = function(*inputs)",
     programs=Compiler(
         passes=f"passes = {_OPTIONS}",
-        without=lambda name: f"tf.config.optimizer.set_experimental_options({{{name!a}: False}})",
+        without=lambda names: f"tf.config.optimizer.set_experimental_options({dict.fromkeys(names, False)!a})",
         switch='tf.config.optimizer.set_experimental_options({{"{}": False}})',
+        depends_on_onednn=True,
         rewrites="of_grappler",
     ),
     mode=Mode.GRAPH,

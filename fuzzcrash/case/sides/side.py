@@ -1,6 +1,6 @@
 """Side: another way to run a case, whose answer is checked. Other code asks this record, and never a side's name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from random import Random
 from typing import NamedTuple
@@ -33,14 +33,16 @@ class Compiler(NamedTuple):
 
     passes: str = "passes = []"
     """Statements that set `passes` to those that may be at fault, likeliest first. They run in a fresh fork."""
-    without: Callable[[str], str] = lambda _: ""
-    """The statements that switch one pass off, before anything is compiled."""
+    without: Callable[[Sequence[str]], str] = lambda _: ""
+    """The statements that switch some passes off, before anything is compiled."""
     switch: str = ""
     """What a user sets to do the same. `{}` stands for the pass."""
     quickly: str = ""
     """Statements that make compiling quicker for the search, before anything is compiled."""
     rewrites: str = ""
     """The function of `harness/tf/rewrites.py` that tells what it has made of a program."""
+    depends_on_onednn: bool = False
+    """Whether it rewrites a program otherwise with oneDNN off."""
     listing: str = ""
     """An expression for the program in the compiler's own language, which its owner asks for."""
 

@@ -20,7 +20,7 @@ SIDE = Side(
     again="actual = function(*inputs)",
     programs=Compiler(
         passes=f"from fuzzcrash_harness.tf import rewrites\npasses = rewrites.passes_of_xla({_FUNCTION}, inputs)",
-        without=lambda name: _with_flags(f"--xla_disable_hlo_passes={name}"),
+        without=lambda names: _with_flags(f"--xla_disable_hlo_passes={','.join(names)}"),
         switch="XLA_FLAGS=--xla_disable_hlo_passes={}",
         quickly=_with_flags(_QUICKLY),
         rewrites="of_xla",

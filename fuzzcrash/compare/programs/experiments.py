@@ -3,11 +3,13 @@
 import ast
 import json
 import re
+from collections.abc import Sequence
 
 from fuzzcrash.case import program_source, render
 from fuzzcrash.case.model import Case
 from fuzzcrash.case.sides import side_named
-from fuzzcrash.compare.comparison import Agrees
+from fuzzcrash.compare.comparison import Agrees, Comparison
+from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import verdicts
 from fuzzcrash.compare.programs.runner import ProgramRunner, Report
 from fuzzcrash.sandbox.outcome import Ending
@@ -20,13 +22,13 @@ def _answer(case: Case, runner: ProgramRunner, *statements: str) -> str | None:
     return outcome.text if outcome.ending is Ending.RETURNED else None
 
 
-def _is_cured_without(name: str, case: Case, runner: ProgramRunner) -> bool:
+def _without(names: Sequence[str], case: Case, runner: ProgramRunner) -> Comparison | None:
+    """How a side runs a program without some passes. None if it dies, or takes too long."""
     side, source = side_named(case.side), program_source.for_the_harness(case)
     check = f"__answer__ = Workbench(dict(globals())).check([{source!a}], {side.code!a}, '')"
-    answer = _answer(
-        case, runner, runner.compiler.without(name), "from fuzzcrash_harness.tf.programs import Workbench", check
-    )
-    return answer is not None and isinstance(verdicts.first_look(case, Report(**json.loads(answer)[0]))[0], Agrees)
+    imports = "from fuzzcrash_harness.tf.programs import Workbench"
+    answer = _answer(case, runner, runner.compiler.without(names), imports, check)
+    return None if answer is None else verdicts.first_look(case, Report(**json.loads(answer)[0]))[0]
 
 
 def pass_at_fault(case: Case, runner: ProgramRunner) -> str:
@@ -34,8 +36,12 @@ def pass_at_fault(case: Case, runner: ProgramRunner) -> str:
     if not runner.compiler.switch:
         return ""
     listed = _answer(case, runner, *render.as_function(case), runner.compiler.passes, "__answer__ = ' '.join(passes)")
-    names = [name for name in (listed or "").split() if re.fullmatch(r"[\w-]+", name, re.ASCII)]
-    return next((name for name in names[:_MOST_PASSES] if _is_cured_without(name, case, runner)), "")
+    names = [name for name in (listed or "").split() if re.fullmatch(r"[\w-]+", name, re.ASCII)][:_MOST_PASSES]
+    # Most faults are in no optional pass, which one try shows.
+    bare = _without(names, case, runner) if names[1:] else None
+    if isinstance(bare, Mismatch) and bare.category in verdicts.WRONG:
+        return ""
+    return next((name for name in names if isinstance(_without([name], case, runner), Agrees)), "")
 
 
 def listing(case: Case, runner: ProgramRunner) -> str:
@@ -43,6 +49,6 @@ def listing(case: Case, runner: ProgramRunner) -> str:
     if not runner.compiler.listing:
         return ""
     text = _answer(case, runner, *render.as_function(case), f"__answer__ = ascii({runner.compiler.listing})")
-    # The metadata names the files of the machine that compiled it.
+    # The metadata and the table of stack frames name the files of the machine that has traced it.
     plain = re.sub(r", metadata=\{[^}]*\}", "", ast.literal_eval(text)) if text else ""
-    return re.sub(r"(?s)\nFileNames\n.*?\n(?=%|ENTRY|\S+ \()", "\n", plain)[:_LONGEST_LISTING]
+    return re.sub(r"(?m)^(FileNames|FunctionNames|FileLocations|StackFrames)\n(.+\n)*\n+", "", plain)[:_LONGEST_LISTING]

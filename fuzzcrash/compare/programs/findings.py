@@ -16,6 +16,8 @@ from fuzzcrash.triage.finding.identity import Category, Kind, Signature
 from fuzzcrash.triage.script import repro
 
 _SAY_NOTHING = ("tf.identity", "tf.raw_ops.Identity", programs.SHAPE, programs.VARIABLE, "call")
+PLAINEST = {("x", "y"): "AddV2", ("x",): "Neg", ("features",): "Neg", ("input", "axis"): "Sum"}
+"""For the parameters that many ops have, the one op that stands for them all in a minimized program."""
 _WRONG_ANSWER = "wrong-answer"
 """In a program's signature this stands for wrong values and for a wrong shape, since one fault gives both."""
 
@@ -27,6 +29,19 @@ def ops_of(case: Case) -> list[str]:
     counting = {one.number for one in statements if one.number in looping and not any(of.shape for of in one.types)}
     apis = [one.call.api for one in statements if one.number not in counting and one.call.api not in _SAY_NOTHING]
     return list(dict.fromkeys(api.removeprefix("tf.raw_ops.") for api in apis or [case.api]))
+
+
+def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
+    """The ops by which a program's fault is recognised.
+
+    An op that goes wrong on a size that depends on data does so whichever ops that size has come through.
+    """
+    ops, last = ops_of(case), programs.body_of(case).statements[-1].call
+    is_plain = last.api.removeprefix("tf.raw_ops.") in PLAINEST.values() or last.api == programs.MASK
+    if ops[1:] and not (is_plain or programs.blocks_in(last)):
+        is_sized_by_data = programs.MASK in ops or any(runner.watch(case, traced=True).open_shapes.values())
+        ops = [programs.MASK, ops[-1]] if is_sized_by_data else ops
+    return sorted(ops)
 
 
 def with_its_types(case: Case, runner: ProgramRunner) -> Case:
@@ -49,7 +64,7 @@ def explain(found: Finding, runner: ProgramRunner) -> str:
         text = f"the pass {name}, on {needs}. The program runs rightly with {runner.compiler.switch.format(name)}"
         found.diagnosis.cause = Cause(CauseKind.PASS, name, text)
     else:
-        found.diagnosis.cause = Cause(CauseKind.OPS, "", f"it takes {needs}, and no pass is known to be at fault")
+        found.diagnosis.cause = Cause(CauseKind.OPS, "", f"it takes {needs}")
     found.diagnosis.hlo = experiments.listing(case, runner)
     return name
 
@@ -82,7 +97,7 @@ def confirm_program(case: Case, runner: ProgramRunner) -> Finding | Comparison:
     if mismatch.category is Category.INTERNAL_ERROR and not (name or compiler_errors.is_internal(mismatch.words)):
         return Skipped(Reason.REFUSED)
     # One failed check is one fault, whichever ops lead to it.
-    place = mismatch.place or " ".join([*sorted(ops_of(case)), *([f"({name})"] if name else [])])
+    place = mismatch.place or " ".join([*telling_ops(case, runner), *([f"({name})"] if name else [])])
     difference = _WRONG_ANSWER if mismatch.category in verdicts.WRONG else mismatch.category
     found.identity = replace(
         found.identity, signature=Signature(Kind.MISMATCH, side=case.side, difference=difference, place=place)

@@ -1,6 +1,7 @@
 """Run programs in a child that stays alive: statement by statement, watched in eager mode, or in packs on a side."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from fuzzcrash.case.sides.side import Compiler
 from fuzzcrash.compare.programs import defined
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.errors import SandboxLost
+from fuzzcrash.harness.protocol import TOO_SLOW
 from fuzzcrash.sandbox.child import Child, Options
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.server import LONGEST_IMPORT
@@ -26,7 +28,8 @@ OpenShapes = dict[Local, list[int | None] | None]
 class Watched(NamedTuple):
     """What a program has computed in eager mode."""
 
-    is_valid: bool
+    error: str
+    """Why it has not run to its end, or "". It is `TOO_SLOW` for a loop that may never end."""
     first: dict[Local, Tensor]
     last: dict[Local, Tensor]
     """The first and the last value of each name. They differ in a loop."""
@@ -66,13 +69,23 @@ def _tensor(encoded: dict[str, Any] | None) -> Tensor | None:
     )
 
 
+class Manner(NamedTuple):
+    """How a runner's child is set up."""
+
+    onednn: bool = True
+    is_hurried: bool = False
+    """It is for a search, whose programs are small and so are soon given up."""
+    quickly: bool = False
+    """The side compiles in a way that takes less time, so what it shows must be confirmed."""
+    with_rewrites: bool = False
+
+
 class ProgramRunner:
-    def __init__(self, examiner: Examiner, side: str, quickly: bool = False, with_rewrites: bool = False) -> None:
-        """With `quickly`, the side compiles in a way that takes less time, so what it shows must be confirmed."""
-        self.examiner, self.side = examiner, side
+    def __init__(self, examiner: Examiner, side: str, manner: Manner) -> None:
+        self.examiner, self.side, self.manner = examiner, side, manner
         self.compiler = side_named(side).programs or Compiler()
-        self.is_stock = not (quickly and self.compiler.quickly)
-        self._reader = self.compiler.rewrites if with_rewrites else ""
+        self.is_stock = not (manner.quickly and self.compiler.quickly)
+        self._reader = self.compiler.rewrites if manner.with_rewrites else ""
         self._child: Child | None = None
         self._is_new_draft = True
 
@@ -92,7 +105,8 @@ class ProgramRunner:
 
     def _live(self) -> Child:
         if not (self._child and self._child.alive):
-            sandbox, config = self.examiner.sandbox, RunConfig(device=side_named(self.side).device, onednn=True)
+            sandbox = self.examiner.sandbox
+            config = RunConfig(device=side_named(self.side).device, onednn=self.manner.onednn)
             is_direct = sandbox.hardware(config).all_on_the_host
             options = Options(min(sandbox.limits.memory, _MEMORY), largest=_LARGEST_TENSOR, direct=is_direct)
             self._child = sandbox.child(config, options)
@@ -106,8 +120,11 @@ class ProgramRunner:
         """Raises Died, with the `case` that was running, on a crash."""
         (outcome,) = self._live().run([source], min(seconds, self.examiner.sandbox.limits.timeout), cpu_clock=True)
         if outcome.ending is Ending.CRASHED:
-            raise Died(self.examiner, case(), outcome, "")
+            raise Died(self.examiner, case().configured(onednn=self.manner.onednn), outcome, "")
         return outcome
+
+    def _seconds(self, programs: int) -> float:
+        return side_named(self.side).timeout * (0.25 + 0.05 * programs) if self.manner.is_hurried else math.inf
 
     def _ask(self, request: str, seconds: float, case: Callable[[], Case]) -> Any:
         outcome = self._run(f"__answer__ = bench.{request}", seconds, case)
@@ -130,26 +147,23 @@ class ProgramRunner:
     def watch(self, case: Case, traced: bool = False) -> Watched:
         """Run a program in eager mode, as far as it goes. With `traced`, also trace it."""
         request = f"watch({program_source.for_the_harness(case)!a}, {traced})"
-        is_valid, notes, shapes = self._ask(request, 2 * _EAGER_TIMEOUT, lambda: replace(case, side="")) or (
-            False,
-            [],
-            [],
-        )
+        answer = self._ask(request, 2 * _EAGER_TIMEOUT, lambda: replace(case, side=""))
+        error, notes, shapes = answer or (TOO_SLOW, [], [])
         made = [(Local(number, part), _tensor(encoded)) for number, part, encoded in notes]
         known = [(local, value) for local, value in made if value]
         open_shapes = {Local(number, part): shape for number, part, shape in shapes}
-        return Watched(is_valid, dict(reversed(known)), dict(known), [value for _, value in made], open_shapes)
+        return Watched(error, dict(reversed(known)), dict(known), [value for _, value in made], open_shapes)
 
     def check(self, pack: Sequence[tuple[Case, Iterable[Sequence[Tensor]]]]) -> list[Report] | None:
         """A report on each program, given with its other inputs. None if the side takes too long, or too much memory."""
         side, sources = side_named(self.side), [program_source.for_the_harness(*one) for one in pack]
         request = f"check({sources!a}, {side.code!a}, {side.again or side.code!a})"
-        reports = self._ask(request, side.timeout, lambda: programs.merged([case for case, _ in pack]))
+        reports = self._ask(request, self._seconds(len(pack)), lambda: programs.merged([case for case, _ in pack]))
         return reports and [Report(**one) for one in reports]
 
     def run_alone(self, case: Case) -> Outcome:
         """Run a program on its side only, whether or not eager mode would accept it."""
-        return self._run(render.body(case), side_named(case.side).timeout, lambda: case)
+        return self._run(render.body(case), self._seconds(1), lambda: case)
 
     def lowered(self, case: Case, open_shapes: OpenShapes) -> Case | None:
         """The raw ops that a program is traced to, if its inputs have these shapes. None if a case cannot hold them."""

@@ -11,6 +11,7 @@ from fuzzcrash.generate.mutate import edges
 from fuzzcrash.generate.mutate.mutate_case import NAME_OF_AN_AXIS
 from fuzzcrash.generate.programs import fit, operands
 from fuzzcrash.generate.programs.draft import Draft, Held, call_of, small_numbers
+from fuzzcrash.generate.programs.vocabulary import LARGEST_VALUE
 from fuzzcrash.generate.weights import WEIGHTS
 
 _TRIES, _TRIES_FOR_THE_TARGET = 3, 10
@@ -44,7 +45,10 @@ def _dtypes_of(target: Target, slot: Slot) -> Sequence[str]:
 def _operand_for(draft: Draft, target: Target, slot: Slot, is_strict: bool) -> Held | None:
     """A tensor at hand for an argument, cast if it must be. If `is_strict`, it is also given the argument's rank."""
     old, allowed = _tensor(slot), _dtypes_of(target, slot)
-    held = draft.pick(lambda one: one.value.dtype in allowed) or draft.pick(lambda one: one.value.dtype != "string")
+    held = draft.pick(lambda one: one.value.dtype in allowed and one.value.size)
+    held = held or draft.pick(lambda one: one.value.dtype != "string")
+    if not is_strict and draft.held and draft.held[-1].value.dtype in allowed and not draft.held[-1].value.size:
+        held = draft.held[-1]
     if held and held.value.dtype not in allowed:
         held = draft.add(call_of("tf.cast", held, DType(old.dtype))) if old.dtype != "string" else None
     if held and is_strict and len(held.value.shape) != len(old.shape):
@@ -113,9 +117,12 @@ def _fitted(draft: Draft, target: Target, template: Case, turn: int) -> Case | N
     if not places:
         return template
     slot = draft.rng.choice([places[0], *places[:3]])
-    if not (held := _operand_for(draft, target, slot, is_strict=turn % 3 == 2)):
+    is_strict = turn % 3 == 2 or not draft.shop.vocabulary.takes_any_rank(target.name)
+    if not (held := _operand_for(draft, target, slot, is_strict)):
         return None
     case = fit.Fitting(_tensor(slot), held.value, draft.rng).calls(template)
+    if any(one.size > LARGEST_VALUE for one in case.tensors()):
+        return None
     if draft.chance(WEIGHTS.other_setting):
         case = fit.with_another_setting(case, target, draft.rng)
     return _around(draft, case, slot, held, draft.chance(0.3)) if value_at(case, slot) else None

@@ -53,7 +53,7 @@ def counter(dtype: str, start: int, step: int, distance: int, way: int) -> Count
 
 
 def _a_few_moves(draft: Draft) -> None:
-    for _ in range(draft.rng.choice([1, 1, 2, 2, 3])):
+    for _ in range(draft.rng.choice([1, 1, 1, 2, 2])):
         (_IN_A_BLOCK if len(draft.scopes) < _DEEPEST else _IN_THE_DEEPEST).choose(draft.rng)(draft)
 
 

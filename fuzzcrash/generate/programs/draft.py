@@ -166,11 +166,14 @@ class Draft:
             one.is_used = was_used
 
     def _so_far(self, statements: Sequence[Statement]) -> Case:
-        """A program that does in a row what eager mode has done, up to these statements."""
+        """A case that runs these statements on the same tensors. It is a program only if they hold a block."""
         flat = [*(one for scope in self.scopes for one in scope.statements), *statements]
-        bound = {local: value for local, value in self._bound.items() if local.number not in self.inputs}
-        flat = [Statement(one.number, programs.substituted(one.call, bound)) for one in flat]
-        return programs.program(self.inputs, flat, [] if flat[-1].call.void else [Local(flat[-1].number)])
+        fed = {local: value for local, value in self._values.items() if isinstance(value, Tensor)}
+        params = dict(zip(fed, map(Local, self._numbers), strict=False))
+        flat = [Statement(one.number, programs.substituted(one.call, {**self._bound, **params})) for one in flat]
+        inputs = {params[local].number: value for local, value in fed.items()}
+        case = programs.pruned(programs.program(inputs, flat, [Local(flat[-1].number)]))
+        return programs.as_plain_calls(case, constants="tensor") or case
 
     def _is_allowed(self, call: Call, feature: Feature) -> bool:
         is_known = call.api not in self.shop.vocabulary.excluded

@@ -68,11 +68,13 @@ class Grown(NamedTuple):
 
 @functools.cache
 def outlines() -> st.SearchStrategy[Outline]:
-    moves = st.sampled_from([move for move in MOVES for _ in range(getattr(WEIGHTS, move.__name__))])
+    # Hypothesis favours the ends of a list, and repeats its draws. A rare move must not become common by that.
+    weighted = [move for move in MOVES for _ in range(getattr(WEIGHTS, move.__name__))]
+    moves = st.integers(0, 2**16).map(lambda number: weighted[number * 7919 % len(weighted)])
     sizes = st.sampled_from([2, 3, 1, 4, 2, 3, 5])
     shapes = st.sampled_from([2, 1, 2, 3, 4, 0, 2, 1]).flatmap(lambda rank: st.tuples(*[sizes] * rank))
     first = st.builds(Type, st.sampled_from(idioms.USUAL_DTYPES), shapes)
-    return st.builds(Outline, first, st.lists(moves, min_size=2, max_size=8), st.integers(0, 3))
+    return st.builds(Outline, first, st.lists(moves, min_size=2, max_size=6), st.sampled_from([0, 0, 1, 1, 2]))
 
 
 def _structure_of(name: str) -> Callable[[Draft, str], bool] | None:
@@ -131,7 +133,7 @@ def grow(shop: Workshop, outline: Outline, side: str, target: str = "") -> Grown
     draft = Draft(shop)
     draft.scopes[0].held.append(draft.feed(_first_input(draft, outline, target)))
     # The neighbours of a target are what makes its program worth a compile, so there are few others.
-    moves = outline.moves[: outline.place_of_the_target + 2] if target else outline.moves
+    moves = outline.moves[: outline.place_of_the_target + 1 + len(outline.moves) % 2] if target else outline.moves
     place, own = min(outline.place_of_the_target, len(moves)), set[int]()
     for position in range(len(moves) + 1):
         if target and position == place:

@@ -75,6 +75,11 @@ class Vocabulary:
         """Whether a target's valid calls can stand in a program."""
         return can_be_used(self.targets.get(name), self._is_pure)
 
+    def takes_any_rank(self, name: str) -> bool:
+        """Whether a target has had first tensors of several ranks, or is a function, which checks its arguments."""
+        ranks = {len(one.shape) for case in self.templates[name] for one in case.tensors()[:1]}
+        return len(ranks) > 1 or not self.targets[name].op
+
     def templates_of(self, name: str, valid: Iterable[Case]) -> list[Case]:
         """The templates that these valid calls of a target give."""
         usable = (case for case in valid if all(map(self.may_use, [name, *case.apis()])))

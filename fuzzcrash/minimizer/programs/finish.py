@@ -10,7 +10,7 @@ from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import verdicts
 from fuzzcrash.compare.programs.findings import confirm_program, explain, with_its_types
-from fuzzcrash.compare.programs.runner import ProgramRunner
+from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.minimizer.programs.reduction import Reduction, Symptom
 from fuzzcrash.sandbox.clock import Budget
@@ -83,7 +83,7 @@ def findings_of(
     def note(death: Died) -> None:
         deaths.setdefault(diagnose(death.outcome, death.case, examiner.ops).identity.signature, death)
 
-    runner = ProgramRunner(examiner, case.side)
+    runner = ProgramRunner(examiner, case.side, Manner(onednn=case.config.onednn is not False))
     try:
         symptom = symptom_of(case, runner)
         if not isinstance(symptom, Symptom):

@@ -9,6 +9,7 @@ from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import verdicts
 from fuzzcrash.compare.programs.runner import ProgramRunner, Watched
 from fuzzcrash.compare.side_runner import Died
+from fuzzcrash.harness.protocol import TOO_SLOW
 from fuzzcrash.minimizer.cases import passes
 from fuzzcrash.minimizer.cases.shrink import smallest
 from fuzzcrash.minimizer.programs import lowering, steps
@@ -18,7 +19,7 @@ from fuzzcrash.triage.finding.identity import Category
 
 Symptom = Mismatch | Observation
 """How a program fails: with a wrong answer or an internal error, or with a crash."""
-_NOTHING = Watched(False, {}, {}, [], {})
+_NOTHING = Watched("it crashed", {}, {}, [], {})
 _SHAPES_AND_DTYPES = (passes.shrink_all_at_once, passes.shrink_together, passes.shrink_shapes)
 
 
@@ -47,14 +48,13 @@ class Reduction:
             return _NOTHING
 
     def _is_wrong_alike(self, case: Case, symptom: Mismatch) -> bool:
-        if symptom.category is Category.INTERNAL_ERROR:
-            found = verdicts.look(case, self._runner)
-            return isinstance(found, Mismatch) and found.place == symptom.place
-        watched = self._runner.watch(case)
-        milder = verdicts.objection(case, watched, self._runner)
-        if not watched.is_valid or (milder and symptom.category in verdicts.WRONG):
+        if (watched := self._runner.watch(case)).error:
+            return False
+        if symptom.category in verdicts.WRONG and verdicts.objection(case, watched, self._runner):
             return False
         found = verdicts.look(case, self._runner)
+        if symptom.category is Category.INTERNAL_ERROR:
+            return isinstance(found, Mismatch) and found.place == symptom.place
         allowed = verdicts.WRONG if symptom.category in verdicts.WRONG else (*verdicts.WRONG, Category.NON_FINITE)
         return isinstance(found, Mismatch) and found.category in allowed
 
@@ -62,7 +62,8 @@ class Reduction:
         try:
             if isinstance(self._symptom, Mismatch):
                 return self._is_wrong_alike(case, self._symptom)
-            self._runner.run_alone(case)
+            if not (programs.LOOP in case.apis() and self._watch(case).error == TOO_SLOW):
+                self._runner.run_alone(case)
         except Died as death:
             seen = diagnose(death.outcome, case, self._runner.examiner.ops)
             if isinstance(self._symptom, Observation) and fails_alike(self._symptom, seen):
@@ -127,6 +128,18 @@ class Reduction:
         return case if plain is case else self._by_passes(plain, (steps.bypass,))
 
     def with_small_tensors(self, case: Case) -> Case:
-        case, is_done = smallest(case, self.holds, self._budget, steps=_SHAPES_AND_DTYPES)
+        """The program with smaller tensors. None becomes empty, which would be an edge case of its own."""
+
+        def outline(program: Case) -> tuple[bool, int]:
+            has_an_empty = any(one and not one.size for one in self._watch(program).every)
+            return has_an_empty, sum(one.dtype == "bool" for one in program.tensors())
+
+        own = outline(case)
+        case, is_done = smallest(
+            case,
+            lambda smaller: outline(smaller) == own and self.holds(smaller),
+            self._budget,
+            steps=_SHAPES_AND_DTYPES,
+        )
         self.is_done &= is_done
         return case

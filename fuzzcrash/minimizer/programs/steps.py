@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from fuzzcrash.case import programs
 from fuzzcrash.case.model import NESTED, Block, Call, Case, Const, Local, Seq, Statement, Tensor, Value
+from fuzzcrash.compare.programs.findings import PLAINEST
 from fuzzcrash.compare.programs.runner import Watched
 from fuzzcrash.compare.programs.verdicts import results_of
 
 Candidates = Iterator[tuple[Hashable, Case]]
 Pass = Callable[[Case, Watched], Candidates]
-_PLAINEST = {("x", "y"): "AddV2", ("x",): "Neg", ("features",): "Neg", ("input", "axis"): "Sum"}
-"""For the parameters that many ops have, the one op that stands for them all."""
 
 
 def _with(case: Case, values: Mapping[Local, Value]) -> Case:
@@ -45,18 +44,25 @@ def drop_outputs(case: Case, watched: Watched) -> Candidates:
             yield output, programs.changed(case, outputs=[output])
 
 
-def _fed(case: Case, local: Local, watched: Watched, padding: int | None) -> Case | None:
-    """The program with a result as an input. With `padding`, a mask still hides the size that depends on data."""
+def _hidden_axes(local: Local, watched: Watched) -> list[int]:
+    """The axes of a result whose sizes tracing does not know."""
+    if local not in watched.open_shapes or local not in watched.first:
+        return []
+    rank, known = len(watched.first[local].shape), watched.open_shapes[local]
+    return [axis for axis in range(rank) if not known or len(known) != rank or known[axis] is None]
+
+
+def _fed(case: Case, local: Local, watched: Watched, axis: int | None = None, padding: int = 1) -> Case | None:
+    """The program with a result as an input. A mask still hides its size on the `axis`, if one is given."""
     statement = next(one for one in programs.statements_of(case) if one.number == local.number)
     value = statement.call.get("initial_value") if statement.call.api == programs.VARIABLE else watched.first.get(local)
     number, inputs = programs.unused_number(case), programs.inputs_of(case)
     if not isinstance(value, Tensor) or local.part == "handle":
         return None
-    if padding is None or not watched.open_shapes.get(local):
+    if axis is None:
         return programs.changed(_with(case, {local: Local(number)}), inputs | {number: value.change(form="tensor")})
     if _is_a_plain_mask(statement, case):
         return None
-    axis = (watched.open_shapes[local] or [None]).index(None)
     padded, mask = programs.with_rows_to_mask(value, axis, padding)
     args: list[tuple[str, Value]] = [("tensor", Local(number)), ("mask", Local(number + 1)), ("axis", Const(axis))]
     hiding = Statement(number + 2, Call(programs.MASK, tuple(args if axis else args[:2])))
@@ -69,7 +75,7 @@ def feed_operands(case: Case, watched: Watched) -> Candidates:
     for last in programs.body_of(case).statements[-1:]:
         results, smaller = [one for one in programs.operands(last.call) if one in _used(case)], case
         for local in results:
-            smaller = _fed(smaller, local, watched, padding=1) or smaller
+            smaller = _fed(smaller, local, watched, next(iter(_hidden_axes(local, watched)), None)) or smaller
         if results[1:] and smaller is not case:
             yield last.number, smaller
 
@@ -78,9 +84,10 @@ def feed_results(case: Case, watched: Watched) -> Candidates:
     """Replace a result by its value: as an input, behind a mask, or as a constant."""
     made, fed = {one.number: one for one in programs.statements_of(case)}, programs.inputs_of(case)
     for local in (one for one in _used(case) if one not in programs.outputs_of(case)):
-        for padding in (1, None, 0) if watched.open_shapes.get(local) else (None,):
-            if smaller := _fed(case, local, watched, padding):
-                yield (local, padding), smaller
+        axes = _hidden_axes(local, watched)[:3]
+        for axis, padding in [*((axis, 1) for axis in axes), (None, 0), *((axis, 0) for axis in axes[:1])]:
+            if smaller := _fed(case, local, watched, axis, padding):
+                yield (local, axis, padding), smaller
         depends_on_data = any(one.number in fed for one in programs.operands(made[local.number].call))
         if local in watched.first and (not depends_on_data or watched.first[local].dtype.startswith("int")):
             yield (local, "constant"), _with(case, {local: watched.first[local]})
@@ -177,8 +184,8 @@ def plainer_ops(case: Case, _: Watched) -> Candidates:
     """Put the plainest op of its kind in the place of another, so that a fault of them all has one program."""
     for statement in (one for one in programs.statements_of(case) if one.call.api.startswith("tf.raw_ops.")):
         names = tuple(name for name, _ in statement.call.args)
-        api = f"tf.raw_ops.{_PLAINEST.get(names[:2])}"
-        if names[:2] in _PLAINEST and api != statement.call.api:
+        api = f"tf.raw_ops.{PLAINEST.get(names[:2])}"
+        if names[:2] in PLAINEST and api != statement.call.api:
             args = tuple(("x" if name == "features" else name, value) for name, value in statement.call.args[:2])
             yield statement.number, _instead_of(case, statement.number, [replace(statement, call=Call(api, args))])
 

@@ -19,25 +19,27 @@ from fuzzcrash.minimizer.scripts.capture_call import capture_call, eagerly
 from fuzzcrash.minimizer.scripts.keep_script import keep_script
 from fuzzcrash.minimizer.scripts.lift import in_one_process, is_in_a_child
 from fuzzcrash.minimizer.scripts.run_script import CALLS_OF_TIME, for_a_script, in_fork, kept_script, recorded
+from fuzzcrash.minimizer.scripts.traced_programs import crash_of_a_program, worst_program
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import abi
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
+from fuzzcrash.triage.finding.identity import Kind
 
 _MOST_COMPARED = 200
 _MORE_RUNS_IF_RANDOM = 2
 _DEATHS = (Ending.CRASHED, Ending.OUT_OF_MEMORY)
 
 
-def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding:
-    """The finding for a script that has died: one call of it, or else the whole."""
+def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog, sides: Sequence[str]) -> Finding:
+    """The finding for a script that has died: one call of it, a function that it traces, or else the whole."""
     seen = diagnose(real, None, examiner.ops)
     for lifted in in_one_process(script, for_a_script(examiner)) if is_in_a_child(real) else ():
         outcome = in_fork(for_a_script(examiner), lifted)
         if outcome.ending in _DEATHS and not is_in_a_child(outcome) and outcome.signal == real.signal:
-            return _of_a_crash(lifted, outcome, examiner, catalog)
+            return _of_a_crash(lifted, outcome, examiner, catalog, sides)
     for guard in [Guard.NONE, *examiner.guards]:
         recording = recorded(for_a_script(examiner), script, guard)
         # A fork has one thread, as the fork that tries a call will have, so their stacks are alike.
@@ -47,7 +49,8 @@ def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Cata
             return found
         if recording.outcome.failed or not seen.identity.signature.is_bad_access:
             break
-    return keep_script(script, seen, Guard.NONE, examiner)
+    whole = crash_of_a_program(script, seen, sides, examiner, catalog) if examiner.hardware(None).computes else None
+    return whole or keep_script(script, seen, Guard.NONE, examiner)
 
 
 def _of_a_hang(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog) -> Finding | None:
@@ -88,7 +91,10 @@ def _in_another_form(script: Script, real: Outcome, examiner: Examiner, catalog:
 
 
 def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, catalog: Catalog) -> Finding | None:
-    """The most serious difference that any of the script's calls shows on any side."""
+    """The most serious difference that a traced function of the script, or any of its calls alone, shows on any side."""
+    whole = worst_program(script, sides, examiner, catalog)
+    if whole and whole.is_serious and whole.case and whole.case.is_program:
+        return whole
     recording = recorded(for_a_script(examiner), eagerly(script))
     found: list[Finding] = []
     numbers = [n for n in recording.calls if n not in recording.raised and not recording.calls[n].get("implied")]
@@ -101,7 +107,7 @@ def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, ca
                     found += filter(None, [judge.verdict(case) and confirm_mismatch(case, examiner)])
                 except Died as death:
                     found += death.confirm()
-    return min(found, key=Finding.rank, default=None)
+    return min([*found, *filter(None, [whole])], key=Finding.rank, default=None)
 
 
 def _why_not(name: str, real: Outcome, sides: Sequence[str], examiner: Examiner) -> FuzzcrashError:
@@ -128,7 +134,7 @@ def _why_not(name: str, real: Outcome, sides: Sequence[str], examiner: Examiner)
         )
     ending = f"it raises {error}" if error else "it runs to its end"
     if sides:
-        ending += f", and no call that could be compared differs under {', '.join(sides)}"
+        ending += f", and no function or call that could be compared differs under {', '.join(sides)}"
     where = hardware_rules.where_scripts_run(examiner)
     return DoesNotFail(f"{name} does not crash {where}: {ending}. Give the --python that it was reported for.")
 
@@ -153,7 +159,7 @@ def import_script(
     if mismatch := abi.behind(real, examiner):
         return mismatch
     if real.ending in _DEATHS:
-        found: Finding | None = _of_a_crash(script, real, examiner, catalog)
+        found: Finding | None = _of_a_crash(script, real, examiner, catalog, sides)
     elif real.ending is Ending.HUNG:
         found = _of_a_hang(script, real, examiner, catalog)
     else:
@@ -162,6 +168,6 @@ def import_script(
             found = _worst_mismatch(script, sides, examiner, catalog)
     if not found:
         raise _why_not(name, real, sides, examiner)
-    if not found.case:
+    if not found.case and found.identity.kind is not Kind.MISMATCH:
         _check_whole_script(found, name, examiner)
     return found

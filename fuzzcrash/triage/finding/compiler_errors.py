@@ -19,7 +19,9 @@ def is_internal(error: str) -> bool:
 
 def message(error: str) -> str:
     """An error in one line, without the names of its function and its nodes."""
-    return " ".join(_NOISE.sub("", error.partition("Stack trace for op")[0]).split())[:_LONGEST_MESSAGE]
+    return " ".join(
+        _NOISE.sub("", re.split("Stack trace for op|Suspected Python|tf2xla conversion", error)[0]).split()
+    )[:_LONGEST_MESSAGE]
 
 
 def gist(error: str) -> str:
