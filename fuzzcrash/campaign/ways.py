@@ -79,11 +79,8 @@ class Ways:
         sides = [
             side for side in self._plan.program_sides if SIDES[side].device == device or len(self._plan.devices) == 1
         ]
-        return [
-            Way(Mode.EAGER, side, True)
-            for side in sides
-            if SIDES[side].mode in target.modes or is_structural(target.name)
-        ]
+        is_free = is_structural(target.name) or not self._plan.programs.always_hold_the_target
+        return [Way(Mode.EAGER, side, True) for side in sides if is_free or SIDES[side].mode in target.modes]
 
     def choose(self, target: Target, progress: Progress, device: Device) -> Way:
         """The way that is furthest behind its share. A valid call is first learnt in the mode where that is cheap."""

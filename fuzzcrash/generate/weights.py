@@ -369,12 +369,15 @@ class Weights:
     hidden_size_at_the_target: float = 0.4
     extra_output: float = 0.1
     # The search of programs.
+    program_of_the_target: float = 0.25
+    program_of_another_target: float = 0.65
+    """In a run that names no target, a program is grown around its slice's target, around another, or freely."""
     broken_program: float = 0.08
     """A valid program is made invalid, and is run on the side alone to see whether it crashes."""
     stock_compiler: float = 0.1
     """A pack is compiled as a user's program would be, and not in the quicker way."""
     pack_without_onednn: float = 0.5
-    programs_in_a_pack: int = 6
+    programs_in_a_pack: int = 4
     rewrites_guide_programs: int = 1
     steering_of_programs: int = 1
 

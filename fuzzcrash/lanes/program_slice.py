@@ -90,13 +90,20 @@ class _Programs:
                 faults.follow_up(death, {}, runner, self.result, self._report, is_timed)
         return skipped
 
-    def _grow(self, with_the_target: bool) -> Grown | None:
+    def _target(self) -> str:
+        """What the next program is to hold, or "" for nothing in particular."""
+        own, names = self._work.target, self._shop.vocabulary.names(self._shop.mode)
+        if self._always_holds_it or (self._shop.mode in own.modes and chance(self._rng, WEIGHTS.program_of_the_target)):
+            return own.name
+        return self._rng.choice(names) if names and chance(self._rng, WEIGHTS.program_of_another_target) else ""
+
+    def _grow(self, target: str) -> Grown | None:
         work, side = self._work, self._side
-        for _ in range(_MOST_TRIES_FOR_A_PROGRAM if with_the_target else 1):
+        for _ in range(_MOST_TRIES_FOR_A_PROGRAM if self._always_holds_it else 1):
             side.grown += 1
             outline = self._rng.choice(_outlines(f"{work.pool} {side.grown // (2 * _OUTLINES_IN_A_DRAW)}"))
             try:
-                if grown := grow(self._shop, outline, work.side, work.target.name if with_the_target else ""):
+                if grown := grow(self._shop, outline, work.side, target):
                     return grown
             except Died as death:
                 side.steering.note_fault(Feature(death.case.api, is_dynamic) for is_dynamic in (False, True))
@@ -104,10 +111,10 @@ class _Programs:
         return None
 
     def _pack(self) -> Iterator[Grown]:
-        """Grow a few programs. Unless all must hold the slice's target, half of them do."""
+        """Grow a few programs."""
         result = self.result
-        for turn in range(min(WEIGHTS.programs_in_a_pack, self._work.calls - result.calls)):
-            grown = self._grow(self._always_holds_it or turn % 2 == 0)
+        for _ in range(min(WEIGHTS.programs_in_a_pack, self._work.calls - result.calls)):
+            grown = self._grow(self._target())
             result.calls, result.cost = result.calls + 1, result.cost + SIDES[self._work.side].cost
             result.accepted += bool(grown)
             result.tally.invalid += not grown

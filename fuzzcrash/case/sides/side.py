@@ -37,8 +37,8 @@ class Compiler(NamedTuple):
     """The statements that switch some passes off, before anything is compiled."""
     switch: str = ""
     """What a user sets to do the same. `{}` stands for the pass."""
-    quickly: str = ""
-    """Statements that make compiling quicker for the search, before anything is compiled."""
+    quickly: tuple[str, ...] = ()
+    """Statements that make compiling quicker, before anything is compiled. The search takes the first that works."""
     rewrites: str = ""
     """The function of `harness/tf/rewrites.py` that tells what it has made of a program."""
     depends_on_onednn: bool = False

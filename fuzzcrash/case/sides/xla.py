@@ -22,7 +22,7 @@ SIDE = Side(
         passes=f"from fuzzcrash_harness.tf import rewrites\npasses = rewrites.passes_of_xla({_FUNCTION}, inputs)",
         without=lambda names: _with_flags(f"--xla_disable_hlo_passes={','.join(names)}"),
         switch="XLA_FLAGS=--xla_disable_hlo_passes={}",
-        quickly=_with_flags(_QUICKLY),
+        quickly=(_with_flags(f"{_QUICKLY} --xla_cpu_parallel_codegen_split_count=1"), _with_flags(_QUICKLY)),
         rewrites="of_xla",
         listing=f'{_FUNCTION}.experimental_get_compiler_ir(*inputs)(stage="hlo")',
     ),

@@ -19,6 +19,10 @@ def why_not(call: Call, docs: Mapping[str, str]) -> str:
     """The precondition that a call breaks, or "". Its operands must be tensors, and not names."""
     if call.api in STEPS or programs.blocks_in(call):
         return ""
+    if preconditions.is_random([call.api]):
+        return "it draws random numbers"
+    if call.api.endswith("ElementShape"):
+        return "a compiler may know a list's shape better than eager mode"
     if _overflows_a_cast(call):
         return "a float does not fit the integer dtype"
     return preconditions.broken(call, 0, docs.get(call.api, ""))

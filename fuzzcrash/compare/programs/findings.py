@@ -15,7 +15,15 @@ from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category, Kind, Signature
 from fuzzcrash.triage.script import repro
 
-_SAY_NOTHING = ("tf.identity", "tf.raw_ops.Identity", programs.SHAPE, programs.VARIABLE, "call")
+_SAY_NOTHING = (
+    "tf.Variable.read_value",
+    "tf.raw_ops.ReadVariableOp",
+    "tf.identity",
+    "tf.raw_ops.Identity",
+    programs.SHAPE,
+    programs.VARIABLE,
+    "call",
+)
 PLAINEST = {("x", "y"): "AddV2", ("x",): "Neg", ("features",): "Neg", ("input", "axis"): "Sum"}
 """For the parameters that many ops have, the one op that stands for them all in a minimized program."""
 _WRONG_ANSWER = "wrong-answer"
@@ -36,9 +44,10 @@ def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
 
     An op that goes wrong on a size that depends on data does so whichever ops that size has come through.
     """
-    ops, last = ops_of(case), programs.body_of(case).statements[-1].call
-    is_plain = last.api.removeprefix("tf.raw_ops.") in PLAINEST.values() or last.api == programs.MASK
-    if ops[1:] and not (is_plain or programs.blocks_in(last)):
+    ops = ops_of(case)
+    ops = [op for op in ops if op != "PlaceholderWithDefault" or programs.MASK not in ops]
+    has_a_block = bool(programs.blocks_in(programs.body_of(case).statements[-1].call))
+    if ops[1:] and not (ops[-1] in (*PLAINEST.values(), programs.MASK) or has_a_block):
         is_sized_by_data = programs.MASK in ops or any(runner.watch(case, traced=True).open_shapes.values())
         ops = [programs.MASK, ops[-1]] if is_sized_by_data else ops
     return sorted(ops)
@@ -100,6 +109,6 @@ def confirm_program(case: Case, runner: ProgramRunner) -> Finding | Comparison:
     place = mismatch.place or " ".join([*telling_ops(case, runner), *([f"({name})"] if name else [])])
     difference = _WRONG_ANSWER if mismatch.category in verdicts.WRONG else mismatch.category
     found.identity = replace(
-        found.identity, signature=Signature(Kind.MISMATCH, side=case.side, difference=difference, place=place)
+        found.identity, signature=Signature(Kind.MISMATCH, side=mismatch.side, difference=difference, place=place)
     )
     return found

@@ -84,10 +84,10 @@ class ProgramRunner:
     def __init__(self, examiner: Examiner, side: str, manner: Manner) -> None:
         self.examiner, self.side, self.manner = examiner, side, manner
         self.compiler = side_named(side).programs or Compiler()
-        self.is_stock = not (manner.quickly and self.compiler.quickly)
+        self._speedups = list(self.compiler.quickly if manner.quickly else ())
         self._reader = self.compiler.rewrites if manner.with_rewrites else ""
         self._child: Child | None = None
-        self._is_new_draft = True
+        self._is_new_draft, self._is_speedup_sure = True, False
 
     def close(self) -> None:
         if self._child:
@@ -99,22 +99,37 @@ class ProgramRunner:
             self.close()
 
     @property
+    def is_stock(self) -> bool:
+        """Whether the side compiles as it does for a user."""
+        return not self._speedups
+
+    @property
     def preamble(self) -> str:
         """The statements that set the compiler up in a new process."""
-        return "import os\n" + ("" if self.is_stock else self.compiler.quickly)
+        return "\n".join(["import os", *self._speedups[:1]])
+
+    def _new_child(self) -> Child:
+        sandbox = self.examiner.sandbox
+        config = RunConfig(device=side_named(self.side).device, onednn=self.manner.onednn)
+        is_direct = sandbox.hardware(config).all_on_the_host
+        options = Options(min(sandbox.limits.memory, _MEMORY), largest=_LARGEST_TENSOR, direct=is_direct)
+        self._child = child = sandbox.child(config, options)
+        imports = "from fuzzcrash_harness.tf.programs import Workbench"
+        bench = f"share(bench=Workbench(dict(globals()), {self._reader!r}))"
+        # A compiler aborts on a flag that its version does not know, so a speedup is tried once before it is trusted.
+        trial = side_named(self.side).needs if self._speedups and not self._is_speedup_sure else ""
+        start = "\n".join([self.preamble, imports, "once.warm_up()", bench, trial])
+        if child.run([start], LONGEST_IMPORT)[0].ending is Ending.RETURNED:
+            self._is_speedup_sure = True
+            return child
+        self.close()
+        if not trial:
+            raise SandboxLost
+        del self._speedups[0]
+        return self._new_child()
 
     def _live(self) -> Child:
-        if not (self._child and self._child.alive):
-            sandbox = self.examiner.sandbox
-            config = RunConfig(device=side_named(self.side).device, onednn=self.manner.onednn)
-            is_direct = sandbox.hardware(config).all_on_the_host
-            options = Options(min(sandbox.limits.memory, _MEMORY), largest=_LARGEST_TENSOR, direct=is_direct)
-            self._child = sandbox.child(config, options)
-            start = "from fuzzcrash_harness.tf.programs import Workbench\nonce.warm_up()\n"
-            start = f"{self.preamble}\n{start}share(bench=Workbench(dict(globals()), {self._reader!r}))"
-            if self._child.run([start], LONGEST_IMPORT)[0].ending is not Ending.RETURNED:
-                raise SandboxLost
-        return self._child
+        return self._child if self._child and self._child.alive else self._new_child()
 
     def _run(self, source: str, seconds: float, case: Callable[[], Case]) -> Outcome:
         """Raises Died, with the `case` that was running, on a crash."""

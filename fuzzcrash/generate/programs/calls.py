@@ -14,7 +14,8 @@ from fuzzcrash.generate.programs.draft import Draft, Held, call_of, small_number
 from fuzzcrash.generate.programs.vocabulary import LARGEST_VALUE
 from fuzzcrash.generate.weights import WEIGHTS
 
-_TRIES, _TRIES_FOR_THE_TARGET = 3, 10
+_TRIES, _TRIES_FOR_THE_TARGET = 3, 8
+_MOST_OPERANDS = 3
 
 
 def _data_slots(case: Case) -> list[Slot]:
@@ -105,10 +106,13 @@ def _add_case(draft: Draft, case: Case, excuses: bool) -> bool:
 
 def _around(draft: Draft, case: Case, slot: Slot, held: Held, keeps_values: bool) -> Case:
     """A fitted case with the tensor at hand in one slot, and with an operand of the program for each other tensor."""
+    has_settings = len(case.tensors()) > _MOST_OPERANDS  # Such as a rate of learning, which has a range of its own.
     for other in slots(case):
         is_free = isinstance(other.value, Tensor) and not STATEFUL_OBJECT.match(case.calls[other.call].api)
         if is_free and other[:2] != slot[:2]:
-            case = fill(case, other, _argument(draft, other, held, keeps_values))
+            case = fill(
+                case, other, _argument(draft, other, held, keeps_values or (has_settings and _tensor(other).size == 1))
+            )
     return fill(case, slot, held.local)
 
 
@@ -116,8 +120,8 @@ def _fitted(draft: Draft, target: Target, template: Case, turn: int) -> Case | N
     places = _data_slots(template)
     if not places:
         return template
-    slot = draft.rng.choice([places[0], *places[:3]])
-    is_strict = turn % 3 == 2 or not draft.shop.vocabulary.takes_any_rank(target.name)
+    slot = draft.rng.choice([places[0], *(one for one in places[:3] if _tensor(one).shape)])
+    is_strict = turn % 3 == 2 or not draft.shop.vocabulary.takes_any_rank(target.name, slot.name)
     if not (held := _operand_for(draft, target, slot, is_strict)):
         return None
     case = fit.Fitting(_tensor(slot), held.value, draft.rng).calls(template)

@@ -139,7 +139,7 @@ def grow(shop: Workshop, outline: Outline, side: str, target: str = "") -> Grown
         if target and position == place:
             known = set(draft.features)
             for turn in range(3):
-                draft.is_steered = turn < 2 or shop.rng.random() < 0.1
+                draft.is_steered = turn < 2 or shop.rng.random() < 0.05
                 if _add_the_target(draft, target):
                     own = set(draft.features) - known
                     break

@@ -46,7 +46,7 @@ def beside(draft: Draft, first: Held, value: Tensor, is_data: bool) -> Value:
             return draft.rng.choice(
                 [one for one in draft.held if one.is_dynamic and one.type == first.type] or [first]
             ).local
-        axis = draft.hidden_axes.get(value.shape, shared[0])
+        axis = draft.hidden_axes.get(value.shape, shared[0]) % len(value.shape)
         if hidden := masked(draft, value, axis):
             return hidden.local
     return operand(draft, value, is_data)

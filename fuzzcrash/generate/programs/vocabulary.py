@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.config import Mode
-from fuzzcrash.case.model import STEPS, Case, DeepList, Function, Tensor, Value
+from fuzzcrash.case.model import STEPS, Case, DeepList, Function, Tensor, Value, walk
+from fuzzcrash.case.programs import VARIABLE
 from fuzzcrash.case.sides.preparing import with_data_as_tensors
 from fuzzcrash.case.traits import is_ordinary
 from fuzzcrash.catalog.targets import Target
@@ -43,6 +44,8 @@ def _template(valid: Case) -> Case | None:
     has_steps = any(call.api in STEPS and call.api != "call" for call in case.calls)
     if has_steps or len(case.calls) > _MOST_CALLS or case.config.mode is not Mode.EAGER or not is_ordinary(case):
         return None
+    if not all(isinstance(call.get("initial_value"), Tensor) for call in case.calls if call.api == VARIABLE):
+        return None
     for value in case.values():
         is_unfit = isinstance(value, Tensor) and (
             value.form in ("ref", "sparse", "ragged") or value.dtype in dtypes.QUANTIZED or value.size > LARGEST_VALUE
@@ -75,10 +78,11 @@ class Vocabulary:
         """Whether a target's valid calls can stand in a program."""
         return can_be_used(self.targets.get(name), self._is_pure)
 
-    def takes_any_rank(self, name: str) -> bool:
-        """Whether a target has had first tensors of several ranks, or is a function, which checks its arguments."""
-        ranks = {len(one.shape) for case in self.templates[name] for one in case.tensors()[:1]}
-        return len(ranks) > 1 or not self.targets[name].op
+    def takes_any_rank(self, name: str, argument: str) -> bool:
+        """Whether an argument has had several ranks, or is one of a function, which checks what it is given."""
+        given = (call.get(argument) for case in self.templates[name] for call in case.calls)
+        ranks = {len(one.shape) for value in filter(None, given) for one in walk(value) if isinstance(one, Tensor)}
+        return len(ranks) > 1 or not self.targets[name].op or bool(_FAVOURED.match(name))
 
     def templates_of(self, name: str, valid: Iterable[Case]) -> list[Case]:
         """The templates that these valid calls of a target give."""
