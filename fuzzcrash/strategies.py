@@ -1,4 +1,4 @@
-"""Hypothesis strategies for the calls of an op, for its author's own tests. Each call runs in the sandbox.
+"""Hypothesis strategies for the calls of an op and for whole programs, for an author's own tests. Each runs in the sandbox.
 
 @settings(deadline=None)
 @given(calls("my_ops.Foo", op_library="build/my_ops.so"))
@@ -16,19 +16,33 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hypothesis import reject
 from hypothesis import strategies as st
 
 from fuzzcrash.api import as_flags
 from fuzzcrash.case import render
-from fuzzcrash.case.config import Guard, RunConfig
+from fuzzcrash.case.config import MODES, Guard, RunConfig
 from fuzzcrash.case.model import Case
+from fuzzcrash.case.programs import numbered
+from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.traits import could_be_a_hang
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.cli import parser
 from fuzzcrash.cli.commands.target import named_environment, named_limits
+from fuzzcrash.compare.comparison import Agrees, Reason, Skipped
+from fuzzcrash.compare.differences import CLASSES
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.programs import verdicts
+from fuzzcrash.compare.programs.findings import unexplained
+from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
+from fuzzcrash.compare.programs.vocabulary import vocabulary_of
+from fuzzcrash.compare.side_runner import Died, check_sides
 from fuzzcrash.errors import CannotRun, FuzzcrashError
-from fuzzcrash.generate.mutate.strategies import whole_calls
+from fuzzcrash.generate.mutate.strategies import DrawnRandom, whole_calls
+from fuzzcrash.generate.programs.draft import Workshop
+from fuzzcrash.generate.programs.grow import grow, is_structural, outlines
+from fuzzcrash.generate.programs.steering import Steering
 from fuzzcrash.generate.target_state import Packed, unpack
 from fuzzcrash.generate.valid import seeds
 from fuzzcrash.generate.weights import WEIGHTS
@@ -39,10 +53,10 @@ from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.triage.confirm.confirm import open_examiner
 from fuzzcrash.triage.confirm.reproduce import MOST_RECENT, reproduce
 from fuzzcrash.triage.diagnose.diagnosis import diagnose, only_ran_out_of_memory
-from fuzzcrash.triage.finding.identity import CrashKey
+from fuzzcrash.triage.finding.identity import CrashKey, Severity
 from fuzzcrash.triage.script import repro
 
-__all__ = ["Crash", "SandboxedCall", "calls"]
+__all__ = ["Crash", "SandboxedCall", "SandboxedProgram", "WrongAnswer", "calls", "programs"]
 
 _OPTIONS = ("python", "tensorflow", "module", "op_library", "timeout", "memory", "corpus", "config")
 _QUICK_TIMEOUT = 1.0
@@ -52,6 +66,14 @@ _CALLS_OF_A_CHILD = 2000
 
 class Crash(AssertionError):
     """A call crashed or hung. Each bug has a subclass of its own, so that Hypothesis never shrinks one into another."""
+
+    def __init__(self, title: str, script: str) -> None:
+        super().__init__(f"{title}\n\n{script}")
+        self.title, self.script = title, script
+
+
+class WrongAnswer(AssertionError):
+    """A side gave another answer than eager mode for a program, or failed on it with an internal error."""
 
     def __init__(self, title: str, script: str) -> None:
         super().__init__(f"{title}\n\n{script}")
@@ -77,6 +99,30 @@ class _Runner:
         self._recent: deque[Case] = deque(maxlen=MOST_RECENT)
         self._child, self._calls = self._new_child(), 0
         stack.callback(lambda: self._child.close())
+        self._stack, self._program_runners = stack, dict[str, ProgramRunner]()
+
+    def of_programs(self, side: str) -> ProgramRunner:
+        if side not in self._program_runners:
+            runner = ProgramRunner(self.examiner, side, Manner())
+            self._program_runners[side] = self._stack.enter_context(contextlib.closing(runner))
+        self._program_runners[side].rest()
+        return self._program_runners[side]
+
+    def run_program(self, case: Case) -> str | None:
+        """Run a program on its side, or a call that has crashed as it was added to one."""
+        if not case.is_program:
+            return self.run(case)
+        runner = self.of_programs(case.side)
+        try:
+            found = verdicts.verdict(case, runner)
+        except Died as death:
+            raise self._crash(death.case, death.outcome, ()) from None
+        if isinstance(found, Mismatch) and CLASSES[found.category] is not Severity.NONE:
+            finding = unexplained(case, found, runner)
+            raise WrongAnswer(finding.diagnosis.title, repro.script(finding, self.examiner.sandbox.environment))
+        if isinstance(found, Agrees):
+            return None
+        return f"under {case.side}, " + (found.reason if isinstance(found, Skipped) else Reason.EXCUSED).words
 
     def _new_child(self) -> Child:
         """A child that has run one op. The first op starts the runtime, which must not count against an example."""
@@ -166,6 +212,12 @@ class SandboxedCall:
         return self._runner.run(self._case)
 
 
+def _flags(function: str, options: dict[str, Any]) -> tuple[str, ...]:
+    if unknown := sorted(set(options) - set(_OPTIONS)):
+        raise FuzzcrashError(f"{function}() has no option {unknown[0]}. It takes {', '.join(_OPTIONS)}.")
+    return tuple(as_flags(options))
+
+
 def _calls(pattern: str, flags: tuple[str, ...]) -> st.SearchStrategy[SandboxedCall]:
     runner = _runner(flags, Path.cwd())
     reasons = {
@@ -183,6 +235,67 @@ def calls(pattern: str, **options: Any) -> st.SearchStrategy[SandboxedCall]:
 
     The options are flags of `fuzzcrash run`, and `fuzzcrash.toml` gives those that are left out.
     """
-    if unknown := sorted(set(options) - set(_OPTIONS)):
-        raise FuzzcrashError(f"calls() has no option {unknown[0]}. It takes {', '.join(_OPTIONS)}.")
-    return st.deferred(lambda: _calls(pattern, tuple(as_flags(options))))
+    flags = _flags("calls", options)
+    return st.deferred(lambda: _calls(pattern, flags))
+
+
+class SandboxedProgram:
+    """One drawn program. It is shown as its source."""
+
+    def __init__(self, runner: _Runner, case: Case, sides: Sequence[str]) -> None:
+        self._runner, self._case, self._sides = runner, case, sides
+
+    @property
+    def source(self) -> str:
+        return render.body(self._case)
+
+    def __repr__(self) -> str:
+        return self.source
+
+    def run(self) -> str | None:
+        """Run it on each side. Returns None if all agree, or else why one could not tell.
+
+        Raises WrongAnswer if a side differs, and Crash if one crashes.
+        """
+        sides = self._sides if self._case.is_program else [""]
+        reasons = [self._runner.run_program(replace(self._case, side=side)) for side in sides]
+        return next(filter(None, reasons), None)
+
+
+def _programs(pattern: str | None, sides: Sequence[str], flags: tuple[str, ...]) -> st.SearchStrategy[SandboxedProgram]:
+    runner = _runner(flags, Path.cwd())
+    check_sides(sides, runner.examiner)
+    vocabulary = vocabulary_of(runner.catalog, runner.examiner.sandbox.layers, runner.corpus)
+    matching = runner.catalog.match([pattern]) if pattern else []
+    lacking = [one for one in matching if vocabulary.may_use(one.name) and one.name not in vocabulary.templates]
+    vocabulary.learn({target.name: runner.valid_calls(target) for target in lacking})
+    targets = [one.name for one in matching if one.name in vocabulary.templates or is_structural(one.name)]
+    if pattern and not targets:
+        raise CannotRun(f"no target that matches {pattern!r} can stand in a program: each is random, or has state.")
+    mode = max((SIDES[side].mode for side in sides), key=MODES.index)
+
+    @st.composite
+    def program(draw: st.DrawFn) -> SandboxedProgram:
+        outline, target, rng = draw(outlines()), draw(st.sampled_from(targets or [""])), DrawnRandom(draw)
+        shop = Workshop(runner.of_programs(""), vocabulary, Steering(), mode, rng, lambda edge: draw(edge.strategy))
+        try:
+            grown = grow(shop, outline, "", target)
+        except Died as death:
+            return SandboxedProgram(runner, death.case, sides)
+        return SandboxedProgram(runner, numbered(grown.case), sides) if grown else reject()
+
+    return program()
+
+
+def programs(
+    pattern: str | None = None, compare: Sequence[str] = ("graph", "xla"), **options: Any
+) -> st.SearchStrategy[SandboxedProgram]:
+    """Whole programs that eager mode accepts. With a pattern, each holds one of the targets that match.
+
+    `compare` names the sides, as a list or with commas. The options are those of `calls`.
+    """
+    sides, flags = compare.split(",") if isinstance(compare, str) else list(compare), _flags("programs", options)
+    known = [name for name, side in SIDES.items() if side.programs]
+    if not sides or not set(sides) <= set(known):
+        raise FuzzcrashError(f"programs() cannot compare with {compare!r}. Choose from {','.join(known)}.")
+    return st.deferred(lambda: _programs(pattern, sides, flags))

@@ -8,7 +8,10 @@ from fuzzcrash.case.model import (
     DEEP_ITEMS,
     FORMS,
     FUNCTIONS,
+    GRADIENT_OF,
     LONGEST_KEY,
+    NESTED,
+    PROGRAM,
     STEPS,
     Call,
     Case,
@@ -22,6 +25,8 @@ from fuzzcrash.case.model import (
     tensor,
 )
 from fuzzcrash.store import finding_file
+
+PLAIN_STEPS = [step for step in STEPS if step not in (PROGRAM, NESTED, GRADIENT_OF)]
 
 
 def call(api, **arguments):
@@ -102,7 +107,7 @@ def cases(draw, nested=True):
         )
         if position and draw(st.booleans()):
             owner = Ref(draw(st.integers(0, position - 1)))
-            calls.append(Call(draw(st.sampled_from(STEPS)), (("self", owner), *args.items())))
+            calls.append(Call(draw(st.sampled_from(PLAIN_STEPS)), (("self", owner), *args.items())))
             continue
         calls.append(
             Call(

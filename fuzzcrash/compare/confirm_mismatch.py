@@ -8,6 +8,7 @@ from fuzzcrash.case.sides import SIDES, with_onednn_for
 from fuzzcrash.case.traits import kinds_of_data
 from fuzzcrash.compare import differences, perturb, preconditions
 from fuzzcrash.compare.judge import Judge
+from fuzzcrash.compare.listing import listing
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.harness.protocol import IN_CALLED_CODE
 from fuzzcrash.sandbox.outcome import Ending, Outcome
@@ -90,4 +91,7 @@ def confirm_mismatch(case: Case, examiner: Examiner, as_it_is: bool = True) -> F
     )
     finding.repro.hits = finding.repro.tries = 2
     finding.diagnosis.log = outcome.text + "\n"
-    return finding if fails_its_assertion(outcome) else None
+    if not fails_its_assertion(outcome):
+        return None
+    finding.diagnosis.hlo = listing(replace(case, side=verdict.side), examiner) if finding.is_serious else ""
+    return finding

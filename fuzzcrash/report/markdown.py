@@ -58,7 +58,8 @@ def _relatives(views: Sequence[View]) -> str:
         facts = view.facts()
         lines = [f"- {name}: {_code(facts[name])}" for name in ("Also", "Cause", "Source", "Releases") if name in facts]
         script = _fenced(view.script_to_send(), "python")
-        parts.append("\n\n".join(filter(None, [f"#### {_code(view.title_to_send())}", "\n".join(lines), script])))
+        hlo = view.finding.diagnosis.hlo and _fenced(view.finding.diagnosis.hlo, "text")
+        parts.append("\n\n".join(filter(None, [f"#### {_code(view.title_to_send())}", "\n".join(lines), script, hlo])))
     return "\n\n".join(parts)
 
 
@@ -86,11 +87,9 @@ def _one(members: Sequence[View]) -> str:
         shown = [name for name in shown if name not in ("Cause", "Returns with")]
     behaviour = "\n".join(f"- {name}: {_code(facts[name])}" for name in shown if name in facts)
     expected = "The call should return or raise an exception."
-    expected = (
-        "It should give the answer that the documentation describes."
-        if finding.identity.kind is Kind.MISMATCH
-        else expected
-    )
+    if finding.identity.kind is Kind.MISMATCH:
+        source = "eager mode gives" if finding.case and finding.case.is_program else "the documentation describes"
+        expected = f"It should give the answer that {source}."
     fields = {
         "Issue type": "Bug",
         "Have you reproduced the bug with TensorFlow Nightly?": _nightly(finding),
@@ -103,6 +102,8 @@ def _one(members: Sequence[View]) -> str:
         "Standalone code to reproduce the issue": _fenced(view.script_to_send(), "python"),
         "Relevant log output": _fenced("\n".join(finding.diagnosis.log.strip().splitlines()[:_LOG_LINES]), "shell"),
     }
+    if finding.diagnosis.hlo:
+        fields["HLO"] = _fenced(finding.diagnosis.hlo, "text")
     if members[1:]:
         places = dict.fromkeys(one.finding.identity.op or one.finding.identity.api for one in members)
         fields["Current behavior?"] += f"\n- The same mistake is in: {', '.join(map(_code, places))}"

@@ -13,6 +13,7 @@ def _under_tensorflows_policy(name: str, repository: str) -> Owner:
 
 
 TENSORFLOW_IO = _under_tensorflows_policy("TensorFlow I/O", "tensorflow/io")
+XLA = _under_tensorflows_policy("XLA", "openxla/xla")
 _KERAS_ADVISORIES = "https://github.com/keras-team/keras/security/advisories/new"
 _PACKAGES = {
     "tensorflow_addons": _under_tensorflows_policy("TensorFlow Addons", "tensorflow/addons"),
@@ -30,4 +31,6 @@ _PACKAGES = {
 def owner(finding: Finding) -> Owner:
     """The owner of the code that has the bug. An add-on that is not known here has a name and no address."""
     code = blame(finding)
+    if finding.diagnosis.hlo and code is runtime.TENSORFLOW:
+        return XLA
     return code.owner if isinstance(code, Runtime) else _PACKAGES.get(code.package, Owner(code.name))

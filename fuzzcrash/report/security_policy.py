@@ -75,6 +75,9 @@ _RULES = (
         "a leak if a benign production model shows this output to someone it does not trust",
         private=True,
     ),
+    _Rule(
+        lambda f: f.category is Category.INTERNAL_ERROR, "an ordinary bug: a valid program is refused", private=False
+    ),
     _Rule(lambda f: f.kind is Kind.MISMATCH, "an ordinary bug: a wrong answer", private=False),
     _Rule(
         lambda f: f.breaks_a_promise,

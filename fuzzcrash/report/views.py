@@ -24,7 +24,7 @@ from fuzzcrash.triage.script import privacy, repro
 FIELDS = (
     "id kind api op signal title also severity status device tensorflow first_seen minimized last_seen count category "
     "evidence signature site flaky silent reach replays link modules libraries gpu_only dry confirmed "
-    "model model_hash node steered_by cause source source_line releases baseline joined other_faults"
+    "model model_hash node steered_by cause source source_line releases baseline joined other_faults hlo"
 )
 """The stored fields of a finding that its JSON repeats."""
 _MOST_FRAMES = 12

@@ -1,6 +1,5 @@
 """Experiments on a failing program that each need a new process, because a compiler reads its flags only once."""
 
-import ast
 import json
 import re
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from fuzzcrash.compare.programs import verdicts
 from fuzzcrash.compare.programs.runner import ProgramRunner, Report
 from fuzzcrash.sandbox.outcome import Ending
 
-_MOST_PASSES, _LONGEST_LISTING = 16, 64 << 10
+_MOST_PASSES = 16
 
 
 def _answer(case: Case, runner: ProgramRunner, *statements: str) -> str | None:
@@ -42,13 +41,3 @@ def pass_at_fault(case: Case, runner: ProgramRunner) -> str:
     if isinstance(bare, Mismatch) and bare.category in verdicts.WRONG:
         return ""
     return next((name for name in names if isinstance(_without([name], case, runner), Agrees)), "")
-
-
-def listing(case: Case, runner: ProgramRunner) -> str:
-    """The program as the compiler is given it, such as XLA's HLO. It is "" if TensorFlow fails before that."""
-    if not runner.compiler.listing:
-        return ""
-    text = _answer(case, runner, *render.as_function(case), f"__answer__ = ascii({runner.compiler.listing})")
-    # The metadata and the table of stack frames name the files of the machine that has traced it.
-    plain = re.sub(r", metadata=\{[^}]*\}", "", ast.literal_eval(text)) if text else ""
-    return re.sub(r"(?m)^(FileNames|FunctionNames|FileLocations|StackFrames)\n(.+\n)*\n+", "", plain)[:_LONGEST_LISTING]

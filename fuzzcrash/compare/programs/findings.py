@@ -6,6 +6,7 @@ from fuzzcrash.case import programs
 from fuzzcrash.case.model import Case, Type
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion, finding_of
+from fuzzcrash.compare.listing import listing
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import experiments, verdicts
 from fuzzcrash.compare.programs.runner import ProgramRunner
@@ -74,17 +75,20 @@ def explain(found: Finding, runner: ProgramRunner) -> str:
         found.diagnosis.cause = Cause(CauseKind.PASS, name, text)
     else:
         found.diagnosis.cause = Cause(CauseKind.OPS, "", f"it takes {needs}")
-    found.diagnosis.hlo = experiments.listing(case, runner)
+    found.diagnosis.hlo = listing(case, runner.examiner)
     return name
 
 
-def _unexplained(case: Case, mismatch: Mismatch, runner: ProgramRunner) -> Finding:
+def unexplained(case: Case, mismatch: Mismatch, runner: ProgramRunner) -> Finding:
+    """The finding for a mismatch of a program as it stands, which has neither its cause nor its own signature."""
     is_an_error = mismatch.category is Category.INTERNAL_ERROR
     found = finding_of(
         case,
         mismatch._replace(words=compiler_errors.message(mismatch.words)) if is_an_error else mismatch,
         runner.examiner,
     )
+    if found.diagnosis.comparison:  # What the last op promises is only a part of what a program does.
+        found.diagnosis.comparison = replace(found.diagnosis.comparison, promise="")
     opening = found.diagnosis.title.partition(" in ")[0]
     found.diagnosis.title = f"{opening} in {', '.join(ops_of(case))}: {found.diagnosis.evidence}"
     return found
@@ -96,7 +100,7 @@ def confirm_program(case: Case, runner: ProgramRunner) -> Finding | Comparison:
     mismatch = verdicts.verdict(case, runner)
     if not isinstance(mismatch, Mismatch):
         return mismatch
-    found = _unexplained(case, mismatch, runner)
+    found = unexplained(case, mismatch, runner)
     outcome = examiner.run(case, repro.script(found, examiner.sandbox.environment))
     if not fails_its_assertion(outcome):
         return Skipped(Reason.UNSTEADY)

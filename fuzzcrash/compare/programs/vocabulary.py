@@ -13,8 +13,8 @@ from fuzzcrash.triage.confirm.confirm import Examiner
 
 def vocabulary_of(catalog: Catalog, layers: Layers, corpus: seeds.Corpus, exclude: Sequence[str] = ()) -> Vocabulary:
     """`exclude` holds the patterns of the targets that no program may call."""
-    everything = {target.name for target in catalog.match(["*"])}
-    excluded = everything - {target.name for target in catalog.match(["*"], exclude)}
+    allowed = {target.name for target in catalog.match(["*"], exclude)}
+    excluded = [name for one in catalog.match(["*"]) if one.name not in allowed for name in (one.name, *one.aliases)]
     usable = [target for target in catalog.targets if not (skip_reason(target, layers) or opens_files(target))]
     vocabulary = Vocabulary(usable, excluded, is_comparable)
     vocabulary.learn(corpus)

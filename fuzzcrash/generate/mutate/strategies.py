@@ -18,7 +18,7 @@ from fuzzcrash.generate.weights import WEIGHTS, chance
 _STEPS = 256
 
 
-class _DrawnRandom(Random):
+class DrawnRandom(Random):
     """Lets Hypothesis make, and so shrink, the choices of code that is written for `random`.
 
     `st.randoms` draws its floats mostly at their extremes, which would turn every probability into a coin flip.
@@ -45,18 +45,18 @@ def _below(count: int) -> st.SearchStrategy[int]:
 
 @st.composite
 def _from_signature(draw: st.DrawFn, target: Target, donors: Sequence[Call]) -> Case:
-    return guess(target, _DrawnRandom(draw), donors)
+    return guess(target, DrawnRandom(draw), donors)
 
 
 @st.composite
 def _with_an_edge_case(draw: st.DrawFn, target: Target, case: Case) -> Case:
-    return mutate_once(Seed(case), MutationContext(target, _DrawnRandom(draw), lambda edge: draw(edge.strategy)))
+    return mutate_once(Seed(case), MutationContext(target, DrawnRandom(draw), lambda edge: draw(edge.strategy)))
 
 
 @st.composite
 def whole_calls(draw: st.DrawFn, target: Target, valid: Sequence[Case], donors: Sequence[Call] = ()) -> Case:
     """A valid call, or one built from the signature, with a few edge cases. It shrinks towards fewer of them."""
-    rng = _DrawnRandom(draw)
+    rng = DrawnRandom(draw)
     known = valid and not chance(rng, WEIGHTS.call_from_signature)
     case: Case = rng.choice(valid) if known else draw(_from_signature(target, donors))
     more = WEIGHTS.first_edge

@@ -29,7 +29,8 @@ def _as_one_call(core: Case) -> Case | None:
 def of_a_mismatch(found_as: Case, core: Case, reduction: Reduction, runner: ProgramRunner) -> Finding | Comparison:
     """The finding for the core of a wrong answer or an internal error, or else why there is none. Raises Died."""
     plain = _as_one_call(core)
-    if plain and (alone := confirm_mismatch(plain, runner.examiner, as_it_is=False)):
+    is_excused = plain and verdicts.objection(core, runner.watch(core), runner)
+    if plain and not is_excused and (alone := confirm_mismatch(plain, runner.examiner, as_it_is=False)):
         return alone
     # Smaller tensors can turn a fault into a matter of rounding.
     for case in dict.fromkeys([reduction.with_small_tensors(core), core]):

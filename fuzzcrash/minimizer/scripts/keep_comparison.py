@@ -47,8 +47,8 @@ def agree(wanted, got):
 
 for plain, inputs in traced_calls[::-1]:
     try:
-        run, expected = tf.autograph.to_graph(lambda *x: plain(*x)), arrays(plain(*inputs))
-        nodes = tf.function(run).get_concrete_function(*inputs).graph.as_graph_def()
+        run, expected = tf.function(plain), arrays(plain(*inputs))
+        nodes = run.get_concrete_function(*inputs).graph.as_graph_def()
         if "Random" in str(nodes) or not all(map(np.array_equal, expected, arrays(plain(*inputs)))):
             continue
 SIDE

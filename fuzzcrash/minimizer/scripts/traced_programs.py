@@ -25,7 +25,7 @@ _SECONDS_TO_SHRINK = 60.0
 _USUAL_SIDES = ("xla", "graph")
 
 
-def _traced(script: Script, examiner: Examiner, catalog: Catalog) -> tuple[list[Case], bool]:
+def traced(script: Script, examiner: Examiner, catalog: Catalog) -> tuple[list[Case], bool]:
     """The functions that a script traces as programs, the last first, and whether it has traced any at all."""
     config, cases = RunConfig(onednn=wants_onednn(script.source)), []
     notes = for_a_script(examiner).script_in_fork(replace(script, notes_functions=True), config)[1]
@@ -51,7 +51,7 @@ def crash_of_a_program(
     """The finding for the last function that a script has traced, if that crashes as the script does."""
     usual = [side for side in _USUAL_SIDES if SIDES[side].mode in catalog.modes]
     named = [name for side in sides for name in (side, *SIDES[side].companions)]
-    results = _results(_traced(script, examiner, catalog)[0][:1], list(dict.fromkeys([*named, *usual])), examiner)
+    results = _results(traced(script, examiner, catalog)[0][:1], list(dict.fromkeys([*named, *usual])), examiner)
     found = (one for one in results if isinstance(one, Finding))
     is_it = (one for one in found if (one.identity.fault, one.diagnosis.site) == (seen.identity.fault, seen.fault.site))
     return next(is_it, None)
@@ -62,7 +62,7 @@ def worst_program(script: Script, sides: Sequence[str], examiner: Examiner, cata
 
     If no program shows one, the fault may lie in what a case cannot hold, and the script itself is tried.
     """
-    cases, has_traced = _traced(script, examiner, catalog)
+    cases, has_traced = traced(script, examiner, catalog)
     found: list[Finding] = []
     is_explained = False
     for result in _results(cases, sides, examiner):

@@ -57,7 +57,7 @@ class Diagnosis:
     reach: Reach | None = None
     comparison: Comparison | None = None
     hlo: str = ""
-    """What XLA is given for a program that it fails on."""
+    """What XLA is given for a program that it fails on, or for a call that it gets wrong."""
 
 
 class Privacy(TextEnum):

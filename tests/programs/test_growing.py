@@ -1,0 +1,142 @@
+"""Programs grow from the corpus by being run."""
+
+import contextlib
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fuzzcrash.case import codec, programs
+from fuzzcrash.case.config import Mode
+from fuzzcrash.case.model import Call, Case, Const, lift, tensor
+from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
+from fuzzcrash.compare.programs.verdicts import first_look
+from fuzzcrash.compare.programs.vocabulary import vocabulary_of
+from fuzzcrash.compare.side_runner import Died
+from fuzzcrash.generate.mutate import pool
+from fuzzcrash.generate.programs import control, fit
+from fuzzcrash.generate.programs.breaking import broken
+from fuzzcrash.generate.programs.draft import Workshop
+from fuzzcrash.generate.programs.grow import grow, outlines
+from fuzzcrash.generate.programs.steering import Feature, Steering
+from fuzzcrash.generate.valid import seeds
+
+
+@pytest.fixture(scope="module")
+def corpus(catalog):
+    return seeds.load([seeds.shipped_folder()], catalog)
+
+
+@pytest.fixture
+def runner(examiner):
+    with contextlib.closing(ProgramRunner(examiner, "eager", Manner())) as made:
+        yield made
+
+
+@pytest.fixture
+def grown(runner, catalog, corpus):
+    def some(count, target="", exclude=(), steering=None):
+        rng, made = Random(1), []
+        vocabulary = vocabulary_of(catalog, runner.examiner.sandbox.layers, corpus, exclude)
+        shop = Workshop(
+            runner, vocabulary, steering or Steering(), Mode.XLA, rng, lambda e: rng.choice(pool.drawn(e, "1"))
+        )
+        for outline in pool.draw(outlines(), count, "1"):
+            with contextlib.suppress(Died):
+                made += filter(None, [grow(shop, outline, "eager", target)])
+        return made
+
+    return some
+
+
+def test_programs_are_valid_varied_and_give_the_same_answers_each_time(grown, runner):
+    made = grown(300)
+    reports = [report for one in made for report in runner.check([(one.case, one.more_inputs)])]
+    assert len(made) > 280 and sum(bool(report.invalid) for report in reports) <= 3
+    # A few kernels return uninitialised memory for inputs that they should refuse.
+    looks = [first_look(one.case, report)[0] for one, report in zip(made, reports, strict=True)]
+    assert sum(isinstance(look, Mismatch) for look in looks) <= 3
+    calls = {call.api for one in made for call in one.case.every_call()}
+    assert len(calls) > 200
+    assert {"tf.while_loop", "tf.cond", "tf.switch_case", "nested", "gradient_of", "tf.boolean_mask"} <= calls
+    assert {"tf.Variable.read_value", "tf.TensorArray.write"} <= calls and calls & {"tf.map_fn", "tf.scan"}
+    assert sum(len(programs.outputs_of(one.case)) > 1 for one in made) > 30
+    assert all(codec.decode(codec.encode(one.case)).apis() == one.case.apis() for one in made)
+
+
+def test_the_same_seed_grows_the_same_programs(grown):
+    assert repr(grown(15)) == repr(grown(15))
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["tf.raw_ops.Conv2D", "tf.linalg.qr", "tf.scan", "tf.TensorArray.concat", "tf.raw_ops.ResourceScatterAdd"],
+)
+def test_each_program_of_a_target_holds_it(grown, target):
+    made = grown(20, target)
+    assert len(made) >= 12 and all(target in one.case.apis() for one in made)
+
+
+def test_no_program_calls_what_is_excluded(grown):
+    excluded = {"tf.cast", "tf.raw_ops.Mul"}
+    assert excluded <= {api for one in grown(40) for api in one.case.apis()}
+    assert not excluded & {api for one in grown(40, exclude=sorted(excluded)) for api in one.case.apis()}
+
+
+def test_a_kind_of_statement_with_a_known_fault_becomes_rare(grown):
+    def uses(steering):
+        return sum(Feature("tf.raw_ops.Mul") in one.features.values() for one in grown(80, steering=steering))
+
+    (steering := Steering()).note_fault([Feature("tf.raw_ops.Mul")])
+    assert uses(None) >= 8 and uses(steering) <= 2
+
+
+def test_a_broken_program_can_be_stored_and_is_often_invalid(grown, runner):
+    rng = Random(1)
+    cases = [
+        broken(one.case, rng, lambda edge: rng.choice(pool.drawn(edge, "1"))) for one in grown(30, "tf.linalg.matmul")
+    ]
+    cases = [codec.decode(codec.encode(case)) for case in cases if case]
+    assert sum(bool(runner.watch(case).error) for case in cases) >= 8
+
+
+def fitted(shape, seed, /, **arguments):
+    template = Case((Call("tf.raw_ops.Op", tuple((name, lift(value)) for name, value in arguments.items())),))
+    new = tensor("int64", shape, [1, 2])
+    return dict(fit.Fitting(arguments["x"], new, Random(seed)).calls(template).calls[0].args)
+
+
+SHAPES = st.lists(st.integers(1, 5), min_size=1, max_size=4)
+MATRIX = tensor("float32", [2, 3], [0.5, 2])
+
+
+@given(SHAPES, st.integers(0, 999))
+def test_what_is_tied_to_a_tensor_follows_it(shape, seed):
+    arguments = fitted(shape, seed, x=MATRIX, y=MATRIX, perm=[1, 0], paddings=[[0, 1], [1, 1]], axis=1, shape=[3, 2])
+    assert (arguments["y"].dtype, list(arguments["y"].shape)) == ("int64", shape)
+    assert sorted(item.value for item in arguments["perm"].items) == list(range(len(shape)))
+    assert [len(row.items) for row in arguments["paddings"].items] == [2] * len(shape)
+    assert -len(shape) <= arguments["axis"].value <= len(shape)
+    known = [item.value for item in arguments["shape"].items if item != Const(-1)]
+    assert tensor("int64", shape).size % tensor("int64", known).size == 0
+
+
+@given(control.counter.strategy)
+def test_each_drawn_loop_ends_after_its_trips(drawn):
+    counter = drawn()
+    test = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "not_equal": "!="}[
+        counter.comparison
+    ]
+    goes_on = [eval(f"{counter.start + n * counter.step} {test} {counter.bound}") for n in range(counter.trips + 1)]
+    assert goes_on == [True] * counter.trips + [False] and counter.trips <= 6
+
+
+@given(st.lists(st.integers(1, 3), min_size=1, max_size=3), st.integers(0, 2), st.integers(0, 2))
+def test_a_mask_takes_away_just_the_rows_that_were_added(shape, axis, rows):
+    value, axis = tensor("int32", shape, range(99)), axis % len(shape)
+    padded, mask = programs.with_rows_to_mask(value, axis, rows)
+    kept = np.compress(mask.listed(), np.reshape(padded.listed(), padded.shape), axis)
+    assert kept.reshape(-1).tolist() == value.listed() and padded.shape[axis] == shape[axis] + rows

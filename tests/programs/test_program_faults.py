@@ -1,0 +1,311 @@
+"""Find, shrink, group and report the faults of whole programs. The bugs of TensorFlow here are publicly reported."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import Phase, assume, given, settings
+
+from fuzzcrash.campaign.ways import Way
+from fuzzcrash.case import programs
+from fuzzcrash.case.config import Device, Mode
+from fuzzcrash.case.model import Call, Local, Statement, lift, tensor
+from fuzzcrash.case.sides import SIDES
+from fuzzcrash.case.sides.side import Compiler
+from fuzzcrash.compare.comparison import Agrees, Reason, Skipped
+from fuzzcrash.compare.programs import verdicts
+from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
+from fuzzcrash.minimizer.programs.finish import findings_of
+from fuzzcrash.minimizer.replay import recheck
+from fuzzcrash.minimizer.scripts.import_script import import_script
+from fuzzcrash.minimizer.scripts.traced_programs import traced, worst_program
+from fuzzcrash.report.owners import owner
+from fuzzcrash.sandbox.clock import Budget
+from fuzzcrash.sandbox.scripts import Script
+from fuzzcrash.strategies import WrongAnswer
+from fuzzcrash.strategies import programs as drawn_programs
+from fuzzcrash.triage.finding import compiler_errors
+
+IMPORTS = "import numpy as np\nimport tensorflow as tf\n"
+# https://github.com/tensorflow/tensorflow/issues/123067
+A_LOOP = """def f(v):
+    v = tf.nn.relu(v) * 2
+    return tf.while_loop(lambda n, c: n < 1, lambda n, c: (n + 2, c + 1.0), (tf.constant(0, tf.int64), v))[1], -v
+tf.function(f, jit_compile=True)(tf.ones([2]))
+"""
+# https://github.com/tensorflow/tensorflow/issues/61885
+A_BIAS = """w, b = tf.Variable(tf.ones([2, 2])), tf.Variable(tf.ones([2]))
+dense = lambda v: tf.nn.bias_add(tf.linalg.matmul(v, w), b)
+tf.function(lambda v: tf.constant([20.0]) + (tf.constant([10.0]) + dense(dense(v))))(tf.constant([[1.0, 2.0]]))
+"""
+# https://github.com/tensorflow/tensorflow/issues/111438
+AN_ARRAY = """f = lambda v: tf.TensorArray(tf.float32, 2).unstack(tf.reduce_sum(v)).read(0)
+tf.function(f, jit_compile=True)(tf.ones([4]))
+"""
+# A compiler with a planted fault: wherever Abs feeds Square, it does `fault` to the result.
+PLANTED = """def square(x, name=None, real=tf.raw_ops.Square):
+    return {fault} if x.op.type == "Abs" and "planted" not in os.environ else real(x=x)
+def compiled(*inputs, real=tf.raw_ops.Square):
+    tf.raw_ops.Square = square
+    try:
+        return run(*inputs)
+    finally:
+        tf.raw_ops.Square = real
+import os
+function = tf.function(compiled, autograph=False)
+actual = function(*inputs)"""
+ITS_PASSES = Compiler(
+    "passes = ['other', 'planted']", lambda names: f"os.environ.update(dict.fromkeys({names}, ''))", "{}=0"
+)
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def side(fault):
+        planted = SIDES["xla"]._replace(code=PLANTED.format(fault=fault), needs="", programs=ITS_PASSES)
+        monkeypatch.setitem(SIDES, "planted", planted)
+
+    return side
+
+
+def chain(*apis, side, values=(-1.5, 2, 3, -4)):
+    """A program that passes one input through some raw ops of one argument."""
+    statements = [Statement(at + 1, Call(f"tf.raw_ops.{api}", (("x", Local(at)),))) for at, api in enumerate(apis)]
+    return programs.program({0: tensor("float32", [2, 2], values)}, statements, [Local(len(apis)), Local(1)], side)
+
+
+def found_in(case, examiner):
+    return findings_of(case, examiner, Budget(), pytest.fail)
+
+
+def test_two_programs_with_one_fault_shrink_to_one_signature_that_names_the_pass(plant, examiner):
+    plant("real(x=x) + 1")
+    (one,), (other,) = (
+        found_in(chain(*apis, side="planted"), examiner)
+        for apis in (["Neg", "Floor", "Abs", "Square", "Neg"], ["Abs", "Square", "Ceil", "Square"])
+    )
+    assert one.case.apis() == ["tf.raw_ops.Abs", "tf.raw_ops.Square"] and one.repro.minimized
+    assert str(one.identity.signature) == "mismatch planted wrong-answer Abs Square (planted)"
+    assert other.identity.signature == one.identity.signature
+    assert (one.diagnosis.cause.argument, one.identity.severity) == ("planted", "medium")
+    assert [value.size for value in one.case.tensors()] == [1] and len(one.repro.original.apis()) == 5
+
+
+@pytest.mark.parametrize(
+    ("message", "is_a_finding"),
+    [("RET_CHECK failure (xla/service/pass.cc:12) a == b", True), ("Dynamic squares are not supported", False)],
+)
+def test_an_internal_error_is_a_low_finding_and_a_stated_limit_is_none(plant, examiner, message, is_a_finding):
+    plant(f"(_ for _ in ()).throw(tf.errors.InternalError(None, None, {message!r}))")
+    found = found_in(chain("Neg", "Abs", "Square", side="planted"), examiner)
+    if not is_a_finding:
+        assert found == Skipped(Reason.REFUSED)
+        return
+    assert (found[0].identity.category, found[0].identity.severity) == ("internal-error", "low")
+    assert str(found[0].identity.signature) == "mismatch planted internal-error pass.cc:12"
+    assert len(found[0].case.apis()) == 2
+
+
+def test_the_gist_of_an_error_leaves_out_its_nodes_and_shapes():
+    errors = [f"InternalError: {{{{node p{n}s3/Add}}}} Expected shape f32[{n}] but got %add.{n} here" for n in (1, 22)]
+    assert {compiler_errors.gist(error) for error in errors} == {"Expected shape but got here"}
+
+
+def test_rounding_that_a_later_op_magnifies_is_no_finding(plant, examiner):
+    plant("real(x=x) * 0.9999999")
+    with contextlib.closing(ProgramRunner(examiner, "planted", Manner())) as runner:
+        case = chain("Abs", "Square", "Floor", side="planted", values=[1, 2])
+        assert verdicts.look(case, runner).category == "wrong-values"
+        assert verdicts.verdict(case, runner) == Skipped(Reason.ROUNDING)
+
+
+def test_an_exact_program_is_wrong_even_at_a_step_that_nudging_would_excuse(plant, examiner):
+    plant("real(x=x) - 1")
+    with contextlib.closing(ProgramRunner(examiner, "planted", Manner())) as runner:
+        case = chain("Abs", "Square", "Floor", side="planted", values=[1, 2])
+        assert verdicts.verdict(case, runner).category == "wrong-values"
+
+
+def test_a_pack_blames_only_the_program_that_fails_and_only_the_feed_that_shows_it(examiner):
+    good, unsupported = chain("Neg", "Abs", side="xla"), chain("Neg", side="xla")
+    text = Statement(2, Call("tf.raw_ops.AsString", (("input", Local(1)),)))
+    unsupported = programs.changed(
+        unsupported, statements=[*programs.statements_of(unsupported), text], outputs=[Local(2)]
+    )
+    invalid = programs.changed(
+        good, statements=[Statement(1, Call("tf.reshape", (("", Local(0)), ("", lift([3])))))], outputs=[Local(1)]
+    )
+    more = [[tensor("float32", [2, 2], [5, 6])]]
+    with contextlib.closing(ProgramRunner(examiner, "xla", Manner(quickly=True, with_rewrites=True))) as runner:
+        reports = runner.check([(case, more) for case in (good, unsupported, invalid, good)])
+        assert not runner.is_stock
+    looks = [verdicts.first_look(good, report)[0] for report in reports]
+    assert looks == [Agrees(), Skipped(Reason.REFUSED), Skipped(Reason.RAISES), Agrees()]
+    assert reports[1].statement == 2 and reports[3].rewrites["Abs abs"] == 2
+
+
+def test_a_speedup_that_the_compiler_does_not_know_is_left_out(examiner, monkeypatch):
+    compiler = SIDES["xla"].programs._replace(quickly=("os.environ['XLA_FLAGS'] = '--xla_no_such_flag'",))
+    monkeypatch.setitem(SIDES, "xla", SIDES["xla"]._replace(programs=compiler))
+    with contextlib.closing(ProgramRunner(examiner, "xla", Manner(quickly=True))) as runner:
+        assert verdicts.look(chain("Neg", side="xla"), runner) == Agrees() and runner.is_stock
+
+
+@pytest.mark.parametrize("side", ["graph", "tflite", "openvino"])
+def test_each_side_gives_every_output_of_a_pack_for_every_feed(examiner, side):
+    pack = [
+        (chain("Neg", api, side=side), [[tensor("float32", [2, 2], [n, -6])]])
+        for n, api in enumerate(["Abs", "Square"])
+    ]
+    with contextlib.closing(ProgramRunner(examiner, side, Manner())) as runner:
+        assert [(one.error, one.invalid, list(one.unequal)) for one in runner.check(pack)] == [("", "", [])] * 2
+
+
+def run_programs(fuzz, *patterns, **more):
+    return fuzz(*patterns, programs=True, modes=[], **more)
+
+
+def test_a_run_finds_a_fault_that_takes_two_ops(plant, fuzz):
+    plant("real(x=x) + 1")
+    patterns = "tf.raw_ops.Square", "tf.raw_ops.Abs"
+    campaign = run_programs(fuzz, *patterns, calls=900, sides=["planted"], until=lambda run: run.findings())
+    assert {str(one.identity.signature) for one in campaign.findings()} == {
+        "mismatch planted wrong-answer Abs Square (planted)"
+    }
+
+
+def test_eager_mode_against_itself_gives_no_mismatch(fuzz):
+    campaign = run_programs(fuzz, calls=200, sides=["eager"])
+    assert campaign.standing.tallies["eager"].agreed > 170 and len(campaign.standing.used_in_programs) > 150
+    assert not [one for one in campaign.findings() if one.identity.kind == "mismatch"]
+
+
+def test_an_op_with_no_valid_call_first_learns_one_and_then_stands_in_programs(fuzz):
+    campaign = run_programs(
+        fuzz, "tf.raw_ops.Cross", calls=400, sides=["graph"], shipped=False, until=lambda run: run.standing.programs
+    )
+    assert "tf.raw_ops.Cross" in campaign.standing.used_in_programs
+
+
+def test_a_default_run_gives_programs_a_share_that_follows_their_yield(prepare):
+    with contextlib.closing(prepare("tf.raw_ops.Neg", seconds=60, modes=[])) as campaign:
+        ways, way = campaign.schedule._ways, Way(Mode.EAGER, "xla", programs=True)
+        assert campaign.schedule.plan.program_sides == ("graph", "xla")
+        for one in way, Way(Mode.EAGER):
+            ways.charge(Device.CPU, one, 100)
+        before = ways._share(Device.CPU, way)
+        ways.credit(Device.CPU, way, 30)
+        assert 0 < 1.5 * before < ways._share(Device.CPU, way) < ways._share(Device.CPU, Way(Mode.EAGER))
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        (["--compare", "numpy"], 2, "takes no programs"),
+        (["--mode", "xla"], 2, "does not go with --mode"),
+        (["tf.raw_ops.RandomUniform"], 3, "can stand in a program"),
+    ],
+)
+def test_what_does_not_go_with_programs_is_refused(cli, flags, status, words):
+    cli("run", "--programs", "--calls", 5, *flags).refused(status, words)
+
+
+def test_an_imported_function_is_shrunk_explained_reported_to_xla_and_replayed(cli, tmp_path):
+    (tmp_path / "loop.py").write_text(IMPORTS + A_LOOP)
+    found = cli("import", "loop.py", "--compare", "xla", "--json").json
+    assert (found["api"], found["category"], found["minimized"]) == ("tf.while_loop", "wrong-values", True)
+    assert found["cause"]["argument"] == "simplify-while-loops" and "tf.raw_ops.Relu" not in found["also"]
+    report = cli("report", 1).stdout
+    assert "github.com/openxla/xla/issues" in report and "HloModule" in report and str(tmp_path) not in found["hlo"]
+    assert ".py" not in found["hlo"]
+    plain = subprocess.run([sys.executable, tmp_path / found["repro"]], capture_output=True, text=True, check=False)
+    assert "AssertionError" in plain.stderr
+    assert cli("replay", 1, "--json").json[0]["results"][0]["verdict"] == "fails"
+    assert cli("minimize", 1, "--json").json[0]["signature"] == found["signature"]
+
+
+def test_a_fault_that_needs_onednn_off_is_imported_with_its_variables(examiner, catalog):
+    found = worst_program(Script(IMPORTS + A_BIAS), ["graph"], examiner, catalog)
+    assert found.identity.category == "wrong-values" and found.case.config.onednn is False
+    assert found.case.apis() == [f"tf.raw_ops.{op}" for op in ("MatMul", "BiasAdd", "AddV2")]
+    assert found.diagnosis.cause.argument == "constant_folding" and owner(found).name == "TensorFlow"
+    assert recheck(found, examiner).verdict == "fails"
+    assert (
+        recheck(replace(found, repro=replace(found.repro, case=replace(found.case, side="eager"))), examiner).verdict
+        == "gone"
+    )
+
+
+def test_a_crash_in_a_traced_function_is_imported_as_a_program(examiner, catalog):
+    found = import_script(Script(IMPORTS + AN_ARRAY), "array.py", examiner, catalog)
+    assert found.diagnosis.signal == "SIGSEGV" and found.case.side == "xla"
+    assert found.case.apis() == ["tf.raw_ops.TensorListFromTensor", "tf.raw_ops.TensorListGetItem"]
+
+
+RIGHT_FUNCTIONS = """v = tf.Variable([1.0, 2.0])
+@tf.function(input_signature=[tf.TensorSpec([None, 2]), tf.TensorSpec([], tf.int32)])
+def f(x, n):
+    total = tf.zeros([2])
+    for i in tf.range(n):
+        total += x[i] if i % 2 == 0 else -x[i]
+    v.assign_add(total)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.cond(n > 1, lambda: tf.map_fn(tf.square, x), lambda: x)
+    parts = tf.split(tf.function(tf.abs)(x), 2, axis=1)
+    return tape.gradient(y, x), tf.switch_case(n, [lambda: parts[0], lambda: parts[1]]), v + tf.math.top_k(total, 2)[0]
+print([one.numpy().tolist() for one in f(tf.constant([[1.0, -2.0], [3.0, 5.0]]), 2)])
+"""
+
+
+def test_a_traced_function_and_its_program_compute_the_same(examiner, catalog):
+    (case,), _ = traced(Script(IMPORTS + RIGHT_FUNCTIONS), examiner, catalog)
+    assert {"tf.while_loop", "tf.cond", "tf.switch_case", "tf.Variable"} <= set(case.apis())
+    with contextlib.closing(ProgramRunner(examiner, "graph", Manner())) as runner:
+        values = runner.watch(case).last
+        assert verdicts.look(replace(case, side="graph"), runner) == Agrees()
+    assert [values[one].listed() for one in programs.outputs_of(case)] == [[2, -4, 6, 10], [2, 5], [-3, -12]]
+
+
+def test_a_function_that_no_case_can_show_is_kept_as_a_script_that_compares(cli, tmp_path):
+    source = "f = tf.function(lambda x: x + (1 if tf.executing_eagerly() else 2))\nassert f(tf.ones([2]))[0] == 2\n"
+    (tmp_path / "python.py").write_text(IMPORTS + source)
+    ran = cli("import", "python.py", "--compare", "graph", "--json")
+    assert ran.returncode == 0, ran.stderr
+    found = ran.json
+    assert (found["kind"], found["api"]) == ("mismatch", "script") and "[2.0, 2.0] in eager mode" in found["title"]
+    assert json.loads(cli("replay", 1, "--run-script", "--json").stdout)[0]["results"][0]["verdict"] == "fails"
+
+
+@pytest.mark.parametrize("body", ["tf.random.stateless_normal([3], [1, 2]) + x", "tf.random.normal([3]) + x", "x * 2"])
+def test_a_function_that_is_right_or_random_gives_no_finding(examiner, catalog, body):
+    script = Script(f"{IMPORTS}tf.function(lambda x: {body}, jit_compile=True)(tf.ones([3]))")
+    found = worst_program(script, ["xla"], examiner, catalog)
+    assert found is None or found.identity.severity == "none"
+
+
+@pytest.mark.slow
+def test_the_strategy_draws_programs_and_raises_on_a_wrong_answer(plant, tmp_path, monkeypatch):
+    plant("real(x=x) + 1")
+    monkeypatch.chdir(tmp_path)
+    verdict = []
+
+    @settings(max_examples=25)
+    @given(drawn_programs("tf.raw_ops.Tile", compare="eager"))
+    def agrees(program):
+        assert "tf.raw_ops.Tile(" in program.source
+        verdict.append(program.run())
+
+    @settings(max_examples=400, phases=[Phase.generate], report_multiple_bugs=False)
+    @given(drawn_programs("tf.raw_ops.Square", compare=["planted"]))
+    def differs(program):
+        assume("tf.raw_ops.Abs" in program.source)
+        program.run()
+
+    agrees()
+    assert verdict.count(None) >= 20
+    with pytest.raises(WrongAnswer, match="under planted"):
+        differs()
