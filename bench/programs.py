@@ -114,8 +114,9 @@ def hunt(row: dict, imported: Finding | None, examiner: Examiner, catalog: Catal
     print(
         f"  run: {'found' if is_found else 'MISSED'} after {campaign.elapsed:.0f} s, {campaign.standing.programs} programs"
     )
-    for one in campaign.findings() if not is_found else ():
-        print(f"    instead: {one.diagnosis.title[:150]}")
+    for one in campaign.findings():
+        print(f"    {one.history.count} x {one.diagnosis.title[:150]}")
+    print(f"    { ({name: round(seconds) for name, seconds in campaign.status().time['1'].items() if seconds >= 1}) }")
     return is_found
 
 

@@ -279,7 +279,7 @@ def _programs(pattern: str | None, sides: Sequence[str], flags: tuple[str, ...])
         outline, target, rng = draw(outlines()), draw(st.sampled_from(targets or [""])), DrawnRandom(draw)
         shop = Workshop(runner.of_programs(""), vocabulary, Steering(), mode, rng, lambda edge: draw(edge.strategy))
         try:
-            grown = grow(shop, outline, "", target)
+            grown = grow(shop, outline, "", target, is_about_it=bool(target))
         except Died as death:
             return SandboxedProgram(runner, death.case, sides)
         return SandboxedProgram(runner, numbered(grown.case), sides) if grown else reject()

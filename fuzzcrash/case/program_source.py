@@ -25,6 +25,7 @@ HELPERS = {
     return (function if tf.executing_eagerly() else tf.function(function, autograph=False))(*arguments)
 """,
     GRADIENT_OF: f"""def {GRADIENT_OF}(function, x):
+    x = tf.identity(x)  # In eager mode, a tensor that the function captures may be the same object.
     with tf.GradientTape() as tape:
         tape.watch(x)
         y = function(x)

@@ -4,7 +4,7 @@ import functools
 import keyword
 import re
 
-from fuzzcrash.case import dtypes, expressions, program_source, wire
+from fuzzcrash.case import dtypes, expressions, program_source, programs, wire
 from fuzzcrash.case.config import TRACED, Mode
 from fuzzcrash.case.layout import INDENT, WIDTH, indent, wrap
 from fuzzcrash.case.model import (
@@ -322,6 +322,8 @@ def as_function(case: Case) -> list[str]:
 
 def inputs(case: Case) -> dict[str, Tensor]:
     """The parameters of the function that `as_function` defines, in order, with what the case passes for each."""
+    if case.is_program:
+        return {f"x{number}": value for number, value in programs.inputs_of(case).items()}
     writer = _Writer(case, False, as_function=True)
     writer.write()
     return dict(zip(writer.feeds, writer.fed, strict=True))

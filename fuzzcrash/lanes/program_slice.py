@@ -103,7 +103,7 @@ class _Programs:
             side.grown += 1
             outline = self._rng.choice(_outlines(f"{work.pool} {side.grown // (2 * _OUTLINES_IN_A_DRAW)}"))
             try:
-                if grown := grow(self._shop, outline, work.side, target):
+                if grown := grow(self._shop, outline, work.side, target, self._always_holds_it):
                     return grown
             except Died as death:
                 side.steering.note_fault(Feature(death.case.api, is_dynamic) for is_dynamic in (False, True))

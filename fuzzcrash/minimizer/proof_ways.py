@@ -76,7 +76,7 @@ def larger(lead: Lead) -> Iterator[Proof]:
 
 def in_a_loop(lead: Lead) -> Iterator[Proof]:
     """The call is repeated until its damage to the heap shows."""
-    if lead.case.config.repeats == 1 and not lead.case.side:
+    if lead.case.config.repeats == 1 and not (lead.case.side or lead.case.is_program):
         yield Proof(Way.LOOP, lead.pinned.configured(repeats=_REPEATS.get(lead.case.config.mode, _FEW_REPEATS)))
 
 
@@ -101,6 +101,7 @@ def _placements(lead: Lead) -> list[tuple[Case, str]]:
         or block.freed
         or case.config.mode is not Mode.EAGER
         or case.side
+        or case.is_program
         or case.before
         or case.config.repeats > 1
     ):

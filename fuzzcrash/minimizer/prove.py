@@ -124,7 +124,9 @@ def _valid_call_beside(case: Case, valid: Sequence[Case], laboratory: Laboratory
         yield tamed(case)
         # Some ops work only in a session, although they crash in any mode.
         yield from (replace(case, calls=one.calls, side="").configured(mode=Mode.SESSION) for one in valid)
-        yield from (one for one in islice(passes.candidates(case), _MOST_NEIGHBOURS) if one.apis() == case.apis())
+        # A program's control is itself in eager mode, which has none of the side's code.
+        smaller = [replace(case, side="")] if case.is_program else passes.candidates(case)
+        yield from (one for one in islice(smaller, _MOST_NEIGHBOURS) if one.apis() == case.apis())
 
     alone = (replace(one, before=()).configured(repeats=1) for one in options())
     return next((one for one in alone if laboratory.result(one) is Result.RETURNS), None)

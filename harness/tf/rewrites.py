@@ -18,8 +18,11 @@ _INSTRUCTION = re.compile(r'= (?:\S+|\(.*?\)) ([a-z-]+)\(.*op_type="(\w+)" op_na
 _OPTIMIZER = re.compile(r"(?:ArithmeticOptimizer|ConstantFolding|LoopOptimizer|LayoutOptimizer)/?[A-Za-z]*")
 _DUMP_OF_A_PASS = re.compile(r"\.\d{4}\.([^.]+)\.after_([^.]+)\.before_")
 _NEEDED = re.compile(
-    "pipeline-start|layout|copies|dce|padder|expander|decomposer|rewriter|wrapper|flatten|inliner|normaliz", re.I
+    "pipeline-start|layout|cop(ies|y)|dce|padder|expander|decomposer|rewriter|wrapper|flatten|inliner|normaliz"
+    "|(scatter|gather)_simplifier",
+    re.IGNORECASE,
 )
+"""Matches the passes without which XLA cannot compile."""
 
 
 def _dump_xla(flag: str) -> None:

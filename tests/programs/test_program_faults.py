@@ -272,8 +272,8 @@ def test_a_traced_function_and_its_program_compute_the_same(examiner, catalog):
 
 def test_a_function_that_no_case_can_show_is_kept_as_a_script_that_compares(cli, tmp_path):
     source = "f = tf.function(lambda x: x + (1 if tf.executing_eagerly() else 2))\nassert f(tf.ones([2]))[0] == 2\n"
-    (tmp_path / "python.py").write_text(IMPORTS + source)
-    ran = cli("import", "python.py", "--compare", "graph", "--json")
+    (tmp_path / "two_paths.py").write_text(IMPORTS + source)
+    ran = cli("import", "two_paths.py", "--compare", "graph", "--json")
     assert ran.returncode == 0, ran.stderr
     found = ran.json
     assert (found["kind"], found["api"]) == ("mismatch", "script") and "[2.0, 2.0] in eager mode" in found["title"]

@@ -46,6 +46,8 @@ def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
     An op that goes wrong on a size that depends on data does so whichever ops that size has come through.
     """
     ops = ops_of(case)
+    if programs.outputs_of(case)[1:] and programs.MASK in ops:
+        return [programs.MASK, "in several outputs"]
     ops = [op for op in ops if op != "PlaceholderWithDefault" or programs.MASK not in ops]
     has_a_block = bool(programs.blocks_in(programs.body_of(case).statements[-1].call))
     if ops[1:] and not (ops[-1] in (*PLAINEST.values(), programs.MASK) or has_a_block):

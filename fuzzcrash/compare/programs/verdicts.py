@@ -127,7 +127,10 @@ def verdict(case: Case, runner: ProgramRunner) -> Comparison:
         checked = judge.compare(case)
     if not (isinstance(checked, Mismatch) or checked == Skipped(Reason.ROUNDING)):
         return Skipped(Reason.UNSTEADY) if isinstance(checked, Agrees) else checked
-    if _is_exact(case, watched) and not _drifts(case, watched, runner):
+    if _is_exact(case, watched):
+        # Round numbers sit right on the steps of a floor or a comparison, where the least drift tips them over.
+        if _drifts(case, watched, runner):
+            return Skipped(Reason.ROUNDING)
         return checked if isinstance(checked, Mismatch) else found
     # The oracle nudges the floats that go in. That says nothing of those that are made from integers, or are narrower.
     is_unchecked = not any(perturb.floats(case)) or EPSILON[_coarsest(case)] > EPSILON[perturb.coarsest(case)]

@@ -11,7 +11,7 @@ from fuzzcrash.generate.mutate import edges
 from fuzzcrash.generate.mutate.mutate_case import NAME_OF_AN_AXIS
 from fuzzcrash.generate.programs import fit, operands
 from fuzzcrash.generate.programs.draft import Draft, Held, call_of, small_numbers
-from fuzzcrash.generate.programs.vocabulary import LARGEST_VALUE
+from fuzzcrash.generate.programs.vocabulary import LARGEST_VALUE, is_robust
 from fuzzcrash.generate.weights import WEIGHTS
 
 _TRIES, _TRIES_FOR_THE_TARGET = 3, 8
@@ -47,8 +47,14 @@ def _operand_for(draft: Draft, target: Target, slot: Slot, is_strict: bool) -> H
     """A tensor at hand for an argument, cast if it must be. If `is_strict`, it is also given the argument's rank."""
     old, allowed = _tensor(slot), _dtypes_of(target, slot)
     held = draft.pick(lambda one: one.value.dtype in allowed and one.value.size)
-    held = held or draft.pick(lambda one: one.value.dtype != "string")
-    if not is_strict and draft.held and draft.held[-1].value.dtype in allowed and not draft.held[-1].value.size:
+    held = held or draft.pick(lambda one: one.value.dtype != "string" and one.value.size)
+    if (
+        is_robust(target)
+        and not is_strict
+        and draft.held
+        and draft.held[-1].value.dtype in allowed
+        and not draft.held[-1].value.size
+    ):
         held = draft.held[-1]
     if held and held.value.dtype not in allowed:
         held = draft.add(call_of("tf.cast", held, DType(old.dtype))) if old.dtype != "string" else None
@@ -58,7 +64,7 @@ def _operand_for(draft: Draft, target: Target, slot: Slot, is_strict: bool) -> H
     return held
 
 
-def _argument(draft: Draft, slot: Slot, first: Held, keeps_values: bool) -> Value:
+def _argument(draft: Draft, slot: Slot, first: Held, keeps_values: bool, is_bold: bool) -> Value:
     """What a tensor of a fitted call becomes in the program."""
     value, rng = _tensor(slot), draft.rng
     if value.form in ("variable", "handle"):
@@ -75,7 +81,7 @@ def _argument(draft: Draft, slot: Slot, first: Held, keeps_values: bool) -> Valu
     if first.is_dynamic and value.shape[:1] == first.value.shape[:1] and "ids" in slot.name:
         return operands.beside(draft, first, value, is_data=False)
     if value.size and draft.chance(WEIGHTS.fed_argument):
-        if draft.chance(WEIGHTS.edge_in_an_argument):
+        if is_bold and draft.chance(WEIGHTS.edge_in_an_argument):
             numbers, at = value.listed(), rng.randrange(value.size)
             numbers[at] = draft.shop.draw(edges.INTEGERS.choose(rng))(numbers[at], rng.choice(first.value.shape or [1]))
             value = value.change(values=numbers)
@@ -107,12 +113,12 @@ def _add_case(draft: Draft, case: Case, excuses: bool) -> bool:
 def _around(draft: Draft, case: Case, slot: Slot, held: Held, keeps_values: bool) -> Case:
     """A fitted case with the tensor at hand in one slot, and with an operand of the program for each other tensor."""
     has_settings = len(case.tensors()) > _MOST_OPERANDS  # Such as a rate of learning, which has a range of its own.
+    is_bold = all(is_robust(draft.shop.vocabulary.targets[api]) for api in case.apis())
     for other in slots(case):
         is_free = isinstance(other.value, Tensor) and not STATEFUL_OBJECT.match(case.calls[other.call].api)
         if is_free and other[:2] != slot[:2]:
-            case = fill(
-                case, other, _argument(draft, other, held, keeps_values or (has_settings and _tensor(other).size == 1))
-            )
+            keeps = keeps_values or (has_settings and _tensor(other).size == 1)
+            case = fill(case, other, _argument(draft, other, held, keeps, is_bold))
     return fill(case, slot, held.local)
 
 
@@ -120,11 +126,13 @@ def _fitted(draft: Draft, target: Target, template: Case, turn: int) -> Case | N
     places = _data_slots(template)
     if not places:
         return template
+    if len({_tensor(one).shape for one in places}) > _MOST_OPERANDS:  # Ties are too many to guess.
+        return _as_it_is(draft, template)
     slot = draft.rng.choice([places[0], *(one for one in places[:3] if _tensor(one).shape)])
     is_strict = turn % 3 == 2 or not draft.shop.vocabulary.takes_any_rank(target.name, slot.name)
     if not (held := _operand_for(draft, target, slot, is_strict)):
         return None
-    case = fit.Fitting(_tensor(slot), held.value, draft.rng).calls(template)
+    case = fit.Fitting(_tensor(slot), held.value, draft.rng, is_robust(target)).calls(template)
     if any(one.size > LARGEST_VALUE for one in case.tensors()):
         return None
     if draft.chance(WEIGHTS.other_setting):

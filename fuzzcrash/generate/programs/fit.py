@@ -15,6 +15,7 @@ from fuzzcrash.case.model import Call, Case, Const, DType, Seq, Tensor, Value, l
 from fuzzcrash.case.slots import Slot
 from fuzzcrash.catalog.targets import Target
 from fuzzcrash.generate.mutate.mutate_case import NAME_OF_AN_AXIS
+from fuzzcrash.generate.programs.vocabulary import is_robust
 from fuzzcrash.generate.weights import WEIGHTS, chance
 
 _NAME_OF_A_SHAPE = re.compile("shape|dims")
@@ -71,8 +72,9 @@ def _in_the_form_of(old: Value, shape: Sequence[int], numbers: Sequence[int]) ->
 class Fitting:
     """One attempt to carry a call over from the tensor `old` to the tensor `new`."""
 
-    def __init__(self, old: Tensor, new: Tensor, rng: Random) -> None:
-        self._old, self._new, self._rng = old, new, rng
+    def __init__(self, old: Tensor, new: Tensor, rng: Random, is_bold: bool = True) -> None:
+        """Unless it `is_bold`, it makes no number zero or negative."""
+        self._old, self._new, self._rng, self._is_bold = old, new, rng, is_bold
         self._pairs = list(zip(old.shape[::-1], new.shape[::-1], strict=False))
         """The old and the new size of each axis, last first."""
         self._varies = chance(rng, 0.6)
@@ -104,7 +106,8 @@ class Fitting:
     def _nudged(self, number: int, size: int) -> int:
         if not (self._varies and chance(self._rng, 2 * WEIGHTS.nudged_argument)):
             return number
-        return self._rng.choice([0, 1, 1, 2, -1, number + 1, number - 1, size, size - 1])
+        new = self._rng.choice([0, 1, 1, 2, -1, number + 1, number - 1, size, size - 1])
+        return new if self._is_bold or new > 0 else number
 
     def _axes(self, shape: tuple[int, ...]) -> tuple[Sequence[int], list[int]]:
         rng, rank = self._rng, len(self._new.shape)
@@ -173,6 +176,7 @@ class Fitting:
 def with_another_setting(case: Case, target: Target, rng: Random) -> Case:
     """The case with a flag, a choice or a small number of its target's call set anew."""
     call, options = case.calls[case.main], list[tuple[str, Sequence[Value]]]()
+    numbers = (0, 1, 2, -1, 0.5) if is_robust(target) else (1, 2)
     for param in (one for one in target.params if not (one.positional or _HOUSEKEEPING.search(one.name))):
         now = call.get(param.name) or param.default
         if param.kind == "type" and param.dtypes:
@@ -182,7 +186,7 @@ def with_another_setting(case: Case, target: Target, rng: Random) -> Case:
         elif isinstance(now, Const) and isinstance(now.value, str) and param.choices:
             options.append((param.name, [Const(choice) for choice in param.choices if choice != "EXPLICIT"]))
         elif isinstance(now, Const) and isinstance(now.value, int | float):
-            options.append((param.name, [Const(type(now.value)(number)) for number in (0, 1, 2, -1, 0.5)]))
+            options.append((param.name, [Const(type(now.value)(number)) for number in numbers]))
         elif now is None and NAME_OF_AN_AXIS.fullmatch(param.name):
             options.append((param.name, [Const(0), Const(-1), Const(1)]))
     if not options:

@@ -47,6 +47,8 @@ _STRUCTURES: Sequence[tuple[str, Callable[[Draft, str], bool]]] = (
 )
 """The targets that take blocks or hold state, each with the move that makes a real use of it."""
 _AROUND_A_CALL = (control.loop, control.branch, control.gradient, control.nested_function, control.over_rows)
+_HIDING = (idioms.hide_a_size, idioms.hide_the_rank)
+_COMMON = (idioms.arithmetic, calls.favoured_call)
 _TRIES_FOR_THE_TARGET, _FEEDS = 8, 3
 
 
@@ -128,8 +130,11 @@ def _first_input(draft: Draft, outline: Outline, target: str) -> Tensor:
     return small_numbers(draft.rng, dtype, shape)
 
 
-def grow(shop: Workshop, outline: Outline, side: str, target: str = "") -> Grown | None:
-    """A program that eager mode accepts, or None. With a `target`, it holds a use of that."""
+def grow(shop: Workshop, outline: Outline, side: str, target: str = "", is_about_it: bool = False) -> Grown | None:
+    """A program that eager mode accepts, or None. With a `target`, it holds a use of that.
+
+    If it `is_about_it`, the target's neighbours are common ops, whose own faults do not distract from it.
+    """
     draft = Draft(shop)
     draft.scopes[0].held.append(draft.feed(_first_input(draft, outline, target)))
     # The neighbours of a target are what makes its program worth a compile, so there are few others.
@@ -144,8 +149,9 @@ def grow(shop: Workshop, outline: Outline, side: str, target: str = "") -> Grown
                     own = set(draft.features) - known
                     break
             draft.is_steered = True
-        if position < len(moves):
-            moves[position](draft)
+        for move in moves[position : position + 1]:
+            is_distracting = move is calls.any_call or (position >= place and move in _HIDING)
+            (shop.rng.choice(_COMMON) if is_about_it and is_distracting else move)(draft)
     case = draft.program(side)
     kept = {one.number for one in programs.statements_of(case)} if case else set()
     holds_it = any(is_structural(target) or draft.features[number].api == target for number in own & kept)

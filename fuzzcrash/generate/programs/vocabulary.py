@@ -20,6 +20,8 @@ _HOLDS_STATE = re.compile(r"tf\.(Variable|TensorArray)(\.(?!eval|load|.*ref$|.*p
 _USES_A_VARIABLE = re.compile(
     r"tf\.raw_ops\.(Resource(Apply|Sparse|Gather|Scatter|Strided)|(Read|Assign\w*)VariableOp)"
 )
+_NEEDS_A_FRAME = re.compile(r"tf\.raw_ops\.(Ref)?(Enter|Exit|NextIteration|LoopCond|Switch|Merge)$")
+"""These are the parts of a loop or a branch in a graph of version 1, and mean nothing alone."""
 _FAVOURED = re.compile(
     r"tf\.raw_ops\.(Reshape|Transpose|Squeeze|ExpandDims|BroadcastTo|Tile|(Strided)?Slice|ConcatV2|Pack|Unpack|SplitV?"
     r"|(Mirror)?Pad(V2)?|ReverseV2|Gather(V2|Nd)|Sum|Mean|Prod|Max|Min|ArgM..|Cumsum|SelectV2|AddN|MatMul|BatchMatMulV2"
@@ -29,7 +31,14 @@ _FAVOURED = re.compile(
 
 
 def can_be_used(target: Target | None, is_pure: Callable[[Target], bool]) -> bool:
-    return bool(target and (is_pure(target) or _HOLDS_STATE.match(target.name) or _USES_A_VARIABLE.match(target.name)))
+    if not target or _NEEDS_A_FRAME.match(target.name):
+        return False
+    return is_pure(target) or bool(_HOLDS_STATE.match(target.name) or _USES_A_VARIABLE.match(target.name))
+
+
+def is_robust(target: Target) -> bool:
+    """Whether a target may be given odd arguments. A rare kernel often dies of those, as single calls show sooner."""
+    return not target.op or bool(_FAVOURED.match(target.name))
 
 
 def _small(value: Value) -> Value:
@@ -82,7 +91,7 @@ class Vocabulary:
         """Whether an argument has had several ranks, or is one of a function, which checks what it is given."""
         given = (call.get(argument) for case in self.templates[name] for call in case.calls)
         ranks = {len(one.shape) for value in filter(None, given) for one in walk(value) if isinstance(one, Tensor)}
-        return len(ranks) > 1 or not self.targets[name].op or bool(_FAVOURED.match(name))
+        return len(ranks) > 1 or is_robust(self.targets[name])
 
     def templates_of(self, name: str, valid: Iterable[Case]) -> list[Case]:
         """The templates that these valid calls of a target give."""

@@ -134,12 +134,13 @@ class Reduction:
             has_an_empty = any(one and not one.size for one in self._watch(program).every)
             return has_an_empty, sum(one.dtype == "bool" for one in program.tensors())
 
-        own = outline(case)
+        # A search leaves out all but the boldest steps. Those take as long as all the rest, and gain little.
+        own, ways = outline(case), _SHAPES_AND_DTYPES[: 1 if self._runner.manner.is_hurried else None]
         case, is_done = smallest(
             case,
             lambda smaller: outline(smaller) == own and self.holds(smaller),
             self._budget,
-            steps=_SHAPES_AND_DTYPES,
+            steps=ways,
         )
         self.is_done &= is_done
         return case

@@ -34,14 +34,22 @@ def _is_a_plain_mask(statement: Statement, case: Case) -> bool:
 
 
 def drop_outputs(case: Case, watched: Watched) -> Candidates:
-    """Keep one output, or let an earlier result be the only one."""
-    outputs, results = programs.outputs_of(case), results_of(case, watched)
-    last = programs.body_of(case).statements[-1:]
-    earlier = [one for statement in last for one in programs.operands(statement.call) if one in results]
-    siblings = [one for one in results if last and one.number == last[0].number][:1]
+    """Keep one output, let an earlier result be the only one, or drop one."""
+    outputs, statements = programs.outputs_of(case), programs.body_of(case).statements
+    # Eager mode gives no values beyond a call that it refuses.
+    results = results_of(case, watched) + [
+        Local(one.number) for one in statements if watched.error and not one.call.void
+    ]
+    earlier = [one for one in programs.operands(statements[-1].call) if one in results]
+    siblings = [one for one in results if one.number == statements[-1].number][:1]
     for output in [*(outputs if outputs[1:] else ()), *results[len(results) // 2 :][:1], *earlier, *siblings]:
         if (output,) != outputs:
             yield output, programs.changed(case, outputs=[output])
+    for at in range(len(outputs)) if outputs[2:] else ():
+        yield (
+            ("without", outputs[at], outputs[:at].count(outputs[at])),
+            programs.changed(case, outputs=outputs[:at] + outputs[at + 1 :]),
+        )
 
 
 def _hidden_axes(local: Local, watched: Watched) -> list[int]:

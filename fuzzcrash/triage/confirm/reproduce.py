@@ -30,7 +30,7 @@ _DAMAGE = (Category.OUT_OF_BOUNDS_WRITE, Category.USE_AFTER_FREE, Category.HEAP_
 def _repeated(examiner: Examiner, case: Case) -> list[Finding]:
     """The findings of a case that is repeated as often as a few seconds allow."""
     quick = examiner.with_limit_of(_SECONDS_OF_REPEATS)
-    for repeats in _REPEATS[case.config.mode != Mode.EAGER :] if not case.side else ():
+    for repeats in _REPEATS[case.config.mode != Mode.EAGER :] if not (case.side or case.is_program) else ():
         repeated = case.configured(repeats=repeats)
         ending = quick.run(repeated, render.body(repeated)).ending
         if ending is Ending.CRASHED:

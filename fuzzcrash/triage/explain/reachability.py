@@ -79,6 +79,8 @@ def assess(finding: Finding, examiner: Examiner, valid: Sequence[Case]) -> Reach
         graph = known
     elif case.side and side_named(case.side).device is Device.CPU:
         graph = FailsIn.XLA if runs_under_xla(case) else FailsIn.GRAPH
+    elif case.is_program:
+        graph = FailsIn.UNKNOWN
     elif case.config.mode != Mode.EAGER:
         graph = (
             FailsIn.XLA
