@@ -341,6 +341,11 @@ class Weights:
     promising_call: int = 5
     arithmetic: int = 18
     cast: int = 4
+    elementwise: int = 4
+    select: int = 2
+    normalize: int = 2
+    rearrange: int = 4
+    regroup: int = 2
     layer: int = 4
     repeat: int = 5
     twin: int = 3
@@ -355,6 +360,8 @@ class Weights:
     variable: int = 2
     # How a call is fitted to the values at hand.
     latest_operand: float = 0.7
+    step_before_the_target: float = 0.5
+    wrapping_numbers: float = 0.5
     operand_at_hand: float = 0.35
     fed_operand: float = 0.3
     variable_operand: float = 0.1
@@ -366,7 +373,9 @@ class Weights:
     computed_argument: float = 0.1
     edge_in_an_argument: float = 0.15
     empty_result: float = 0.15
-    hidden_size_at_the_target: float = 0.4
+    hidden_size_under_xla: float = 0.45
+    hidden_size_elsewhere: float = 0.2
+    """A program's target is given an operand whose size depends on data."""
     extra_output: float = 0.1
     # The search of programs.
     program_of_the_target: float = 0.25

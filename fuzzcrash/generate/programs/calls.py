@@ -172,7 +172,7 @@ def _one_of(draft: Draft, names: Sequence[str]) -> bool:
 
 
 def any_call(draft: Draft) -> bool:
-    return _one_of(draft, draft.shop.vocabulary.names(draft.shop.mode))
+    return _one_of(draft, draft.shop.vocabulary.names(draft.shop.mode, favoured=draft.keeps_to_common_ops))
 
 
 def favoured_call(draft: Draft) -> bool:

@@ -86,6 +86,8 @@ def _new_array(draft: Draft, like: Held, size: int) -> Local | None:
         options["element_shape"] = [None if like.is_dynamic else size for size in like.value.shape]
     if draft.chance(0.3):
         options["infer_shape"] = False
+    if draft.chance(0.1):
+        options["dynamic_size"], size = True, draft.rng.randint(0, size)
     return draft.add_object(call_of("tf.TensorArray", DType(like.value.dtype), size=size, **options))
 
 

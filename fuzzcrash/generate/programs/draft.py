@@ -17,6 +17,8 @@ from fuzzcrash.generate.programs.vocabulary import LARGEST_VALUE, Vocabulary
 from fuzzcrash.generate.weights import WEIGHTS, chance
 
 _LARGEST_NUMBER, _HIGHEST_RANK = 4096, 6
+_NARROW = {"int8": (-128, 127), "uint8": (0, 255)}
+"""Arithmetic on these wraps around, and is still exact."""
 
 
 class Machine(Protocol):
@@ -100,14 +102,16 @@ def small_numbers(rng: Random, dtype: str, shape: Sequence[int], uniform: bool =
     # One draw seeds them all, so that Hypothesis need not draw each.
     own, count = Random(rng.getrandbits(16)), min(math.prod(shape), 23)
     low, high = (0, 1) if dtype == "bool" else own.choice([(-3, 4), (-3, 4), (1, 5), (0, 2), (-9, 9)])
+    if dtype in _NARROW and own.random() < WEIGHTS.wrapping_numbers:
+        low, high = _NARROW[dtype]
     unit = own.choice([1, 1, 0.5]) if dtype in dtypes.FLOATS else 1
     numbers = [own.randint(low, high) * unit for _ in range(2 * count)]
     return tensor(dtype, shape, map(complex, numbers, numbers[count:]) if dtype in dtypes.COMPLEX else numbers[:count])
 
 
 class Draft:
-    def __init__(self, shop: Workshop) -> None:
-        self.shop, self.rng = shop, shop.rng
+    def __init__(self, shop: Workshop, keeps_to_common_ops: bool = False) -> None:
+        self.shop, self.rng, self.keeps_to_common_ops = shop, shop.rng, keeps_to_common_ops
         self.inputs: dict[int, Tensor] = {}
         self.data: set[int] = set()
         """The inputs that may as well have other values."""

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 
 from fuzzcrash.case import programs
+from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Case, Tensor, Type
-from fuzzcrash.generate.programs import calls, control, idioms
+from fuzzcrash.generate.programs import calls, control, idioms, rearranging
 from fuzzcrash.generate.programs.draft import Draft, Workshop, small_numbers
 from fuzzcrash.generate.programs.steering import Feature
 from fuzzcrash.generate.weights import WEIGHTS
@@ -22,6 +23,11 @@ MOVES: Sequence[Move] = (
     calls.any_call,
     calls.promising_call,
     idioms.cast,
+    idioms.elementwise,
+    idioms.select,
+    idioms.normalize,
+    rearranging.rearrange,
+    rearranging.regroup,
     idioms.layer,
     idioms.repeat,
     idioms.twin,
@@ -47,8 +53,10 @@ _STRUCTURES: Sequence[tuple[str, Callable[[Draft, str], bool]]] = (
 )
 """The targets that take blocks or hold state, each with the move that makes a real use of it."""
 _AROUND_A_CALL = (control.loop, control.branch, control.gradient, control.nested_function, control.over_rows)
+_JOINING = ("tf.concat", "tf.stack")
 _HIDING = (idioms.hide_a_size, idioms.hide_the_rank)
-_COMMON = (idioms.arithmetic, calls.favoured_call)
+_BEFORE_A_CALL = (idioms.arithmetic, idioms.elementwise, rearranging.rearrange)
+"""An optimizer moves these across a call, or folds them into it."""
 _TRIES_FOR_THE_TARGET, _FEEDS = 8, 3
 
 
@@ -103,20 +111,30 @@ def _with_an_array(draft: Draft, api: str) -> bool:
 
 def _add_the_target(draft: Draft, name: str) -> bool:
     """Add a use of one target: after a hidden size, inside a block, or before what fuses with it."""
-    if draft.chance(WEIGHTS.hidden_size_at_the_target):
+    if draft.chance(WEIGHTS.hidden_size_under_xla if draft.shop.mode is Mode.XLA else WEIGHTS.hidden_size_elsewhere):
         (idioms.hide_the_rank if draft.chance(0.25) else idioms.hide_a_size)(draft)
+    elif draft.chance(WEIGHTS.step_before_the_target):
+        draft.rng.choice(_BEFORE_A_CALL)(draft)
     if structure := _structure_of(name):
         return structure(draft, name)
+    if name in _JOINING and draft.chance(0.3) and _until_it_holds(draft, name, rearranging.regroup):
+        return True
     if draft.chance(0.15):
         around = draft.rng.choice(_AROUND_A_CALL)
         return _until_it_holds(draft, name, lambda _: around(draft, lambda _: calls.call(draft, name)))
     if not calls.call(draft, name, is_the_target=True):
         return False
     way = draft.rng.randrange(10)
-    if way < 2:
+    if draft.held[-1].is_dynamic and way:
+        return True
+    if draft.chance(0.6):
+        rearranging.join(draft)
+    if way < 4:
         idioms.tail(draft, draft.held[-1])
-    elif way < 4:
-        (idioms.repeat if way == 2 else idioms.twin)(draft)
+    elif way < 6:
+        (idioms.repeat if way == 4 else idioms.twin)(draft)
+    elif way < 8:
+        rearranging.restore(draft)
     return True
 
 
@@ -135,7 +153,7 @@ def grow(shop: Workshop, outline: Outline, side: str, target: str = "", is_about
 
     If it `is_about_it`, the target's neighbours are common ops, whose own faults do not distract from it.
     """
-    draft = Draft(shop)
+    draft = Draft(shop, keeps_to_common_ops=is_about_it)
     draft.scopes[0].held.append(draft.feed(_first_input(draft, outline, target)))
     # The neighbours of a target are what makes its program worth a compile, so there are few others.
     moves = outline.moves[: outline.place_of_the_target + 1 + len(outline.moves) % 2] if target else outline.moves
@@ -150,8 +168,10 @@ def grow(shop: Workshop, outline: Outline, side: str, target: str = "", is_about
                     break
             draft.is_steered = True
         for move in moves[position : position + 1]:
-            is_distracting = move is calls.any_call or (position >= place and move in _HIDING)
-            (shop.rng.choice(_COMMON) if is_about_it and is_distracting else move)(draft)
+            # Many ops go wrong on a hidden size, so only the target is to meet one.
+            is_distracting = move in _HIDING or (position >= place and draft.held[-1].is_dynamic and draft.chance(0.7))
+            if not (is_about_it and is_distracting):
+                move(draft)
     case = draft.program(side)
     kept = {one.number for one in programs.statements_of(case)} if case else set()
     holds_it = any(is_structural(target) or draft.features[number].api == target for number in own & kept)

@@ -7,10 +7,16 @@ from fuzzcrash.case.model import DType, Local, Tensor, Value, tensor
 from fuzzcrash.generate.programs import calls, fit, operands
 from fuzzcrash.generate.programs.draft import Draft, Held, call_of, small_numbers
 
-USUAL_DTYPES = (*["float32"] * 8, "int32", "int32", "int32", "int64", "float64", "bool")
+USUAL_DTYPES = (*["float32"] * 8, "int32", "int32", "int32", "int64", "float64", "bool", "int8")
 _CASTS = (*USUAL_DTYPES, "bool", "int8", "uint8", "int16", "uint32", "float16", "bfloat16", "complex64")
 _ARITHMETIC = "AddV2 AddV2 AddV2 Mul Mul Mul Sub Sub RealDiv Maximum Minimum Pow".split()
 _ACTIVATIONS = "relu relu relu6 elu leaky_relu tanh sigmoid".split()
+_ELEMENTWISE = [
+    *(f"tf.math.{name}" for name in "negative abs square sign floor round exp log sqrt rsqrt reciprocal".split()),
+    *(f"tf.nn.{name}" for name in _ACTIVATIONS),
+]
+_ALSO_FOR_INTEGERS = 4
+_COMPARISONS = "less less_equal greater greater_equal equal".split()
 
 
 def is_a_number(held: Held) -> bool:
@@ -51,6 +57,37 @@ def cast(draft: Draft) -> bool:
         return False
     there = draft.add(call_of("tf.cast", held, DType(draft.rng.choice(_CASTS))))
     return bool(there and (draft.chance(0.5) or draft.add(call_of("tf.cast", there, DType(held.value.dtype)))))
+
+
+def elementwise(draft: Draft) -> bool:
+    """Apply a function to each element. An optimizer knows which are monotonic, and which undo each other."""
+    held = draft.pick(is_a_number)
+    names = _ELEMENTWISE if held and held.value.dtype in dtypes.FLOATS else _ELEMENTWISE[:_ALSO_FOR_INTEGERS]
+    return bool(held and draft.add(call_of(draft.rng.choice(names), held)))
+
+
+def select(draft: Draft) -> bool:
+    """Compare a tensor, and choose by the answer between it and something else."""
+    if not (held := draft.pick(is_a_number)):
+        return False
+    rng, dtype = draft.rng, held.value.dtype
+    bound, other = (operands.data(draft, dtype, rng.choice([[], [], held.value.shape])) for _ in range(2))
+    test = draft.aside(call_of(f"tf.math.{rng.choice(_COMPARISONS)}", held, bound))
+    choices = rng.sample([held, rng.choice([bound, other, draft.aside(call_of("tf.math.negative", held)) or other])], 2)
+    return bool(test and draft.add(call_of("tf.where", test, *choices)))
+
+
+def normalize(draft: Draft) -> bool:
+    """Combine a tensor with a reduction of itself, as a softmax or a normalization does."""
+    if not (held := draft.pick(lambda one: is_a_number(one) and one.value.shape and one.value.size)):
+        return False
+    rng, rank = draft.rng, len(held.value.shape)
+    source = draft.aside(call_of(rng.choice(["tf.math.square", "tf.math.exp"]), held)) if draft.chance(0.5) else None
+    api = f"tf.math.reduce_{rng.choice(['sum', 'sum', 'mean', 'max'])}"
+    total = draft.add(call_of(api, source or held, rng.choice([None, -1, rng.randrange(rank)]), draft.chance(0.7)))
+    if total and draft.chance(0.3):
+        total = draft.add(call_of(rng.choice(["tf.math.sqrt", "tf.math.rsqrt"]), total)) or total
+    return bool(total and _combine(draft, rng.choice([held, source or held]), total))
 
 
 def _weights(draft: Draft, shape: Sequence[int]) -> Value:
