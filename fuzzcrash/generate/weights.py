@@ -373,14 +373,15 @@ class Weights:
     computed_argument: float = 0.1
     edge_in_an_argument: float = 0.15
     empty_result: float = 0.15
-    hidden_size_under_xla: float = 0.45
+    hidden_size_under_xla: float = 0.55
     hidden_size_elsewhere: float = 0.2
     """A program's target is given an operand whose size depends on data."""
     extra_output: float = 0.1
     # The search of programs.
-    program_of_the_target: float = 0.25
-    program_of_another_target: float = 0.65
-    """In a run that names no target, a program is grown around its slice's target, around another, or freely."""
+    program_of_the_target: float = 0.15
+    program_of_an_op: float = 0.7
+    """In a run that names no target, a program is grown around its slice's target, around an op, or freely."""
+    rivals_for_a_program: int = 2
     broken_program: float = 0.08
     """A valid program is made invalid, and is run on the side alone to see whether it crashes."""
     stock_compiler: float = 0.1

@@ -92,10 +92,13 @@ class _Programs:
 
     def _target(self) -> str:
         """What the next program is to hold, or "" for nothing in particular."""
-        own, names = self._work.target, self._shop.vocabulary.names(self._shop.mode)
+        own, vocabulary = self._work.target, self._shop.vocabulary
         if self._always_holds_it or (self._shop.mode in own.modes and chance(self._rng, WEIGHTS.program_of_the_target)):
             return own.name
-        return self._rng.choice(names) if names and chance(self._rng, WEIGHTS.program_of_another_target) else ""
+        # A compiler sees only ops, so a function most often leads to the fault of an op that it calls.
+        names = vocabulary.ops(self._shop.mode)
+        is_free = not (names and chance(self._rng, WEIGHTS.program_of_an_op))
+        return "" if is_free else self._side.steering.least_tried(names, self._rng)
 
     def _grow(self, target: str) -> Grown | None:
         work, side = self._work, self._side

@@ -1,5 +1,6 @@
 """Turn a program that a side gets wrong into a finding, once its script has failed in a fresh process."""
 
+import re
 from dataclasses import replace
 
 from fuzzcrash.case import programs
@@ -49,11 +50,13 @@ def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
     if programs.outputs_of(case)[1:] and programs.MASK in ops:
         return [programs.MASK, "in several outputs"]
     ops = [op for op in ops if op != "PlaceholderWithDefault" or programs.MASK not in ops]
-    has_a_block = bool(programs.blocks_in(programs.body_of(case).statements[-1].call))
-    if ops[1:] and not (ops[-1] in (*PLAINEST.values(), programs.MASK) or has_a_block):
+    last = programs.body_of(case).statements[-1].call
+    if ops[1:] and not (ops[-1] in (*PLAINEST.values(), programs.MASK) or programs.blocks_in(last)):
         is_sized_by_data = programs.MASK in ops or any(runner.watch(case, traced=True).open_shapes.values())
-        ops = [programs.MASK, ops[-1]] if is_sized_by_data else ops
-    return sorted(ops)
+        broadcasts = [name for name, _ in last.args[:2]] == ["x", "y"] and "MatMul" not in last.api
+        ops = [programs.MASK, PLAINEST["x", "y"] if broadcasts else ops[-1]] if is_sized_by_data else ops
+    # The versions of an op share their kernel.
+    return sorted({re.sub(r"[Vv]\d$", "", op) for op in ops})
 
 
 def with_its_types(case: Case, runner: ProgramRunner) -> Case:

@@ -90,6 +90,7 @@ def _is_exact(case: Case, watched: Watched) -> bool:
     """Whether each float of a run has so few digits that no order of operations would round it."""
     return (
         None not in watched.every
+        and not any("quant" in api.lower() for api in case.apis())  # These round inside, by a scale that is not round.
         and all(
             (part * _FINEST_FRACTION).is_integer() and (part * 4).is_integer() >= (dtype in ("float16", "bfloat16"))
             for dtype, number in _floats([*watched.every, *case.tensors()])

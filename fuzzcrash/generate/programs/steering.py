@@ -1,7 +1,7 @@
 """What the search of programs has learnt of one side: what it refuses, what it gets wrong, and what it rewrites."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Feature(NamedTuple):
 class Steering:
     def __init__(self) -> None:
         self._good, self._bad = Counter[Feature](), Counter[Feature]()
+        self._turns = Counter[str]()
         self._rewrites: set[str] = set()
         self.promising: deque[str] = deque(maxlen=_MOST_PROMISING)
         """The APIs whose calls have lately been rewritten in a new way."""
@@ -35,6 +36,12 @@ class Steering:
             return True
         good = self._good[feature] + _BENEFIT_OF_THE_DOUBT
         return rng.random() < good / (good + self._bad[feature])
+
+    def least_tried(self, names: Sequence[str], rng: Random) -> str:
+        """Of a few random APIs, the one around which the fewest programs have been grown."""
+        name = min(rng.choices(names, k=WEIGHTS.rivals_for_a_program), key=self._turns.__getitem__)
+        self._turns[name] += 1
+        return name
 
     def note_agreement(self, features: Iterable[Feature]) -> None:
         self._good.update(set(features))

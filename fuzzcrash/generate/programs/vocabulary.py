@@ -105,6 +105,9 @@ class Vocabulary:
                 self.templates[name] = templates
                 self._names.clear()
 
+    def ops(self, mode: Mode) -> list[str]:
+        return [name for name in dict.fromkeys(self.names(mode)) if self.targets[name].op]
+
     def names(self, mode: Mode, favoured: bool = False) -> list[str]:
         """The targets that a mode can run. An op stands several times, because most functions only call one."""
         if (mode, favoured) not in self._names:
