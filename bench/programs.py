@@ -111,9 +111,8 @@ def hunt(row: dict, imported: Finding | None, examiner: Examiner, catalog: Catal
     with fresh_campaign(examiner, catalog, [row["api"]], programs=True, **options) as campaign:
         run_campaign(campaign, watch)
     is_found = campaign.stopped_by is not None
-    print(
-        f"  run: {'found' if is_found else 'MISSED'} after {campaign.elapsed:.0f} s, {campaign.standing.programs} programs"
-    )
+    verdict = "found" if is_found else "MISSED"
+    print(f"  run: {verdict} after {campaign.elapsed:.0f} s, {campaign.standing.programs} programs")
     for one in campaign.findings():
         print(f"    {one.history.count} x {one.diagnosis.title[:150]}")
     print(f"    { ({name: round(seconds) for name, seconds in campaign.status().time['1'].items() if seconds >= 1}) }")

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for the calls of an op and for whole programs, for an author's own tests. Each runs in the sandbox.
+"""Hypothesis strategies for calls and for whole programs, for an author's own tests. Each runs in the sandbox.
 
 @settings(deadline=None)
 @given(calls("my_ops.Foo", op_library="build/my_ops.so"))

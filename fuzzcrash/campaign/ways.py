@@ -98,7 +98,7 @@ class Ways:
         return min(ways, key=lambda way: self.charge(device, way) / self._share(device, way))
 
     def _share(self, device: Device, way: Way) -> float:
-        """A way's share of the time. That of a mode or of programs grows or shrinks with its findings for each second."""
+        """A way's share of the time. That of a mode or of programs follows its findings for each second."""
         if way.side and not way.programs:
             return self._shares[way]
         seconds, yields = self._standing.seconds, self._standing.yields

@@ -214,9 +214,9 @@ def _outside_the_stated_range(call: Call, doc: str) -> bool:
                 return True
         if _search(r"positive|non-?negative|>=? ?0|greater than (0|zero)", about) and min(numbers, default=0) < 0:
             return True
-    is_image = _search(r"(in|within) (the range )?`?\[0, ?1[\])]", doc) and _search(
-        "rgb|hsv|yuv|yiq|hue|satur", call.api, re.I
-    )
+    # HSV is defined only for colours from 0 to 1, which the docs of the raw ops leave unsaid.
+    states_a_range = _search(r"(in|within) (the range )?`?\[0, ?1[\])]|into HSV", doc)
+    is_image = states_a_range and _search("rgb|hsv|yuv|yiq|hue|satur", call.api, re.I)
     return bool(is_image) and any(((one.real < 0) | (one.real > 1)).any() for one in _arrays(call)[:1])
 
 

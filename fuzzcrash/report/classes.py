@@ -25,5 +25,5 @@ DESCRIPTIONS = {
     Category.NON_FINITE: "Two ways to run one call disagree where a NaN, an infinity or a denormal is involved.",
     Category.UNDEFINED: "Two ways to run one call disagree on an input for which the answer is not defined.",
     Category.ONE_RAISES: "One way to run a call raised an exception, and another returned an answer.",
-    Category.INTERNAL_ERROR: "A compiler failed on a valid program with an error of its own, and not with a stated limit.",
+    Category.INTERNAL_ERROR: "A compiler failed on a valid program with an error of its own, which states no limit.",
 }

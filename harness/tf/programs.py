@@ -148,7 +148,7 @@ class Workbench:
         return json.dumps(program.notes)
 
     def watch(self, source: str, traced: bool) -> str:
-        """Give each tensor that a program makes in eager mode. If `traced`, also the shapes that tracing leaves open."""
+        """Give each tensor that a program makes in eager mode. If `traced`, also the shapes that are left open."""
         program = _Program(self._names)
         program.notes = []
         program.prepare(source)

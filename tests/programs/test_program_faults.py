@@ -114,6 +114,17 @@ def test_the_gist_of_an_error_leaves_out_its_nodes_and_shapes():
     assert {compiler_errors.gist(error) for error in errors} == {"Expected shape but got here"}
 
 
+def test_an_error_of_the_converter_is_told_without_its_location():
+    error = (
+        "ConverterError: /a/b.py:10:1: error: operand #0 does not dominate this use\n  f(x)\n/a/c.py:1:1: note: called"
+    )
+    assert compiler_errors.is_internal(error)
+    assert compiler_errors.message(error) == "operand #0 does not dominate this use"
+    assert not compiler_errors.is_internal(
+        "b.py:1:1: error: 'tfl.pad' op failed to verify that operand 0 is at most 5-D"
+    )
+
+
 def test_rounding_that_a_later_op_magnifies_is_no_finding(plant, examiner):
     plant("real(x=x) * 0.9999999")
     with contextlib.closing(ProgramRunner(examiner, "planted", Manner())) as runner:

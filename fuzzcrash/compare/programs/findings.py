@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fuzzcrash.case import programs
 from fuzzcrash.case.model import Case, Type
+from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion, finding_of
 from fuzzcrash.compare.listing import listing
@@ -117,7 +118,9 @@ def confirm_program(case: Case, runner: ProgramRunner) -> Finding | Comparison:
     # One failed check is one fault, whichever ops lead to it.
     place = mismatch.place or " ".join([*telling_ops(case, runner), *([f"({name})"] if name else [])])
     difference = _WRONG_ANSWER if mismatch.category in verdicts.WRONG else mismatch.category
+    # A side and its companions share a compiler, and so its errors.
+    side = next((name for name, one in SIDES.items() if mismatch.side in one.companions), mismatch.side)
     found.identity = replace(
-        found.identity, signature=Signature(Kind.MISMATCH, side=mismatch.side, difference=difference, place=place)
+        found.identity, signature=Signature(Kind.MISMATCH, side=side, difference=difference, place=place)
     )
     return found

@@ -238,7 +238,7 @@ def tensor_array(draft: Draft) -> bool:
 
 
 def variable(draft: Draft) -> bool:
-    """Read a variable before and after a write, which may be in a loop or a branch. An optimizer must keep the order."""
+    """Read a variable before and after a write, which may be in a loop or a branch. Their order must be kept."""
     held = draft.pick(lambda one: idioms.is_a_number(one) and not one.is_dynamic) if draft.is_at_the_top else None
     if not (held and (made := operands.new_variable(draft, small_numbers(draft.rng, *held.type)))):
         return False

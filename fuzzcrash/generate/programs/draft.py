@@ -1,4 +1,4 @@
-"""Draft: a program as it grows. Each statement is run in eager mode as it is added, and stays only if it is accepted."""
+"""A program as it grows. Each statement is run in eager mode as it is added, and stays only if it is accepted."""
 
 import contextlib
 import itertools

@@ -78,7 +78,7 @@ def symptom_of(case: Case, runner: ProgramRunner) -> Symptom | Comparison:
 def findings_of(
     case: Case, examiner: Examiner, budget: Budget, met: Callable[[Finding], None]
 ) -> list[Finding] | Comparison:
-    """Run a program on its side, and shrink it if it fails. `met` gets the other crashes that shrinking comes across."""
+    """Run a program on its side, and shrink it if it fails. `met` gets the other crashes that shrinking finds."""
     deaths: dict[object, Died] = {}
 
     def note(death: Died) -> None:

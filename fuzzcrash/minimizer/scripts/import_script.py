@@ -91,7 +91,7 @@ def _in_another_form(script: Script, real: Outcome, examiner: Examiner, catalog:
 
 
 def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, catalog: Catalog) -> Finding | None:
-    """The most serious difference that a traced function of the script, or any of its calls alone, shows on any side."""
+    """The most serious difference that a traced function of the script, or one of its calls, shows on any side."""
     whole = worst_program(script, sides, examiner, catalog)
     if whole and whole.is_serious and whole.case and whole.case.is_program:
         return whole

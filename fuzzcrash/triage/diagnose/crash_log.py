@@ -19,6 +19,7 @@ _HEAP = re.compile(
 _SIGNAL = re.compile(r"^fuzzcrash: signal", re.MULTILINE)
 _CHATTER = re.compile(
     r"[IWE]\d{4} |[\d-]+ [\d:.]+: [IWE] |WARNING|fuzzcrash: |Fatal Python|  File |(Current t|T)hread|$"
+    r"|fully_quantize: |INFO: Created TensorFlow Lite"
 )
 OF_THE_SHIM = "fuzzcrash: "
 """What each line that the shim writes begins with."""

@@ -6,10 +6,12 @@ INTERNAL = r"^InternalError|RET_CHECK|INTERNAL:|failed to verify|does not domina
 """Matches the error of a compiler that has broken one of its own rules."""
 LIMIT = (
     r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|only support|does(n't| not) support"
+    r"|'tfl\.\w+' op failed to verify"  # This is how the converter says which ranks and dtypes a LiteRT op takes.
 )
 """Matches an error that states a limit, whatever its class."""
 _SITE = re.compile(r"RET_CHECK failure \((?:\S*/)?(\S+:\d+)\)")
 _NOISE = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]|^\w+Error: |INTERNAL: ")
+_IN_MLIR = re.compile(r":\d+:\d+: error: (.*)")
 _WORDS_OF_A_GIST, _LONGEST_MESSAGE = 6, 200
 
 
@@ -18,7 +20,9 @@ def is_internal(error: str) -> bool:
 
 
 def message(error: str) -> str:
-    """An error in one line, without the names of its function and its nodes."""
+    """An error in one line, without its location and the names of its function and its nodes."""
+    if located := _IN_MLIR.search(error):
+        error = located[1]
     return " ".join(
         _NOISE.sub("", re.split("Stack trace for op|Suspected Python|tf2xla conversion", error)[0]).split()
     )[:_LONGEST_MESSAGE]
