@@ -194,8 +194,8 @@ def _runner(flags: tuple[str, ...], folder: Path) -> _Runner:
     return _Runner(flags)
 
 
-class SandboxedCall:
-    """One drawn call. It is shown as its source."""
+class _Sandboxed:
+    """Something drawn, which is shown as its source."""
 
     def __init__(self, runner: _Runner, case: Case) -> None:
         self._runner, self._case = runner, case
@@ -207,6 +207,8 @@ class SandboxedCall:
     def __repr__(self) -> str:
         return self.source
 
+
+class SandboxedCall(_Sandboxed):
     def run(self) -> str | None:
         """Run it in the sandbox. Returns None if it was accepted, or else why not. A crash or a hang raises Crash."""
         return self._runner.run(self._case)
@@ -239,18 +241,10 @@ def calls(pattern: str, **options: Any) -> st.SearchStrategy[SandboxedCall]:
     return st.deferred(lambda: _calls(pattern, flags))
 
 
-class SandboxedProgram:
-    """One drawn program. It is shown as its source."""
-
+class SandboxedProgram(_Sandboxed):
     def __init__(self, runner: _Runner, case: Case, sides: Sequence[str]) -> None:
-        self._runner, self._case, self._sides = runner, case, sides
-
-    @property
-    def source(self) -> str:
-        return render.body(self._case)
-
-    def __repr__(self) -> str:
-        return self.source
+        super().__init__(runner, case)
+        self._sides = sides
 
     def run(self) -> str | None:
         """Run it on each side. Returns None if all agree, or else why one could not tell.

@@ -436,7 +436,9 @@ class _ProgramDecoder(_Decoder):
         fields = expect(data, dict, "the case")
         if fields.get("before") or fields.get("repeats", 1) != 1 or fields.get("mode", "eager") != "eager":
             raise Malformed("a program has a mode, repeats or earlier cases")
-        return super().case(data)
+        if not ((case := super().case(data)).side == "" or SIDES[case.side].programs):
+            raise Malformed(f"the side {case.side} takes no programs")
+        return case
 
 
 def decode(data: object) -> Case:

@@ -90,14 +90,17 @@ class ProgramFaults:
         found = finish.of_a_mismatch(case, core, reduction, runner)
         known = _Known([found], blamed) if isinstance(found, Finding) else _Known([], blamed, found)
         # Rounding depends on the values, and the same ops may be wrong with others.
-        if known.findings or seen.place:
+        if known.findings or (seen.place and found == Skipped(Reason.REFUSED)):
             self._known[key] = known
         return known
 
     def _of_a_crash(self, death: Died, features: Features, runner: ProgramRunner, is_timed: bool) -> _Known:
         examiner, case = runner.examiner, death.case
         seen = diagnose(death.outcome, case, examiner.ops)
-        if known := self._recall(key := seen.identity.crash_key(), features):
+        # A crash whose stack names no function is told only by its last op, which is not known before it is shrunk.
+        is_unnamed = case.is_program and seen.identity.signature.place in (seen.identity.op, seen.identity.api)
+        key = seen.identity.crash_key()
+        if not is_unnamed and (known := self._recall(key, features)):
             return known
         reduction, crash = self._reduction(seen, runner, is_timed), examiner.unconfirmed(seen, case)
         if not case.is_program:  # One call has crashed as it was added, which is no fault of a whole program.
@@ -107,9 +110,8 @@ class ProgramFaults:
             trimmed, blamed = self._trimmed(case, features, reduction)
             found = finish.of_a_crash(case, reduction.core(trimmed), reduction, runner)
             if not (found or runner.is_stock):
-                self._known[key] = _Known([], blamed, Skipped(Reason.NOT_STOCK))
-            else:
-                self._known[key] = _Known(found or [crash], blamed)
+                return _Known([], blamed, Skipped(Reason.NOT_STOCK))
+            self._known[key] = _Known(found or [crash], blamed)
             return self._known[key]
         return _Known(with_the_crash(examiner.examine(case), crash), [])
 

@@ -148,7 +148,7 @@ class _Programs:
         self._count(found)
 
     def _check(self, pack: Sequence[Grown], runner: ProgramRunner) -> bool:
-        """Run a pack, and halve it while it crashes or is too slow. Returns whether it has done either."""
+        """Run a pack, and halve it while it crashes or is too slow. Returns whether it has crashed."""
         death = None
         try:
             reports = runner.check([(one.case, one.more_inputs) for one in pack])
@@ -171,7 +171,7 @@ class _Programs:
             self._side.steering.note_fault(pack[0].features.values())
             self.result.slow.append(SlowCase(pack[0].case))
             self._count(Skipped(Reason.NO_ANSWER))
-        return True
+        return death is not None
 
     @staticmethod
     def _with_its_feed(grown: Grown, death: Died, runner: ProgramRunner) -> Died:

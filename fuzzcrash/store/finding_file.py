@@ -186,6 +186,8 @@ def unflatten(record: dict[str, Any]) -> Finding:
     texts = codec.record(_Texts, record)
     comparison = _comparison(texts.differs, texts.comparison) if record["kind"] == Kind.MISMATCH else None
     case, original, mended = (_case(record.get(name)) for name in ("case", "original", "mended"))
+    if mended and any(one.is_program for one in (mended, case) if one):
+        raise Malformed("its field 'mended' does not go with a program")
     return codec.record(
         Finding,
         record,

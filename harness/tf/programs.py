@@ -120,7 +120,8 @@ class _Program:
         return not self.report
 
     def refuse(self, error: BaseException, feed: int, statement: int | None, is_traced: bool) -> None:
-        self.report = {"error": _text(error), "feed": feed, "statement": statement, "is_traced": is_traced}
+        """What earlier feeds have shown stays in the report."""
+        self.report.update(error=_text(error), feed=feed, statement=statement, is_traced=is_traced)
 
     def compare(self, feed: int, actual: list[Any]) -> None:
         expected = self.expected[feed]
@@ -216,11 +217,11 @@ class Workbench:
     def _blame(self, pack: list[_Program], error: Exception, feed: int, code: Any, again: Any) -> None:
         named = {int(position): int(number) for position, number in _SCOPE.findall(str(error))}
         guilty = [program for program in pack if program.position in named or len(pack) == 1]
-        for program in pack:
-            program.report = {}
         for program in guilty:
             program.refuse(error, feed, named.get(program.position), is_traced=True)
         others = [program for program in pack if program not in guilty]
+        for program in others:
+            program.report = {}
         for part in [others] if guilty else [pack[: len(pack) // 2], pack[len(pack) // 2 :]] if pack else []:
             self._check(part, code, again)
 

@@ -80,6 +80,17 @@ def test_each_program_of_a_target_holds_it(grown, target):
     assert len(made) >= 12 and all(target in one.case.apis() for one in made)
 
 
+def test_the_parts_of_a_tensor_are_joined_again_and_given_its_shape(grown):
+    made = [one.case.apis() for one in grown(40, "tf.unstack")]
+    assert sum(bool({"tf.concat", "tf.stack"} & set(apis)) for apis in made) >= 5
+    assert any(apis[-1] in ("tf.reshape", "tf.transpose") for apis in made)
+
+
+def test_each_op_gets_its_turn_sooner_than_by_chance():
+    steering, rng, names = Steering(), Random(1), list(map(str, range(200)))
+    assert len({steering.least_tried(names, rng) for _ in range(400)}) > 190 > len(set(rng.choices(names, k=400)))
+
+
 def test_no_program_calls_what_is_excluded(grown):
     excluded = {"tf.cast", "tf.raw_ops.Mul"}
     assert excluded <= {api for one in grown(40) for api in one.case.apis()}

@@ -17,6 +17,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.side import Compiler
 from fuzzcrash.compare.comparison import Agrees, Reason, Skipped
 from fuzzcrash.compare.programs import verdicts
+from fuzzcrash.compare.programs.findings import telling_ops
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.minimizer.programs.finish import findings_of
 from fuzzcrash.minimizer.replay import recheck
@@ -112,6 +113,8 @@ def test_an_internal_error_is_a_low_finding_and_a_stated_limit_is_none(plant, ex
 def test_the_gist_of_an_error_leaves_out_its_nodes_and_shapes():
     errors = [f"InternalError: {{{{node p{n}s3/Add}}}} Expected shape f32[{n}] but got %add.{n} here" for n in (1, 22)]
     assert {compiler_errors.gist(error) for error in errors} == {"Expected shape but got here"}
+    verifying = "InternalError: during context [hlo verifier]: Expected instruction to have {} equal to f32[2]"
+    assert len({compiler_errors.gist(verifying.format(what)) for what in ("shape", "operands")}) == 2
 
 
 def test_an_error_of_the_converter_is_told_without_its_location():
@@ -138,6 +141,43 @@ def test_an_exact_program_is_wrong_even_at_a_step_that_nudging_would_excuse(plan
     with contextlib.closing(ProgramRunner(examiner, "planted", Manner())) as runner:
         case = chain("Abs", "Square", "Floor", side="planted", values=[1, 2])
         assert verdicts.verdict(case, runner).category == "wrong-values"
+
+
+def test_a_wrong_answer_outranks_an_error_on_a_later_feed(plant, examiner):
+    refusing = "tf.debugging.assert_less(x, 100.0)"
+    plant(f"({refusing}, real(x=x) + 1)[1]")
+    case = chain("Abs", "Square", side="planted")
+    with contextlib.closing(ProgramRunner(examiner, "planted", Manner())) as runner:
+        (report,) = runner.check([(case, [[tensor("float32", [2, 2], [200])]])])
+    found, feed = verdicts.first_look(case, report)
+    assert report.error and (found.category, feed) == ("wrong-values", 0)
+
+
+def test_another_fault_of_a_stored_program_does_not_pass_for_its_own(plant, examiner):
+    def failing(site):
+        plant(f"(_ for _ in ()).throw(tf.errors.InternalError(None, None, 'RET_CHECK failure ({site})'))")
+
+    failing("a.cc:1")
+    (found,) = found_in(chain("Abs", "Square", side="planted"), examiner)
+    failing("a.cc:7")
+    assert recheck(found, examiner).verdict == "fails"
+    failing("b.cc:1")
+    assert recheck(found, examiner).verdict == "fails differently"
+
+
+@pytest.mark.parametrize(
+    ("op", "same"),
+    [("BatchMatMul", "BatchMatMulV2"), ("Less", "AddV2")],
+)
+def test_ops_that_share_their_handling_of_a_hidden_size_share_a_signature(examiner, op, same):
+    def ops(name):
+        mask = Call(programs.MASK, (("tensor", Local(0)), ("mask", tensor("bool", [2], [True]))))
+        last = Call(f"tf.raw_ops.{name}", (("x", Local(1)), ("y", Local(0))))
+        case = programs.program({0: tensor("float32", [2, 2])}, [Statement(1, mask), Statement(2, last)], [Local(2)])
+        with contextlib.closing(ProgramRunner(examiner, "xla", Manner())) as runner:
+            return telling_ops(case, runner)
+
+    assert ops(op) == ops(same) != ops("BatchMatMul" if op == "Less" else "Less")
 
 
 def test_a_pack_blames_only_the_program_that_fails_and_only_the_feed_that_shows_it(examiner):
@@ -291,7 +331,15 @@ def test_a_function_that_no_case_can_show_is_kept_as_a_script_that_compares(cli,
     assert json.loads(cli("replay", 1, "--run-script", "--json").stdout)[0]["results"][0]["verdict"] == "fails"
 
 
-@pytest.mark.parametrize("body", ["tf.random.stateless_normal([3], [1, 2]) + x", "tf.random.normal([3]) + x", "x * 2"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tf.random.stateless_normal([3], [1, 2]) + x",
+        "tf.random.normal([3]) + x",
+        "x * 2",
+        "tf.sigmoid(tf.cast(x * [0.1, 0.7, 1.3], tf.bfloat16))",
+    ],
+)
 def test_a_function_that_is_right_or_random_gives_no_finding(examiner, catalog, body):
     script = Script(f"{IMPORTS}tf.function(lambda x: {body}, jit_compile=True)(tf.ones([3]))")
     found = worst_program(script, ["xla"], examiner, catalog)

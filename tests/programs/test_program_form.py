@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+from dataclasses import replace
 
 import pytest
 from builders import finding, tensors
@@ -107,6 +108,15 @@ def nested(depth):
 def test_a_strangers_program_is_refused_with_the_cause(statements, words):
     with pytest.raises(codec.Malformed, match=words):
         stored(programs.program({0: ONES}, statements, [Local(0)]))
+
+
+def test_a_program_goes_with_no_mend_and_no_side_of_single_calls():
+    whole = programs.program({0: ONES}, [negation(1, Local(0))], [Local(1)])
+    with pytest.raises(codec.Malformed, match="numpy takes no programs"):
+        stored(replace(whole, side="numpy"))
+    for case, mended in itertools.permutations([whole, finding().case]):
+        with pytest.raises(codec.Malformed, match="'mended' does not go with a program"):
+            finding_file.loads(finding_file.dumps(finding(case=case, mended=mended)))
 
 
 @pytest.mark.parametrize("api", ["program", "nested", "gradient_of"])

@@ -15,6 +15,7 @@ from fuzzcrash.store import findings
 from fuzzcrash.store.findings import Store
 from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.diagnose.source_file import add_source
+from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.script import repro
 
 SCRIPT_SUFFIXES = (".py", ".ipynb", ".md", ".markdown", ".txt", ".sh")
@@ -27,14 +28,19 @@ def import_into_the_store(
 
     It may be an older finding of the same bug, with another script that the user has not asked to run.
     """
+    others: list[Finding] = []
     with display.activity(f"executing {path} inside the sandbox"):
-        found = import_script(script, str(path), examiner, catalog, list(arguments.compare))
+        found = import_script(script, str(path), examiner, catalog, list(arguments.compare), others.append)
     add_source(found, examiner.sandbox.environment)
     add_cause(found, examiner, valid_calls_of(found, arguments, catalog))
     folder = Store(arguments.out)
     folder.create()
     stored, is_new = folder.add(found, repro.script(found, examiner.sandbox.environment))
     display.note(f"{'stored as' if is_new else 'the same bug as'} {stored.id}")
+    for other in others:
+        kept, is_new = folder.add(other, repro.script(other, examiner.sandbox.environment))
+        if is_new:
+            display.note(f"shrinking met another crash, stored as {kept.id}")
     return View(folder.path(stored.id), stored), stored.repro.statements == found.repro.statements
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fuzzcrash.case import codec, dtypes, program_source, programs, render
-from fuzzcrash.case.config import RunConfig
+from fuzzcrash.case.config import Guard, RunConfig
 from fuzzcrash.case.model import Call, Case, Local, Statement, Tensor
 from fuzzcrash.case.sides import side_named
 from fuzzcrash.case.sides.side import Compiler
@@ -78,6 +78,7 @@ class Manner(NamedTuple):
     quickly: bool = False
     """The side compiles in a way that takes less time, so what it shows must be confirmed."""
     with_rewrites: bool = False
+    guard: Guard = Guard.NONE
 
 
 class ProgramRunner:
@@ -110,7 +111,7 @@ class ProgramRunner:
 
     def _new_child(self) -> Child:
         sandbox = self.examiner.sandbox
-        config = RunConfig(device=side_named(self.side).device, onednn=self.manner.onednn)
+        config = RunConfig(device=side_named(self.side).device, onednn=self.manner.onednn, guard=self.manner.guard)
         is_direct = sandbox.hardware(config).all_on_the_host
         options = Options(min(sandbox.limits.memory, _MEMORY), largest=_LARGEST_TENSOR, direct=is_direct)
         self._child = child = sandbox.child(config, options)

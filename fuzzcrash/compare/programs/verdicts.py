@@ -53,17 +53,24 @@ def _of_answers(case: Case, expected: list[Array] | None, actual: list[Array] | 
     return min(found, key=lambda one: one.category not in WRONG) if found else Agrees()
 
 
+def _rank(found: Comparison) -> int:
+    """The lower, the more it matters."""
+    if isinstance(found, Mismatch):
+        return 0 if found.category in WRONG else 1 if found.category is Category.INTERNAL_ERROR else 2
+    return 4 if isinstance(found, Agrees) else 3
+
+
 def first_look(case: Case, report: Report) -> tuple[Comparison, int]:
     """What a report says, before any experiment, and the number of the feed that it is about."""
     if report.invalid:
         return Skipped(Reason.RAISES), 0
-    if report.error:
-        return _of_an_error(case, report), report.feed
-    if not SIDES[case.side].has_answers:
-        return Skipped(Reason.NOT_COMPARED), 0
-    found = [(_of_answers(case, *map(differences.unpack, answers)), feed) for feed, *answers in report.unequal]
+    has_answers = SIDES[case.side].has_answers
+    found = [
+        (_of_answers(case, *map(differences.unpack, answers)), feed) for feed, *answers in report.unequal if has_answers
+    ]
+    found += [(_of_an_error(case, report), report.feed)] if report.error else []
     return min(
-        found, key=lambda one: (not isinstance(one[0], Mismatch), isinstance(one[0], Agrees)), default=(Agrees(), 0)
+        found, key=lambda one: _rank(one[0]), default=(Agrees() if has_answers else Skipped(Reason.NOT_COMPARED), 0)
     )
 
 
@@ -122,6 +129,8 @@ def verdict(case: Case, runner: ProgramRunner) -> Comparison:
     found, watched = look(case, runner), runner.watch(case)
     if not isinstance(found, Mismatch) or found.category is Category.INTERNAL_ERROR:
         return found
+    if watched.error:
+        return Skipped(Reason.NO_TENSORS)
     if milder := objection(case, watched, runner):
         return found._replace(category=milder[0], excuse=milder[1])
     with contextlib.closing(Judge(runner.examiner)) as judge:

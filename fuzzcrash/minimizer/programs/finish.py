@@ -1,5 +1,6 @@
 """From a failing program to its findings. A program's signature needs its core, so it is shrunk before it is stored."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs import verdicts
-from fuzzcrash.compare.programs.findings import confirm_program, explain, with_its_types
+from fuzzcrash.compare.programs.findings import confirm_program, explain, ops_of, with_its_types
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.minimizer.programs.reduction import Reduction, Symptom
@@ -18,7 +19,7 @@ from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import reproduce
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
-from fuzzcrash.triage.finding.identity import Kind
+from fuzzcrash.triage.finding.identity import Category, Kind
 
 
 def _as_one_call(core: Case) -> Case | None:
@@ -53,14 +54,21 @@ def of_a_crash(found_as: Case, core: Case, reduction: Reduction, runner: Program
         for found in (shown := runner.examiner.examine(case)):
             found.repro.original, found.repro.minimized = found_as, reduction.is_done
             explain(found, runner)
+            if case.side:  # A compiler has no one op that is running.
+                own = found.identity.op or found.identity.api
+                found.diagnosis.title = found.diagnosis.title.replace(
+                    f" in {own}:", f" in {', '.join(ops_of(case))}:", 1
+                )
         if shown:
             return shown
     return []
 
 
-def symptom_of(case: Case, runner: ProgramRunner) -> Symptom | Comparison:
-    """How a program fails on its side, or else why it does not."""
+def symptom_of(case: Case, runner: ProgramRunner, is_a_death: bool) -> Symptom | Comparison:
+    """How a program fails on its side, or else why it does not. One that `is_a_death` is run as its script runs it."""
     try:
+        if is_a_death and (outcome := runner.run_alone(case)).failed:
+            return diagnose(outcome, case, runner.examiner.ops)
         found = verdicts.look(case, runner) if case.side else Skipped(Reason.RAISES)
         if found == Skipped(Reason.RAISES):
             runner.run_alone(case)
@@ -76,7 +84,7 @@ def symptom_of(case: Case, runner: ProgramRunner) -> Symptom | Comparison:
 
 
 def findings_of(
-    case: Case, examiner: Examiner, budget: Budget, met: Callable[[Finding], None]
+    case: Case, examiner: Examiner, budget: Budget, met: Callable[[Finding], None], is_a_death: bool = False
 ) -> list[Finding] | Comparison:
     """Run a program on its side, and shrink it if it fails. `met` gets the other crashes that shrinking finds."""
     deaths: dict[object, Died] = {}
@@ -84,9 +92,9 @@ def findings_of(
     def note(death: Died) -> None:
         deaths.setdefault(diagnose(death.outcome, death.case, examiner.ops).identity.signature, death)
 
-    runner = ProgramRunner(examiner, case.side, Manner(onednn=case.config.onednn is not False))
+    runner = ProgramRunner(examiner, case.side, Manner(case.config.onednn is not False, guard=case.config.guard))
     try:
-        symptom = symptom_of(case, runner)
+        symptom = symptom_of(case, runner, is_a_death)
         if not isinstance(symptom, Symptom):
             return symptom
         reduction = Reduction(symptom, runner, budget, note)
@@ -103,12 +111,22 @@ def findings_of(
             met(other)
 
 
+def _is_wrong_alike(finding: Finding, seen: Finding) -> bool:
+    """Whether two mismatches of one program are one fault. Its core and a check's line vary by version."""
+    pair = (finding, seen)
+    if len({(one.identity.kind, one.identity.severity) for one in pair}) > 1 or seen.identity.kind is not Kind.MISMATCH:
+        return False
+    if finding.identity.category is Category.INTERNAL_ERROR:
+        return len({re.sub(r":\d+$", "", one.identity.signature.place) for one in pair}) == 1
+    return len({one.diagnosis.cause.argument for one in pair if one.diagnosis.cause} - {""}) < 2
+
+
 def shown_by(finding: Finding, examiner: Examiner, budget: Budget, met: Callable[[Finding], None]) -> list[Finding]:
     """What the program of a stored finding shows now. One that fails in the same way keeps the finding's signature."""
     assert finding.case
-    found = findings_of(finding.case, examiner, budget, met)
+    found = findings_of(finding.case, examiner, budget, met, is_a_death=finding.identity.kind is not Kind.MISMATCH)
     for one in found if isinstance(found, list) else ():
-        if one.identity.kind is Kind.MISMATCH and one.identity.severity is finding.identity.severity:
+        if _is_wrong_alike(finding, one):
             one.history.other_signatures = [one.identity.signature]
             one.identity = replace(one.identity, signature=finding.identity.signature)
     return found if isinstance(found, list) else []
@@ -120,7 +138,9 @@ def minimize_program(
     """The smallest form of a program's finding, or None if it no longer fails."""
     for found in shown_by(finding, examiner, budget, met):
         if finding.is_shown_by(found.identity) or found.identity.fault == finding.identity.fault != Kind.MISMATCH:
-            found.id, found.history = finding.id, finding.history
+            others = dict.fromkeys([*finding.history.other_signatures, *found.history.other_signatures])
+            others.pop(found.identity.signature, None)
+            found.id, found.history = finding.id, replace(finding.history, other_signatures=list(others))
             found.repro.original = finding.repro.original or finding.case
             return found
         met(found)

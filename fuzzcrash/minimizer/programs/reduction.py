@@ -15,7 +15,7 @@ from fuzzcrash.minimizer.cases.shrink import smallest
 from fuzzcrash.minimizer.programs import lowering, steps
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.triage.diagnose.diagnosis import Observation, diagnose, fails_alike
-from fuzzcrash.triage.finding.identity import Category
+from fuzzcrash.triage.finding.identity import Category, Kind
 
 Symptom = Mismatch | Observation
 """How a program fails: with a wrong answer or an internal error, or with a crash."""
@@ -62,8 +62,11 @@ class Reduction:
         try:
             if isinstance(self._symptom, Mismatch):
                 return self._is_wrong_alike(case, self._symptom)
-            if not (programs.LOOP in case.apis() and self._watch(case).error == TOO_SLOW):
-                self._runner.run_alone(case)
+            if programs.LOOP in case.apis() and self._watch(case).error == TOO_SLOW:
+                return False
+            outcome = self._runner.run_alone(case)
+            if outcome.failed and self._symptom.identity.kind is not Kind.CRASH:
+                return fails_alike(self._symptom, diagnose(outcome, case, self._runner.examiner.ops))
         except Died as death:
             seen = diagnose(death.outcome, case, self._runner.examiner.ops)
             if isinstance(self._symptom, Observation) and fails_alike(self._symptom, seen):

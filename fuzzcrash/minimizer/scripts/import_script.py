@@ -19,7 +19,7 @@ from fuzzcrash.minimizer.scripts.capture_call import capture_call, eagerly
 from fuzzcrash.minimizer.scripts.keep_script import keep_script
 from fuzzcrash.minimizer.scripts.lift import in_one_process, is_in_a_child
 from fuzzcrash.minimizer.scripts.run_script import CALLS_OF_TIME, for_a_script, in_fork, kept_script, recorded
-from fuzzcrash.minimizer.scripts.traced_programs import crash_of_a_program, worst_program
+from fuzzcrash.minimizer.scripts.traced_programs import Met, crash_of_a_program, worst_program
 from fuzzcrash.sandbox.outcome import Ending, Outcome
 from fuzzcrash.sandbox.scripts import Script
 from fuzzcrash.triage.confirm import abi
@@ -33,13 +33,15 @@ _MORE_RUNS_IF_RANDOM = 2
 _DEATHS = (Ending.CRASHED, Ending.OUT_OF_MEMORY)
 
 
-def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Catalog, sides: Sequence[str]) -> Finding:
+def _of_a_crash(
+    script: Script, real: Outcome, examiner: Examiner, catalog: Catalog, sides: Sequence[str], met: Met
+) -> Finding:
     """The finding for a script that has died: one call of it, a function that it traces, or else the whole."""
     seen = diagnose(real, None, examiner.ops)
     for lifted in in_one_process(script, for_a_script(examiner)) if is_in_a_child(real) else ():
         outcome = in_fork(for_a_script(examiner), lifted)
         if outcome.ending in _DEATHS and not is_in_a_child(outcome) and outcome.signal == real.signal:
-            return _of_a_crash(lifted, outcome, examiner, catalog, sides)
+            return _of_a_crash(lifted, outcome, examiner, catalog, sides, met)
     for guard in [Guard.NONE, *examiner.guards]:
         recording = recorded(for_a_script(examiner), script, guard)
         # A fork has one thread, as the fork that tries a call will have, so their stacks are alike.
@@ -49,7 +51,8 @@ def _of_a_crash(script: Script, real: Outcome, examiner: Examiner, catalog: Cata
             return found
         if recording.outcome.failed or not seen.identity.signature.is_bad_access:
             break
-    whole = crash_of_a_program(script, seen, sides, examiner, catalog) if examiner.hardware(None).computes else None
+    computes = examiner.hardware(None).computes
+    whole = crash_of_a_program(script, seen, sides, examiner, catalog, met) if computes else None
     return whole or keep_script(script, seen, Guard.NONE, examiner)
 
 
@@ -90,9 +93,11 @@ def _in_another_form(script: Script, real: Outcome, examiner: Examiner, catalog:
     return None
 
 
-def _worst_mismatch(script: Script, sides: Sequence[str], examiner: Examiner, catalog: Catalog) -> Finding | None:
+def _worst_mismatch(
+    script: Script, sides: Sequence[str], examiner: Examiner, catalog: Catalog, met: Met
+) -> Finding | None:
     """The most serious difference that a traced function of the script, or one of its calls, shows on any side."""
-    whole = worst_program(script, sides, examiner, catalog)
+    whole = worst_program(script, sides, examiner, catalog, met)
     if whole and whole.is_serious and whole.case and whole.case.is_program:
         return whole
     recording = recorded(for_a_script(examiner), eagerly(script))
@@ -150,7 +155,12 @@ def _check_whole_script(found: Finding, name: str, examiner: Examiner) -> None:
 
 
 def import_script(
-    script: Script, name: str, examiner: Examiner, catalog: Catalog, sides: Sequence[str] = ()
+    script: Script,
+    name: str,
+    examiner: Examiner,
+    catalog: Catalog,
+    sides: Sequence[str] = (),
+    met: Met = lambda _: None,
 ) -> Finding:
     """Raises DoesNotFail if the script does not crash, and none of its calls hangs or differs on any of `sides`."""
     examiner.sandbox.layers.require_both()
@@ -159,13 +169,13 @@ def import_script(
     if mismatch := abi.behind(real, examiner):
         return mismatch
     if real.ending in _DEATHS:
-        found: Finding | None = _of_a_crash(script, real, examiner, catalog, sides)
+        found: Finding | None = _of_a_crash(script, real, examiner, catalog, sides, met)
     elif real.ending is Ending.HUNG:
         found = _of_a_hang(script, real, examiner, catalog)
     else:
         found = _in_another_form(script, real, examiner, catalog)
         if sides and not found:
-            found = _worst_mismatch(script, sides, examiner, catalog)
+            found = _worst_mismatch(script, sides, examiner, catalog, met)
     if not found:
         raise _why_not(name, real, sides, examiner)
     if not found.case and found.identity.kind is not Kind.MISMATCH:

@@ -39,10 +39,13 @@ _COMPARING = f"""
 def arrays(result):
     return [np.asarray(x) for x in tf.nest.flatten(result, expand_composites=True) if x is not None]
 
-def agree(wanted, got):
-    if wanted.shape != got.shape or wanted.dtype.kind not in "fc":
+def agree(wanted, got, limit):
+    if wanted.dtype.kind in "iu" and np.abs(wanted).max(initial=0) >= 2**31:
+        return True  # Not every runtime holds such integers.
+    if wanted.shape != got.shape or not (wanted.dtype.kind in "fc" or wanted.dtype.name == "bfloat16"):
         return np.array_equal(wanted, got)
-    finite, limit = np.isfinite(wanted) & np.isfinite(got), 0.1 if wanted.dtype == np.float16 else 0.01
+    wanted, got = (x if x.dtype.kind == "c" else x.astype(float) for x in (wanted, got))
+    finite = np.isfinite(wanted) & np.isfinite(got)
     return np.allclose(got[finite], wanted[finite], limit, limit * np.abs(wanted[finite]).max(initial=0.01))
 
 for plain, inputs in traced_calls[::-1]:
@@ -54,8 +57,9 @@ for plain, inputs in traced_calls[::-1]:
 SIDE
     except Exception:
         continue
+    limit = 0.25 if "DT_HALF" in str(nodes) or "DT_BFLOAT16" in str(nodes) else 0.01
     for wanted, got in zip(expected, arrays(actual)):
-        assert agree(wanted, got), "{_MARK}: %s in eager mode, and %s" % (wanted.tolist(), got.tolist())
+        assert agree(wanted, got, limit), "{_MARK}: %s in eager mode, and %s" % (wanted.tolist(), got.tolist())
 """
 _LONGEST_EVIDENCE = 160
 

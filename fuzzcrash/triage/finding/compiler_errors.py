@@ -10,9 +10,9 @@ LIMIT = (
 )
 """Matches an error that states a limit, whatever its class."""
 _SITE = re.compile(r"RET_CHECK failure \((?:\S*/)?(\S+:\d+)\)")
-_NOISE = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]|^\w+Error: |INTERNAL: ")
+_NOISE = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]|^\w+Error: |INTERNAL: |during context \[.*?\]: ")
 _IN_MLIR = re.compile(r":\d+:\d+: error: (.*)")
-_WORDS_OF_A_GIST, _LONGEST_MESSAGE = 6, 200
+_WORDS_OF_A_GIST, _LONGEST_MESSAGE = 8, 200
 
 
 def is_internal(error: str) -> bool:
@@ -32,7 +32,7 @@ def gist(error: str) -> str:
     """What is the same in each error of one cause: the place of its check, or else its first plain words."""
     if found := _SITE.search(error):
         return found[1]
-    words = [word for word in message(error).split() if re.fullmatch(r"[A-Za-z-]+[:,.;]?", word)]
+    words = [word for word in message(error).split() if re.fullmatch(r"[A-Za-z-]+[:,.;]?|'\w+\.\w+'", word)]
     # What follows a colon is most often a shape or an instruction.
     ends = [at + 1 for at, word in enumerate(words) if at > 1 and word.endswith(":")]
     return " ".join(words[: min([*ends, _WORDS_OF_A_GIST])])
