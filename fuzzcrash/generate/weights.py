@@ -353,7 +353,7 @@ class Weights:
     hide_the_rank: int = 2
     loop: int = 3
     branch: int = 2
-    over_rows: int = 1
+    over_rows: int = 2
     nested_function: int = 1
     gradient: int = 2
     tensor_array: int = 2

@@ -12,11 +12,12 @@ from hypothesis import Phase, assume, given, settings
 from fuzzcrash.campaign.ways import Way
 from fuzzcrash.case import programs
 from fuzzcrash.case.config import Device, Mode
-from fuzzcrash.case.model import Call, Local, Statement, lift, tensor
+from fuzzcrash.case.model import GRADIENT_OF, Block, Call, Local, Statement, lift, tensor
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.side import Compiler
 from fuzzcrash.compare.comparison import Agrees, Reason, Skipped
 from fuzzcrash.compare.programs import verdicts
+from fuzzcrash.compare.programs.defined import why_not
 from fuzzcrash.compare.programs.findings import telling_ops
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.minimizer.programs.finish import findings_of
@@ -178,6 +179,17 @@ def test_ops_that_share_their_handling_of_a_hidden_size_share_a_signature(examin
             return telling_ops(case, runner)
 
     assert ops(op) == ops(same) != ops("BatchMatMul" if op == "Less" else "Less")
+
+
+@pytest.mark.parametrize(
+    ("shape", "values", "is_defined"), [([1, 2, 1, 1], [1, 2], True), ([1, 2, 1, 1], [1], False), ([0, 1], [1], False)]
+)
+def test_a_gradient_at_a_tie_and_a_map_of_no_rows_have_no_one_answer(shape, values, is_defined):
+    value = tensor("float32", shape, values)
+    block = Block((1,), (Statement(2, Call("tf.nn.max_pool2d", (("input", value),))),), Local(2))
+    mapped = Call("tf.map_fn", (("fn", block), ("elems", value)))
+    call = Call(GRADIENT_OF, (("", block), ("", value))) if value.size else mapped
+    assert (why_not(call, {}) == "") == is_defined
 
 
 def test_a_pack_blames_only_the_program_that_fails_and_only_the_feed_that_shows_it(examiner):

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from fuzzcrash.case import programs
-from fuzzcrash.case.model import Case, Type
+from fuzzcrash.case.model import Case, Const, Type
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
 from fuzzcrash.compare.confirm_mismatch import fails_its_assertion, finding_of
@@ -48,6 +48,8 @@ def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
     An op that goes wrong on a size that depends on data does so whichever ops that size has come through.
     """
     ops = ops_of(case)
+    if any(one.call.get("dynamic_size") == Const(True) for one in programs.statements_of(case)):
+        return ["tf.TensorArray", "that grows"]
     if programs.outputs_of(case)[1:] and programs.MASK in ops:
         return [programs.MASK, "in several outputs"]
     ops = [op for op in ops if op != "PlaceholderWithDefault" or programs.MASK not in ops]
@@ -57,7 +59,7 @@ def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
         broadcasts = [name for name, _ in last.args[:2]] == ["x", "y"] and "MatMul" not in last.api
         ops = [programs.MASK, PLAINEST["x", "y"] if broadcasts else ops[-1]] if is_sized_by_data else ops
     # The versions of an op share their kernel.
-    return sorted({re.sub(r"[Vv]\d$", "", op) for op in ops})
+    return sorted({re.sub(r"([Vv]\d|ND)$", "", op) for op in ops})
 
 
 def with_its_types(case: Case, runner: ProgramRunner) -> Case:

@@ -20,8 +20,8 @@ _HOLDS_STATE = re.compile(r"tf\.(Variable|TensorArray)(\.(?!eval|load|.*ref$|.*p
 _USES_A_VARIABLE = re.compile(
     r"tf\.raw_ops\.(Resource(Apply|Sparse|Gather|Scatter|Strided)|(Read|Assign\w*)VariableOp)"
 )
-_NEEDS_A_FRAME = re.compile(r"tf\.raw_ops\.(Ref)?(Enter|Exit|NextIteration|LoopCond|Switch|Merge)$")
-"""These are the parts of a loop or a branch in a graph of version 1, and mean nothing alone."""
+_NEEDS_A_FRAME = re.compile(r"tf\.raw_ops\.((Ref)?(Enter|Exit|NextIteration|LoopCond|Switch|Merge)|Batch|Unbatch\w*)$")
+"""These are the parts of a loop, a branch or a batch of requests in a graph of version 1, and mean nothing alone."""
 _FAVOURED = re.compile(
     r"tf\.raw_ops\.(Reshape|Transpose|Squeeze|ExpandDims|BroadcastTo|Tile|(Strided)?Slice|ConcatV2|Pack|Unpack|SplitV?"
     r"|(Mirror)?Pad(V2)?|ReverseV2|Gather(V2|Nd)|Sum|Mean|Prod|Max|Min|ArgM..|Cumsum|SelectV2|AddN|MatMul|BatchMatMulV2"

@@ -10,7 +10,9 @@ LIMIT = (
 )
 """Matches an error that states a limit, whatever its class."""
 _SITE = re.compile(r"RET_CHECK failure \((?:\S*/)?(\S+:\d+)\)")
-_NOISE = re.compile(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]|^\w+Error: |INTERNAL: |during context \[.*?\]: ")
+_NOISE = re.compile(
+    r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]|^\w+Error: |INTERNAL: |<stack traces.*?>|during context \[.*?\]: "
+)
 _IN_MLIR = re.compile(r":\d+:\d+: error: (.*)")
 _WORDS_OF_A_GIST, _LONGEST_MESSAGE = 8, 200
 
