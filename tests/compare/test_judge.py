@@ -29,12 +29,18 @@ def judge(examiner):
 
 
 @pytest.mark.parametrize(
-    "side", [name for name in SIDES if name not in ("python", "gpu", "gradient", "numpy", "elements")]
+    "side", [name for name in SIDES if name not in ("python", "gpu", "gradient", "numpy", "elements", "quantized")]
 )
 def test_every_side_runs_and_agrees_on_an_ordinary_call(judge, side):
     case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=floats(3.0, 0.5)),), side=side)
     assert judge.runner.ask(case, side)[0].values.tolist() == [-2.0, 4.5]
     assert judge.compare(case) == Agrees()
+
+
+def test_the_quantized_side_runs_a_call_and_gives_no_verdict(judge):
+    case = Case((call("tf.raw_ops.Sub", x=floats(1.0, 5.0), y=floats(3.0, 0.5)),), side="quantized")
+    assert judge.runner.ask(case, "quantized")[0].values.tolist() == pytest.approx([-2.0, 4.5], abs=0.1)
+    assert judge.compare(case) == Skipped(Reason.NOT_COMPARED)
 
 
 @pytest.mark.parametrize("side", ["openvino", "tflite"])

@@ -67,7 +67,7 @@ ITS_PASSES = Compiler(
 @pytest.fixture
 def plant(monkeypatch):
     def side(fault):
-        planted = SIDES["xla"]._replace(code=PLANTED.format(fault=fault), needs="", programs=ITS_PASSES)
+        planted = SIDES["xla"]._replace(code=PLANTED.format(fault=fault), first="", needs="", programs=ITS_PASSES)
         monkeypatch.setitem(SIDES, "planted", planted)
 
     return side

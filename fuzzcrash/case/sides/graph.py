@@ -8,7 +8,8 @@ _OPTIONS = """remapping arithmetic_optimization layout_optimizer loop_optimizati
 dependency_optimization constant_folding function_optimization""".split()
 
 SIDE = Side(
-    "function = tf.function(run, autograph=False)\nactual = function(*inputs)",
+    "actual = tf.function(run, autograph=False)(*inputs)",
+    first="function = tf.function(run, autograph=False)\nactual = function(*inputs)",
     again="actual = function(*inputs)",
     programs=Compiler(
         passes=f"passes = {_OPTIONS}",

@@ -51,8 +51,10 @@ class Side(NamedTuple):
     # How it runs.
     code: str
     """Statements that set `actual` from the function `run` and the list `inputs`."""
+    first: str = ""
+    """What a search of programs runs in place of `code`, where that does not keep what it has compiled."""
     again: str = ""
-    """Statements that set `actual` for other `inputs`, once `code` has run. Without them, `code` runs again."""
+    """Statements that then set `actual` for other `inputs`. Without them, `code` runs again."""
     reference: str = "expected = run(*inputs)"
     """Statements that set `expected`, in a script that runs both."""
     mode: Mode = Mode.EAGER

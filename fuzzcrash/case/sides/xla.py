@@ -16,7 +16,8 @@ def _with_flags(flags: str) -> str:
 
 
 SIDE = Side(
-    f"function = {_FUNCTION}\nactual = function(*inputs)",
+    f"actual = {_FUNCTION}(*inputs)",
+    first=f"function = {_FUNCTION}\nactual = function(*inputs)",
     again="actual = function(*inputs)",
     programs=Compiler(
         passes=f"from fuzzcrash_harness.tf import rewrites\npasses = rewrites.passes_of_xla({_FUNCTION}, inputs)",

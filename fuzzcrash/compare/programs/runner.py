@@ -173,7 +173,7 @@ class ProgramRunner:
     def check(self, pack: Sequence[tuple[Case, Iterable[Sequence[Tensor]]]]) -> list[Report] | None:
         """A report on each program, given with its other inputs. None if the side runs out of time or memory."""
         side, sources = side_named(self.side), [program_source.for_the_harness(*one) for one in pack]
-        request = f"check({sources!a}, {side.code!a}, {side.again or side.code!a})"
+        request = f"check({sources!a}, {side.first or side.code!a}, {side.again or side.code!a})"
         reports = self._ask(request, self._seconds(len(pack)), lambda: programs.merged([case for case, _ in pack]))
         return reports and [Report(**one) for one in reports]
 

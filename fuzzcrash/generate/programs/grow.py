@@ -13,11 +13,11 @@ from fuzzcrash.case.model import Case, Tensor, Type
 from fuzzcrash.generate.programs import calls, control, idioms, rearranging
 from fuzzcrash.generate.programs.draft import Draft, Workshop, small_numbers
 from fuzzcrash.generate.programs.steering import Feature
-from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.generate.weights import WEIGHTS, Weighted
 
 Move = Callable[[Draft], bool]
 """Adds a few statements to a draft, and says whether it could."""
-MOVES: Sequence[Move] = (
+MOVES: Weighted[Move] = Weighted(
     idioms.arithmetic,
     calls.favoured_call,
     calls.any_call,
@@ -79,7 +79,7 @@ class Grown(NamedTuple):
 @functools.cache
 def outlines() -> st.SearchStrategy[Outline]:
     # Hypothesis favours the ends of a list, and repeats its draws. A rare move must not become common by that.
-    weighted = [move for move in MOVES for _ in range(getattr(WEIGHTS, move.__name__))]
+    weighted = [move for move in MOVES.options for _ in range(getattr(WEIGHTS, move.__name__))]
     moves = st.integers(0, 2**16).map(lambda number: weighted[number * 7919 % len(weighted)])
     sizes = st.sampled_from([2, 3, 1, 4, 2, 3, 5])
     shapes = st.sampled_from([2, 1, 2, 3, 4, 0, 2, 1]).flatmap(lambda rank: st.tuples(*[sizes] * rank))
