@@ -382,8 +382,9 @@ class Weights:
     program_of_an_op: float = 0.7
     """In a run that names no target, a program is grown around its slice's target, around an op, or freely."""
     rivals_for_a_program: int = 2
-    broken_program: float = 0.08
-    """A valid program is made invalid, and is run on the side alone to see whether it crashes."""
+    broken_program: float = 0.05
+    broken_target: float = 0.2
+    """A valid program is made invalid, and is run on the side alone. A run that names its targets does so more."""
     stock_compiler: float = 0.1
     """A pack is compiled as a user's program would be, and not in the quicker way."""
     pack_without_onednn: float = 0.5

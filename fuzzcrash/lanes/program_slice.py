@@ -213,7 +213,7 @@ class _Programs:
             if pack:
                 self._check(pack, runner)
             for grown in pack if SIDES[self._work.side].mode.is_traced else ():
-                if chance(self._rng, WEIGHTS.broken_program):
+                if chance(self._rng, WEIGHTS.broken_target if self._always_holds_it else WEIGHTS.broken_program):
                     self._break(grown, runner)
             side.other.rest()
 

@@ -16,6 +16,7 @@ from fuzzcrash.generate.weights import Weighted
 Body = Callable[[Draft], object]
 """Grows the statements of a block."""
 _DEEPEST = 3
+_READINGS = ("stack", "stack", "concat", "concat", "read", "read", "gather", "size")
 _COMPARISONS = {
     "less": operator.lt,
     "less_equal": operator.le,
@@ -91,9 +92,9 @@ def _new_array(draft: Draft, like: Held, size: int) -> Local | None:
     return draft.add_object(call_of("tf.TensorArray", DType(like.value.dtype), size=size, **options))
 
 
-def _read_out(draft: Draft, array: Local, size: int) -> bool:
+def _read_out(draft: Draft, array: Local, size: int, method: str) -> bool:
     rng = draft.rng
-    way = rng.choice(["stack", "stack", "concat", "concat", "read", "gather", "size"])
+    way = method if method in _READINGS else rng.choice(_READINGS)
     rows = tensor("int32", [2], [rng.randrange(size), rng.randrange(size)])
     arguments = [_scalar(draft, "int32", rng.randrange(size))] if way == "read" else [rows] if way == "gather" else []
     return bool(draft.add(call_of(f"tf.TensorArray.{way}", *arguments, self=array)))
@@ -106,13 +107,13 @@ def _invariants(draft: Draft, carried: list[Held], is_open: bool, arrays: int) -
     return {"shape_invariants": made} if made and all(made) else {}
 
 
-def loop(draft: Draft, body: Body = _a_few_moves) -> bool:
-    """Add a `while_loop` that carries a tensor or two, and sometimes fills a TensorArray."""
+def loop(draft: Draft, body: Body = _a_few_moves, method: str = "") -> bool:
+    """Add a `while_loop` that carries a tensor or two. It fills a TensorArray sometimes, or if a `method` is named."""
     counting: Counter = draft.shop.draw(counter)()
     carried = list({one.local: one for one in (draft.pick(), draft.pick()) if one}.values())[
         :: draft.rng.choice([1, 2])
     ]
-    fills = bool(carried) and draft.chance(0.25)
+    fills = bool(carried and (method or draft.chance(0.25)))
     if fills:
         counting = Counter("int32", 0, 1, "less", trips := max(counting.trips, 1), trips)
     first = draft.aside(call_of("tf.identity", _scalar(draft, counting.dtype, counting.start)))
@@ -146,7 +147,7 @@ def loop(draft: Draft, body: Body = _a_few_moves) -> bool:
     if (outputs := draft.add_all({number: made}, detail)) is None:
         return False
     outputs[0].is_used = draft.chance(0.8)
-    return _read_out(draft, Local(number, len(state) - 1), counting.trips) if array else True
+    return _read_out(draft, Local(number, len(state) - 1), counting.trips, method) if array else True
 
 
 def _predicate(draft: Draft) -> Value:
@@ -221,11 +222,11 @@ def gradient(draft: Draft, body: Body = _a_few_moves) -> bool:
     return bool(draft.add(call_of(GRADIENT_OF, scope.closed(result.local), argument)))
 
 
-def tensor_array(draft: Draft) -> bool:
-    """Put a tensor or its rows into a TensorArray, and take them out again."""
+def tensor_array(draft: Draft, method: str = "") -> bool:
+    """Put a tensor or its rows into a TensorArray, and take them out again, with this `method` if one is named."""
     if not (held := draft.pick(lambda one: one.value.size)):
         return False
-    if held.value.shape and draft.chance(0.5):
+    if held.value.shape and (method == "unstack" or (method != "write" and draft.chance(0.5))):
         size = held.value.shape[0]
         array = draft.add_object(call_of("tf.TensorArray", DType(held.value.dtype), size=size, clear_after_read=False))
         array = array and draft.add_object(call_of("tf.TensorArray.unstack", held, self=array))
@@ -234,7 +235,7 @@ def tensor_array(draft: Draft) -> bool:
         for index in draft.rng.sample(range(size), size):
             item = draft.rng.choice([one for one in draft.held if one.type == held.type])
             array = array and draft.add_object(call_of("tf.TensorArray.write", index, item, self=array))
-    return bool(array and _read_out(draft, array, size))
+    return bool(array and _read_out(draft, array, size, method))
 
 
 def variable(draft: Draft) -> bool:

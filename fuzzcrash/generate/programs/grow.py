@@ -106,23 +106,29 @@ def _until_it_holds(draft: Draft, api: str, move: Move) -> bool:
 
 
 def _with_an_array(draft: Draft, api: str) -> bool:
-    return _until_it_holds(draft, api, lambda _: draft.rng.choice([control.tensor_array, control.loop])(draft))
+    method = api.rpartition(".")[2]
+    if method != "unstack" and draft.chance(0.4):
+        return _until_it_holds(draft, api, lambda _: control.loop(draft, method=method))
+    return _until_it_holds(draft, api, lambda _: control.tensor_array(draft, method))
 
 
 def _add_the_target(draft: Draft, name: str) -> bool:
     """Add a use of one target: after a hidden size, inside a block, or before what fuses with it."""
-    if draft.chance(WEIGHTS.hidden_size_under_xla if draft.shop.mode is Mode.XLA else WEIGHTS.hidden_size_elsewhere):
-        (idioms.hide_the_rank if draft.chance(0.25) else idioms.hide_a_size)(draft)
-    elif draft.chance(WEIGHTS.step_before_the_target):
+    is_under_xla, structure = draft.shop.mode is Mode.XLA, _structure_of(name)
+    hides = draft.chance(WEIGHTS.hidden_size_under_xla if is_under_xla else WEIGHTS.hidden_size_elsewhere)
+    # A size is most often hidden once the operand has been fitted to the call, since a reshape may lose it.
+    if hides and (structure or draft.chance(0.3)):
+        (idioms.hide_the_rank if draft.chance(0.4) else idioms.hide_a_size)(draft)
+    elif not hides and draft.chance(WEIGHTS.step_before_the_target):
         draft.rng.choice(_BEFORE_A_CALL)(draft)
-    if structure := _structure_of(name):
+    if structure:
         return structure(draft, name)
     if name in _JOINING and draft.chance(0.3) and _until_it_holds(draft, name, rearranging.regroup):
         return True
     if draft.chance(0.15):
         around = draft.rng.choice(_AROUND_A_CALL)
-        return _until_it_holds(draft, name, lambda _: around(draft, lambda _: calls.call(draft, name)))
-    if not calls.call(draft, name, is_the_target=True):
+        return _until_it_holds(draft, name, lambda _: around(draft, lambda _: calls.call(draft, name, hides=hides)))
+    if not calls.call(draft, name, is_the_target=True, hides=hides):
         return False
     way = draft.rng.randrange(10)
     if draft.held[-1].is_dynamic and way:

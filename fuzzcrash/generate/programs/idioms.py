@@ -160,20 +160,13 @@ def twin(draft: Draft) -> bool:
     return bool(draft.add(call_of(joint, [first, second], draft.rng.choice([0, -1]))))
 
 
-def _mask(draft: Draft, size: int) -> Held:
-    """An input that keeps some rows. Unless other operands are to match it, they are not only the first."""
-    kept = [row < max(size - draft.padding, 1) for row in range(size)]
-    is_free = draft.chance(0.4)
-    return draft.feed(tensor("bool", [size], draft.rng.sample(kept, size) if is_free else kept), is_free)
-
-
 def hide_a_size(draft: Draft) -> bool:
     """Add a result whose size depends on data."""
     held, rng = draft.pick(lambda one: one.value.shape and one.value.size), draft.rng
     if not held:
         return False
     shape, way = held.value.shape, rng.randrange(10)
-    axis = rng.choice([0, rng.randrange(len(shape))])
+    axis = rng.randrange(len(shape))
     if way == 0:
         made = call_of("tf.where", held)
     elif way == 1 and len(shape) == 1:
@@ -185,7 +178,7 @@ def hide_a_size(draft: Draft) -> bool:
         end = draft.feed(Tensor("int64", (len(shape),), tuple(ends)), is_data=False)
         made = call_of("tf.strided_slice", held, tensor("int64", end.value.shape, [0]), end)
     else:
-        made = call_of(programs.MASK, tensor=held, mask=_mask(draft, shape[axis]), axis=axis)
+        return bool(operands.with_a_hidden_size(draft, held))
     if result := draft.add(made, hides=True):
         draft.hidden_axes[result.value.shape] = axis
     return bool(result)
