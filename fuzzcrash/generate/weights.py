@@ -360,6 +360,7 @@ class Weights:
     variable: int = 2
     # How a call is fitted to the values at hand.
     latest_operand: float = 0.7
+    among_constants: float = 0.35
     step_before_the_target: float = 0.5
     wrapping_numbers: float = 0.5
     operand_at_hand: float = 0.35

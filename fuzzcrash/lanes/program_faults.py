@@ -22,7 +22,7 @@ from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
 from fuzzcrash.triage.finding.identity import Category
 
-_SECONDS_TO_SHRINK = 20.0
+_SECONDS_TO_SHRINK = 8.0
 Features = Mapping[int, Feature]
 
 

@@ -1,6 +1,6 @@
 """The moves that add a call from the corpus to a program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fuzzcrash.case import dtypes
 from fuzzcrash.case.model import Call, Case, DType, Local, Ref, Tensor, Value
@@ -16,6 +16,8 @@ from fuzzcrash.generate.weights import WEIGHTS
 
 _TRIES, _TRIES_FOR_THE_TARGET = 3, 8
 _MOST_OPERANDS = 3
+Step = Callable[[Draft, Held], Held | None]
+"""What is done to an operand just before a call takes it."""
 
 
 def _data_slots(case: Case) -> list[Slot]:
@@ -72,8 +74,12 @@ def _argument(draft: Draft, slot: Slot, first: Held, keeps_values: bool, is_bold
         return Local(variable.number, "handle" if value.form == "handle" else None) if variable else value
     if fit.is_data(slot, first.value):
         if not (keeps_values or value.dtype == "string"):
-            value = small_numbers(rng, value.dtype, value.shape, draft.chance(WEIGHTS.uniform_constant))
+            value = small_numbers(
+                rng, value.dtype, value.shape, not draft.folds and draft.chance(WEIGHTS.uniform_constant)
+            )
         return operands.beside(draft, first, value, not keeps_values)
+    if draft.folds:
+        return value
     may_vary = not NAME_OF_AN_AXIS.fullmatch(slot.name) and slot.name != "perm"
     is_computed = may_vary and draft.chance(WEIGHTS.computed_argument * (3 if first.is_dynamic else 1))
     if is_computed and (made := operands.computed(draft, value)):
@@ -122,18 +128,18 @@ def _around(draft: Draft, case: Case, slot: Slot, held: Held, keeps_values: bool
     return fill(case, slot, held.local)
 
 
-def _fitted(draft: Draft, target: Target, template: Case, turn: int, hides: bool) -> Case | None:
+def _fitted(draft: Draft, target: Target, template: Case, turn: int, step: Step | None) -> Case | None:
     places = _data_slots(template)
     if not places:
         return template
     if len({_tensor(one).shape for one in places}) > _MOST_OPERANDS:  # Ties are too many to guess.
-        return _as_it_is(draft, template, hides)
+        return _as_it_is(draft, template, step)
     slot = draft.rng.choice([places[0], *(one for one in places[:3] if _tensor(one).shape)])
     is_strict = turn % 3 == 2 or not draft.shop.vocabulary.takes_any_rank(target.name, slot.name)
     if not (held := _operand_for(draft, target, slot, is_strict)):
         return None
-    if hides and held.value.shape and held.value.size and not held.is_dynamic:
-        held = operands.with_a_hidden_size(draft, held) or held
+    if step and held.value.size and not held.is_dynamic:
+        held = step(draft, held) or held
     case = fit.Fitting(_tensor(slot), held.value, draft.rng, is_robust(target)).calls(template)
     if any(one.size > LARGEST_VALUE for one in case.tensors()):
         return None
@@ -142,26 +148,24 @@ def _fitted(draft: Draft, target: Target, template: Case, turn: int, hides: bool
     return _around(draft, case, slot, held, draft.chance(0.3)) if value_at(case, slot) else None
 
 
-def _as_it_is(draft: Draft, template: Case, hides: bool) -> Case:
+def _as_it_is(draft: Draft, template: Case, step: Step | None) -> Case:
     """The valid call itself, with its first tensor as an input of the program, or with one of its sizes hidden."""
     for slot in _data_slots(template)[:1]:
-        value, hides = _tensor(slot), hides or any(one.is_dynamic for one in draft.held)
+        value = _tensor(slot)
+        hides = step is operands.with_a_hidden_size or any(one.is_dynamic for one in draft.held)
         hidden = operands.masked(draft, value, draft.rng.randrange(len(value.shape))) if hides and value.shape else None
         return _around(draft, template, slot, hidden or draft.feed(value, is_data=False), keeps_values=True)
     return template
 
 
-def call(draft: Draft, name: str, is_the_target: bool = False, hides: bool = False) -> bool:
-    """Add a call of one target. If it `hides`, a size of its operand depends on data.
-
-    A program's own target gets more tries, and may have an answer that is not defined.
-    """
+def call(draft: Draft, name: str, is_the_target: bool = False, step: Step | None = None) -> bool:
+    """Add a call of one target. A program's own target gets more tries, and may have an answer that is not defined."""
     vocabulary, tries = draft.shop.vocabulary, _TRIES_FOR_THE_TARGET if is_the_target else _TRIES
     templates = [one for one in vocabulary.templates.get(name, ()) if draft.is_at_the_top or not _has_state(one)]
     for turn in range(tries + 1) if templates else ():
         template, before = draft.rng.choice(templates), draft.mark()
         target = vocabulary.targets[name]
-        case = _fitted(draft, target, template, turn, hides) if turn < tries else _as_it_is(draft, template, hides)
+        case = _fitted(draft, target, template, turn, step) if turn < tries else _as_it_is(draft, template, step)
         if case and _add_case(draft, case, excuses=is_the_target and turn >= tries // 2):
             return True
         draft.go_back(before)

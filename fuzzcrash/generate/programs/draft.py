@@ -118,6 +118,8 @@ class Draft:
         self.features: dict[int, Feature] = {}
         self.scopes = [Scope()]
         self.is_steered = True
+        self.folds = False
+        """Whether new operands are all constants, which an optimizer can fold."""
         self.padding = shop.rng.choice([1, 1, 1, 1, 2, 2, 3, 0])
         """How many rows each mask takes away. Operands must agree in that, for XLA sizes them by their bounds."""
         self.hidden_axes: dict[tuple[int, ...], int] = {}

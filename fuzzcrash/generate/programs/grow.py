@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fuzzcrash.case import programs
 from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Case, Tensor, Type
-from fuzzcrash.generate.programs import calls, control, idioms, rearranging
+from fuzzcrash.generate.programs import calls, control, idioms, operands, rearranging
 from fuzzcrash.generate.programs.draft import Draft, Workshop, small_numbers
 from fuzzcrash.generate.programs.steering import Feature
 from fuzzcrash.generate.weights import WEIGHTS, Weighted
@@ -112,10 +112,23 @@ def _with_an_array(draft: Draft, api: str) -> bool:
     return _until_it_holds(draft, api, lambda _: control.tensor_array(draft, method))
 
 
+def _among_constants(draft: Draft, name: str) -> bool:
+    """Add a call as a trained model has it: with constant weights, and with shifts and scales before and after it."""
+    draft.folds = True
+    is_added = calls.call(draft, name, is_the_target=True, step=idioms.affine if draft.chance(0.6) else None)
+    draft.folds = False
+    if is_added:
+        idioms.tail(draft, draft.held[-1])
+    return is_added
+
+
 def _add_the_target(draft: Draft, name: str) -> bool:
     """Add a use of one target: after a hidden size, inside a block, or before what fuses with it."""
     is_under_xla, structure = draft.shop.mode is Mode.XLA, _structure_of(name)
     hides = draft.chance(WEIGHTS.hidden_size_under_xla if is_under_xla else WEIGHTS.hidden_size_elsewhere)
+    step = operands.with_a_hidden_size if hides else None
+    if not (hides or structure) and draft.chance(WEIGHTS.among_constants):
+        return _among_constants(draft, name)
     # A size is most often hidden once the operand has been fitted to the call, since a reshape may lose it.
     if hides and (structure or draft.chance(0.3)):
         (idioms.hide_the_rank if draft.chance(0.4) else idioms.hide_a_size)(draft)
@@ -127,8 +140,8 @@ def _add_the_target(draft: Draft, name: str) -> bool:
         return True
     if draft.chance(0.15):
         around = draft.rng.choice(_AROUND_A_CALL)
-        return _until_it_holds(draft, name, lambda _: around(draft, lambda _: calls.call(draft, name, hides=hides)))
-    if not calls.call(draft, name, is_the_target=True, hides=hides):
+        return _until_it_holds(draft, name, lambda _: around(draft, lambda _: calls.call(draft, name, step=step)))
+    if not calls.call(draft, name, is_the_target=True, step=step):
         return False
     way = draft.rng.randrange(10)
     if draft.held[-1].is_dynamic and way:

@@ -10,6 +10,7 @@ from fuzzcrash.generate.programs.draft import Draft, Held, call_of, small_number
 USUAL_DTYPES = (*["float32"] * 8, "int32", "int32", "int32", "int64", "float64", "bool", "int8")
 _CASTS = (*USUAL_DTYPES, "bool", "int8", "uint8", "int16", "uint32", "float16", "bfloat16", "complex64")
 _ARITHMETIC = "AddV2 AddV2 AddV2 Mul Mul Mul Sub Sub RealDiv Maximum Minimum Pow".split()
+_AFFINE = "AddV2 AddV2 AddV2 AddV2 Mul Mul Mul Sub Sub RealDiv".split()
 _ACTIVATIONS = "relu relu relu6 elu leaky_relu tanh sigmoid".split()
 _ELEMENTWISE = [
     *(f"tf.math.{name}" for name in "negative abs square sign floor round exp log sqrt rsqrt reciprocal".split()),
@@ -28,11 +29,12 @@ def _broadcasting(draft: Draft, shape: Sequence[int]) -> Sequence[int]:
     rng = draft.rng
     some_ones = [rng.choice([1, size]) for size in shape]
     wider = [*rng.choice([[], [1], [2]]), *(rng.choice([1, 2, 3]) if size == 1 else size for size in some_ones)]
-    return rng.choice([[], [], [1], [1] * len(shape), shape, shape, shape[-1:], some_ones, some_ones, wider])
+    column = [*shape[:-1], 1]
+    return rng.choice([[], [], [1], [1], [1] * len(shape), shape, shape[-1:], shape[-1:], column, some_ones, wider])
 
 
-def _combine(draft: Draft, held: Held, other: Value | Held) -> Held | None:
-    op = draft.rng.choice(_ARITHMETIC) if is_a_number(held) else draft.rng.choice(["LogicalAnd", "LogicalOr"])
+def _combine(draft: Draft, held: Held, other: Value | Held, ops: Sequence[str] = _ARITHMETIC) -> Held | None:
+    op = draft.rng.choice(ops) if is_a_number(held) else draft.rng.choice(["LogicalAnd", "LogicalOr"])
     op = "FloorDiv" if op == "RealDiv" and held.value.dtype in dtypes.INTEGERS else op
     x, y = (other, held) if draft.chance(0.4) else (held, other)
     return draft.add(call_of(f"tf.raw_ops.{op}", x=x, y=y))
@@ -96,15 +98,22 @@ def _weights(draft: Draft, shape: Sequence[int]) -> Value:
     return variable or operands.operand(draft, value)
 
 
+def affine(draft: Draft, held: Held) -> Held | None:
+    """Shift or scale a tensor by a constant, which an optimizer may fold into the weights of a neighbour."""
+    if not is_a_number(held):
+        return None
+    return _combine(
+        draft, held, small_numbers(draft.rng, held.value.dtype, _broadcasting(draft, held.value.shape)), _AFFINE
+    )
+
+
 def tail(draft: Draft, held: Held) -> None:
     """Follow a tensor with what a compiler would fuse into the op that made it: a bias, a scale, an activation."""
     result: Held | None = held
-    if held.value.dtype == "float32" and len(held.value.shape) > 1 and draft.chance(0.7):
+    if held.value.dtype == "float32" and len(held.value.shape) > 1 and draft.chance(0.45):
         result = draft.add(call_of("tf.nn.bias_add", held, _weights(draft, held.value.shape[-1:])))
-    for _ in range(draft.rng.choice([0, 1, 1, 2])):
-        if result and is_a_number(result):
-            constant = small_numbers(draft.rng, result.value.dtype, _broadcasting(draft, result.value.shape))
-            result = _combine(draft, result, constant)
+    for _ in range(draft.rng.choice([0, 1, 1, 1, 2, 2])):
+        result = result and affine(draft, result)
     if result and result.value.dtype == "float32" and draft.chance(0.4):
         draft.add(call_of(f"tf.nn.{draft.rng.choice(_ACTIVATIONS)}", result))
 

@@ -24,6 +24,8 @@ def masked(draft: Draft, value: Tensor, axis: int) -> Held | None:
 def with_a_hidden_size(draft: Draft, held: Held) -> Held | None:
     """Mask some rows of a tensor at hand. Unless other operands are to match it, those kept are not only the first."""
     shape, rng = held.value.shape, draft.rng
+    if not shape:
+        return None
     axis = rng.choice([axis for axis, size in enumerate(shape) if size > 1] or range(len(shape)))
     kept, is_free = [row < max(shape[axis] - draft.padding, 1) for row in range(shape[axis])], draft.chance(0.4)
     mask = draft.feed(tensor("bool", [len(kept)], rng.sample(kept, len(kept)) if is_free else kept), is_free)
@@ -34,6 +36,8 @@ def with_a_hidden_size(draft: Draft, held: Held) -> Held | None:
 
 def operand(draft: Draft, value: Tensor, is_data: bool = True) -> Value:
     """An operand with these values: a constant, an input or a variable. One that `is_data` may be any of its type."""
+    if draft.folds:
+        return value
     alike = [one for one in draft.held if one.type == (value.dtype, value.shape)]
     if is_data and alike and draft.chance(WEIGHTS.operand_at_hand):
         return draft.rng.choice(alike).local
