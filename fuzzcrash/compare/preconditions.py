@@ -44,7 +44,7 @@ def is_comparable(target: Target) -> bool:
 
 def is_random(ops: Iterable[str]) -> bool:
     """Whether any of these ops draws numbers. Even with one seed, each compiler draws its own."""
-    return any(_search("Random|TruncatedNormal|Multinomial|StatelessShuffle|Rng", op) for op in ops)
+    return any(_search("Random|TruncatedNormal|Multinomial|StatelessShuffle|Rng|SdcaOptimizer", op) for op in ops)
 
 
 def _numbers(value: Value) -> list[float]:

@@ -360,7 +360,9 @@ class Weights:
     variable: int = 2
     # How a call is fitted to the values at hand.
     latest_operand: float = 0.7
-    among_constants: float = 0.35
+    among_constants: float = 0.45
+    plainest_form: float = 0.7
+    """A call among constants takes the tensor at hand as its first operand, and with the rank of the valid call."""
     step_before_the_target: float = 0.5
     wrapping_numbers: float = 0.5
     operand_at_hand: float = 0.35
@@ -368,6 +370,7 @@ class Weights:
     variable_operand: float = 0.1
     uniform_constant: float = 0.35
     identity_argument: float = 0.15
+    free_size: float = 0.8
     nudged_argument: float = 0.15
     other_setting: float = 0.3
     fed_argument: float = 0.12

@@ -1,12 +1,15 @@
 """What a lane does about a program that fails: shrink it, tell whether its fault is known, and steer away from it."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from fuzzcrash.case import programs
 from fuzzcrash.case.model import Case
 from fuzzcrash.compare.comparison import Comparison, Reason, Skipped
+from fuzzcrash.compare.confirm_mismatch import confirm_mismatch
 from fuzzcrash.compare.mismatch import Mismatch
+from fuzzcrash.compare.oracles.eager_mode import ON_A_FILLED_HEAP
 from fuzzcrash.compare.programs import verdicts
 from fuzzcrash.compare.programs.findings import telling_ops
 from fuzzcrash.compare.programs.runner import ProgramRunner
@@ -17,6 +20,7 @@ from fuzzcrash.minimizer.programs import finish
 from fuzzcrash.minimizer.programs.reduction import Reduction, Symptom
 from fuzzcrash.sandbox.clock import Budget
 from fuzzcrash.store.status import Activity
+from fuzzcrash.triage.confirm.confirm import Examiner
 from fuzzcrash.triage.confirm.reproduce import reproduce, with_the_crash
 from fuzzcrash.triage.diagnose.diagnosis import diagnose
 from fuzzcrash.triage.finding.finding import Finding
@@ -46,6 +50,11 @@ def _features_of(trimmed: Case, features: Features) -> list[Feature]:
     return [features[one.number] for one in [one for one in kept if one.call.api != programs.MASK] or kept]
 
 
+def _hand_in(known: _Known, result: SliceResult, report: ReportFindings) -> None:
+    result.findings += [(one.identity.crash_key(), one) for one in known.findings]
+    report(result.found())
+
+
 class ProgramFaults:
     """The faults that one lane has met on one side."""
 
@@ -64,7 +73,7 @@ class ProgramFaults:
     def _recall(self, key: Hashable, features: Features) -> _Known | None:
         """The fault of this key, if that is known. Its features are blamed again, or else all of the program's."""
         if known := self._known.get(key):
-            if shared := set(known.features) & set(features.values()):
+            if shared := {one.in_any_dtype for one in known.features} & {one.in_any_dtype for one in features.values()}:
                 self._steering.note_fault(shared)
             else:
                 self._steering.note_refusal(one for one in features.values() if one.api != programs.MASK)
@@ -136,9 +145,20 @@ class ProgramFaults:
             except Died as death:
                 self._deaths.append(death)
                 known = _Known([], [], Skipped(Reason.CRASHED))
-        result.findings += [(one.identity.crash_key(), one) for one in known.findings]
-        report(result.found())
+        _hand_in(known, result, report)
         return known.skipped
+
+    def follow_up_a_leak(self, case: Case, examiner: Examiner, result: SliceResult, report: ReportFindings) -> None:
+        """Add the finding of a call that has returned uninitialised memory as it was added to a program."""
+        if (key := (ON_A_FILLED_HEAP, case.api)) not in self._known:
+            with result.spending(Activity.CONFIRMING):
+                try:
+                    found = confirm_mismatch(replace(case, side=ON_A_FILLED_HEAP), examiner, as_it_is=False)
+                    leaks = found and found.identity.category is Category.UNINITIALISED
+                    self._known[key] = _Known([found] if found and leaks else [], [])
+                except Died as death:
+                    self._known[key] = _Known(death.confirm(), [])
+        _hand_in(self._known[key], result, report)
 
     def crashes_on_the_way(self) -> list[Died]:
         """Take the crashes that shrinking has come across."""

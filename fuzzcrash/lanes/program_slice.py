@@ -90,6 +90,15 @@ class _Programs:
                 faults.follow_up(death, {}, runner, self.result, self._report, is_timed)
         return skipped
 
+    def _follow_up_leaks(self) -> None:
+        """A function that leaks does so through an op, so only the run's own target is reported beside the ops."""
+        runner = self._side.usual
+        while runner.leaking:
+            case = runner.leaking.popleft()
+            is_named = self._always_holds_it and case.api == self._work.target.name
+            if not case.is_program and (is_named or case.api in runner.examiner.ops):
+                self._side.faults.follow_up_a_leak(case, runner.examiner, self.result, self._report)
+
     def _target(self) -> str:
         """What the next program is to hold, or "" for nothing in particular."""
         own, vocabulary = self._work.target, self._shop.vocabulary
@@ -139,6 +148,8 @@ class _Programs:
             case = programs.changed(
                 grown.case, dict(zip(inputs, [inputs.values(), *grown.more_inputs][feed], strict=True))
             )
+            if found.place and runner.compiler.depends_on_onednn:
+                self._try_with_the_other_kernels(case, features, runner)
             found = self._follow_up((case, found), features, runner) or found
         elif report.error:
             blamed = [features[report.statement]] if report.statement in features else features.values()
@@ -146,6 +157,16 @@ class _Programs:
         else:
             steering.note_agreement(features.values())
         self._count(found)
+
+    def _try_with_the_other_kernels(self, case: Case, features: Features, runner: ProgramRunner) -> None:
+        """A wrong rewrite that one kernel refuses may give another a wrong answer, which is the worse fault."""
+        other = self._side.other if runner is self._side.usual else self._side.usual
+        case = case.configured(onednn=other.manner.onednn)
+        try:
+            if isinstance(found := verdicts.look(case, other), Mismatch) and not found.place:
+                self._follow_up((case, found), features, other)
+        except Died as death:
+            self._follow_up(death, features, other)
 
     def _check(self, pack: Sequence[Grown], runner: ProgramRunner) -> bool:
         """Run a pack, and halve it while it crashes or is too slow. Returns whether it has crashed."""
@@ -208,6 +229,7 @@ class _Programs:
             side.usual.rest()
             with self.result.spending(Activity.GENERATING):
                 pack = list(self._pack())
+            self._follow_up_leaks()
             runner = side.other if chance(self._rng, side.share_of_the_other) else side.usual
             pack = [one._replace(case=one.case.configured(onednn=runner.manner.onednn)) for one in pack]
             if pack:

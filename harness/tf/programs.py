@@ -6,6 +6,7 @@ A *pack* is several programs in one traced function, which a side compiles at on
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import json
 import re
@@ -24,6 +25,8 @@ _TRACEBACK = re.compile(
     r"^( *File \".*(\n {4,}.*)*|Node: '.*|.*(most recent call|in user code|Graph execution error).*)\n?", re.MULTILINE
 )
 _SCOPE = re.compile(r"\bp(\d+)s(\d+)")
+_M_PERTURB, _FILL = -6, 0x64
+_mallopt = ctypes.CDLL(None).mallopt
 
 
 class _TooSlow(BaseException):
@@ -42,6 +45,21 @@ def _for_a_moment() -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+@contextlib.contextmanager
+def _on_a_filled_heap() -> Iterator[None]:
+    _mallopt(_M_PERTURB, _FILL ^ 0xFF)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)
+
+
+def _holds_the_fill(tensor: Any) -> bool:
+    """Whether a tensor looks uninitialised. In one-byte dtypes the fill is an ordinary number."""
+    is_wide = (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_complex) and tensor.dtype.size > 1
+    return bool(is_wide and bytes([_FILL]) * 4 in np.asarray(tensor).tobytes())
 
 
 def _text(error: BaseException) -> str:
@@ -69,6 +87,8 @@ class _Program:
         self.failed: int | None = None
         """The innermost statement that has raised."""
         self.notes: list[Any] | None = None
+        self.last: Any = None
+        """The result of the last statement in eager mode."""
         self.open_shapes: list[Any] = []
         self.expected: list[Any] = []
         self.report: dict[str, Any] = {}
@@ -77,7 +97,7 @@ class _Program:
         """Run one statement. When it is traced, its nodes are named after it, so that an error tells whose it is."""
         try:
             if tf.executing_eagerly():
-                result = make()
+                result = self.last = make()
                 if self.notes is not None:
                     self.notes += [[number, part, answers.encode(value)] for part, value in _parts(result)]
                     if len(self.notes) > _MOST_NOTES:
@@ -138,15 +158,16 @@ class Workbench:
         self._read: rewrites.Reader | None = getattr(rewrites, reader)() if reader else None
 
     def grow(self, source: str, afresh: bool) -> str:
-        """Run more statements of a growing program, and give each tensor that they have made."""
+        """Run more statements of a growing program. Give each tensor that they make, and whether the last one leaks."""
         program = self._growing = _Program(self._names) if afresh else self._growing
         program.notes = []
         try:
-            with _for_a_moment():
+            with _for_a_moment(), _on_a_filled_heap():
                 program.load(source)
         except _TooSlow:
             raise TimeoutError from None
-        return json.dumps(program.notes)
+        last = [value for _, value in _parts(program.last)] if program.notes and program.notes[-1][2] else []
+        return json.dumps([program.notes, any(map(_holds_the_fill, last))])
 
     def watch(self, source: str, traced: bool) -> str:
         """Give each tensor that a program makes in eager mode. If `traced`, also the shapes that are left open."""
@@ -215,7 +236,9 @@ class Workbench:
             self._note_rewrites(pack, scope)
 
     def _blame(self, pack: list[_Program], error: Exception, feed: int, code: Any, again: Any) -> None:
-        named = {int(position): int(number) for position, number in _SCOPE.findall(str(error))}
+        # LiteRT's converter names its nodes only in `errors`.
+        nodes = _SCOPE.findall(f"{error} {getattr(error, 'errors', '')}")
+        named = {int(position): int(number) for position, number in nodes}
         guilty = [program for program in pack if program.position in named or len(pack) == 1]
         for program in guilty:
             program.refuse(error, feed, named.get(program.position), is_traced=True)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fuzzcrash.case import codec, programs
 from fuzzcrash.case.config import Mode
-from fuzzcrash.case.model import Call, Case, Const, lift, tensor
+from fuzzcrash.case.model import Call, Case, Const, DType, Statement, lift, tensor
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.compare.programs.verdicts import first_look
@@ -56,9 +56,8 @@ def test_programs_are_valid_varied_and_give_the_same_answers_each_time(grown, ru
     made = grown(300)
     reports = [report for one in made for report in runner.check([(one.case, one.more_inputs)])]
     assert len(made) > 280 and sum(bool(report.invalid) for report in reports) <= 3
-    # A few kernels return uninitialised memory for inputs that they should refuse.
     looks = [first_look(one.case, report)[0] for one, report in zip(made, reports, strict=True)]
-    assert sum(isinstance(look, Mismatch) for look in looks) <= 3
+    assert not any(isinstance(look, Mismatch) for look in looks)
     calls = {call.api for one in made for call in one.case.every_call()}
     assert len(calls) > 200
     assert {"tf.while_loop", "tf.cond", "tf.switch_case", "nested", "gradient_of", "tf.boolean_mask"} <= calls
@@ -99,10 +98,30 @@ def test_no_program_calls_what_is_excluded(grown):
 
 def test_a_kind_of_statement_with_a_known_fault_becomes_rare(grown):
     def uses(steering):
-        return sum(Feature("tf.raw_ops.Mul") in one.features.values() for one in grown(80, steering=steering))
+        kinds = [[kind.in_any_dtype for kind in one.features.values()] for one in grown(80, steering=steering)]
+        return sum(Feature("tf.raw_ops.Mul") in one for one in kinds)
 
     (steering := Steering()).note_fault([Feature("tf.raw_ops.Mul")])
     assert uses(None) >= 8 and uses(steering) <= 2
+
+
+def test_a_refusal_in_one_dtype_does_not_count_against_another():
+    steering, rng = Steering(), Random(1)
+    refused, taken, untried = (Feature("op", dtype=dtype) for dtype in ("int32", "float32", "int8"))
+    for _ in range(9):
+        steering.note_refusal([refused])
+        steering.note_agreement([taken])
+    allowed = [sum(steering.allows(one, rng) for _ in range(200)) for one in (refused, untried, taken)]
+    assert allowed[0] < 15 and 70 < allowed[1] < 130 and allowed[2] == 200
+
+
+def test_a_call_that_returns_uninitialised_memory_is_kept_out_of_a_program(runner):
+    def evaluate(**options):
+        call = Call("tf.raw_ops.Empty", (("shape", lift([64])), ("dtype", DType("float32")), *options.items()))
+        return runner.evaluate([Statement(0, call)], lambda: Case((call,)))
+
+    assert evaluate(init=Const(True)) and not runner.leaking
+    assert evaluate() is None and [case.api for case in runner.leaking] == ["tf.raw_ops.Empty"]
 
 
 def test_a_broken_program_can_be_stored_and_is_often_invalid(grown, runner):

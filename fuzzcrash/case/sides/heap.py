@@ -1,6 +1,6 @@
 """Eager mode again, on a heap whose new blocks are filled with a pattern. Only uninitialised memory can differ."""
 
-from fuzzcrash.case.sides.side import Included, Side
+from fuzzcrash.case.sides.side import Compiler, Included, Side
 
 SIDE = Side(
     """import ctypes
@@ -10,6 +10,7 @@ try:
 finally:
     ctypes.CDLL(None).mallopt(-6, 0)""",
     where="on a filled heap",
+    programs=Compiler(),
     included=Included.BY_DEFAULT,
     rechecks_unasked=True,
     position=8,

@@ -20,7 +20,7 @@ from fuzzcrash.compare.side_runner import Answer, Inside, SideRunner
 from fuzzcrash.triage.finding.comparisons import Differs
 from fuzzcrash.triage.finding.identity import Category
 
-_ON_A_FILLED_HEAP = "heap"
+ON_A_FILLED_HEAP = "heap"
 """The side that shows whether an answer holds uninitialised memory."""
 
 
@@ -112,7 +112,7 @@ def _mismatch(case: Case, category: Category, found: Difference, expected: Array
 
 def _leak(leak: Difference, expected: Array) -> Mismatch:
     limits = (0.0, 0.0) if expected.dtype in EPSILON else None
-    return Mismatch(Category.UNINITIALISED, leak.differs, leak.words, _ON_A_FILLED_HEAP, leak.output, limits)
+    return Mismatch(Category.UNINITIALISED, leak.differs, leak.words, ON_A_FILLED_HEAP, leak.output, limits)
 
 
 def _agrees_when_ordinary(runner: SideRunner, case: Case) -> bool:
@@ -150,7 +150,7 @@ def _of_a_difference(runner: SideRunner, case: Case, expected: list[Array], actu
     if SIDES[case.side].may_not_apply and not _agrees_when_ordinary(runner, case):
         return Skipped(Reason.NOT_APPLICABLE)
     coarsest = perturb.coarsest(case)
-    filled, again = runner.ask(case, _ON_A_FILLED_HEAP), runner.ask(case, _ON_A_FILLED_HEAP)
+    filled, again = runner.ask(case, ON_A_FILLED_HEAP), runner.ask(case, ON_A_FILLED_HEAP)
     if not (isinstance(filled, list) and isinstance(again, list)) or differences.differences(filled, again, coarsest):
         return Skipped(Reason.RANDOM)
     if leaks := differences.differences(expected, filled[: len(expected)], coarsest):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from fuzzcrash.triage.confirm.confirm import Examiner
 
 _MEMORY, _LARGEST_TENSOR, _LEAK_OF_A_LIFE = 2 << 30, 8 << 20, 256 << 20
 _EAGER_TIMEOUT = 2.0
+_MOST_LEAKS = 64
 OpenShapes = dict[Local, list[int | None] | None]
 
 
@@ -89,6 +91,8 @@ class ProgramRunner:
         self._reader = self.compiler.rewrites if manner.with_rewrites else ""
         self._child: Child | None = None
         self._is_new_draft, self._is_speedup_sure = True, False
+        self.leaking: deque[Case] = deque(maxlen=_MOST_LEAKS)
+        """The latest calls that were kept out of a growing program, because their results looked uninitialised."""
 
     def close(self) -> None:
         if self._child:
@@ -153,9 +157,14 @@ class ProgramRunner:
 
     def evaluate(self, statements: Sequence[Statement], so_far: Callable[[], Case]) -> programs.Values | None:
         source, afresh, self._is_new_draft = program_source.steps_for_the_harness(statements), self._is_new_draft, False
-        notes = self._ask(f"grow({source!a}, {afresh})", _EAGER_TIMEOUT, so_far)
+        notes, leaks = self._ask(f"grow({source!a}, {afresh})", _EAGER_TIMEOUT, so_far) or (
+            None,
+            False,
+        )
+        if leaks:
+            self.leaking.append(so_far())
         values = {Local(number, part): _tensor(encoded) for number, part, encoded in notes or ()}
-        return None if notes is None else {local: value for local, value in values.items() if value}
+        return None if leaks or notes is None else {local: value for local, value in values.items() if value}
 
     def is_defined(self, call: Call) -> bool:
         return not defined.why_not(call, self.examiner.docs)

@@ -131,12 +131,16 @@ def verdict(case: Case, runner: ProgramRunner) -> Comparison:
         return found
     if watched.error:
         return Skipped(Reason.NO_TENSORS)
-    if milder := objection(case, watched, runner):
-        return found._replace(category=milder[0], excuse=milder[1])
     with contextlib.closing(Judge(runner.examiner)) as judge:
         checked = judge.compare(case)
     if not (isinstance(checked, Mismatch) or checked == Skipped(Reason.ROUNDING)):
         return Skipped(Reason.UNSTEADY) if isinstance(checked, Agrees) else checked
+    milder = objection(case, watched, runner)
+    # Uninitialised memory may well look like a NaN.
+    if isinstance(checked, Mismatch) and checked.category is Category.UNINITIALISED and not (milder and milder[1]):
+        return checked
+    if milder:
+        return found._replace(category=milder[0], excuse=milder[1])
     if _is_exact(case, watched):
         # Round numbers sit right on the steps of a floor or a comparison, where the least drift tips them over.
         if _drifts(case, watched, runner):

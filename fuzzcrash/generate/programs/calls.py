@@ -48,6 +48,8 @@ def _dtypes_of(target: Target, slot: Slot) -> Sequence[str]:
 def _operand_for(draft: Draft, target: Target, slot: Slot, is_strict: bool) -> Held | None:
     """A tensor at hand for an argument, cast if it must be. If `is_strict`, it is also given the argument's rank."""
     old, allowed = _tensor(slot), _dtypes_of(target, slot)
+    if draft.folds and "float32" in allowed:  # Most rules for folding match only this dtype.
+        old, allowed = old.change("float32"), ["float32"]
     held = draft.pick(lambda one: one.value.dtype in allowed and one.value.size)
     held = held or draft.pick(lambda one: one.value.dtype != "string" and one.value.size)
     if (
@@ -136,6 +138,8 @@ def _fitted(draft: Draft, target: Target, template: Case, turn: int, step: Step 
         return _as_it_is(draft, template, step)
     slot = draft.rng.choice([places[0], *(one for one in places[:3] if _tensor(one).shape)])
     is_strict = turn % 3 == 2 or not draft.shop.vocabulary.takes_any_rank(target.name, slot.name)
+    if draft.folds and draft.chance(WEIGHTS.plainest_form):
+        slot, is_strict = places[0], True
     if not (held := _operand_for(draft, target, slot, is_strict)):
         return None
     if step and held.value.size and not held.is_dynamic:
@@ -163,13 +167,19 @@ def call(draft: Draft, name: str, is_the_target: bool = False, step: Step | None
     vocabulary, tries = draft.shop.vocabulary, _TRIES_FOR_THE_TARGET if is_the_target else _TRIES
     templates = [one for one in vocabulary.templates.get(name, ()) if draft.is_at_the_top or not _has_state(one)]
     for turn in range(tries + 1) if templates else ():
-        template, before = draft.rng.choice(templates), draft.mark()
+        template, before = min(draft.rng.choices(templates, k=3 if draft.folds else 1), key=_oddness), draft.mark()
         target = vocabulary.targets[name]
         case = _fitted(draft, target, template, turn, step) if turn < tries else _as_it_is(draft, template, step)
         if case and _add_case(draft, case, excuses=is_the_target and turn >= tries // 2):
             return True
         draft.go_back(before)
     return False
+
+
+def _oddness(case: Case) -> tuple[bool, int]:
+    """A model computes in floats, and rules for folding are written for the lowest rank first."""
+    tensors = case.tensors()
+    return not any(one.dtype in dtypes.FLOATS for one in tensors), max((len(one.shape) for one in tensors), default=0)
 
 
 def _has_state(case: Case) -> bool:

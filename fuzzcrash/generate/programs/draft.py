@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from fuzzcrash.case import dtypes, programs
 from fuzzcrash.case.config import Mode
-from fuzzcrash.case.model import Block, Call, Case, Local, Statement, Tensor, Type, Value, lift, tensor
+from fuzzcrash.case.model import Block, Call, Case, Local, Statement, Tensor, Type, Value, lift, tensor, walk
 from fuzzcrash.generate.mutate.context import DrawEdge
 from fuzzcrash.generate.programs.steering import Feature, Steering
 from fuzzcrash.generate.programs.vocabulary import LARGEST_VALUE, Vocabulary
@@ -28,7 +28,7 @@ class Machine(Protocol):
         """Forget the results of the last draft."""
 
     def evaluate(self, statements: Sequence[Statement], so_far: Callable[[], Case]) -> programs.Values | None:
-        """The tensors that some statements make, or None if one raises. `so_far` is for the report of a crash."""
+        """The tensors that some statements make, or None if one raises. `so_far` is for the report of a fault."""
 
     def is_defined(self, call: Call) -> bool:
         """Whether a call, with tensors for all its operands, has only one right answer."""
@@ -181,6 +181,11 @@ class Draft:
         case = programs.pruned(programs.program(inputs, flat, [Local(flat[-1].number)]))
         return programs.as_plain_calls(case, constants="tensor") or case
 
+    def _first_dtype(self, call: Call) -> str:
+        parts = (part for _, value in call.args if not isinstance(value, Block) for part in walk(value))
+        known = (self._values.get(part) if isinstance(part, Local) else part for part in parts)
+        return next((one.dtype for one in known if isinstance(one, Tensor) and one.shape), "")
+
     def _is_allowed(self, call: Call, feature: Feature) -> bool:
         is_known = call.api not in self.shop.vocabulary.excluded
         return is_known and (not self.is_steered or self.shop.steering.allows(feature, self.rng))
@@ -197,7 +202,7 @@ class Draft:
             used = [part.number for block in programs.blocks_in(call) for part in block.statements]
             is_dynamic = not dynamic.isdisjoint([*used, *(one.number for one in programs.operands(call))])
             dynamic.update([number] if is_dynamic or hides else [])
-            features[number] = Feature(call.api, is_dynamic, detail)
+            features[number] = Feature(call.api, is_dynamic, detail, self._first_dtype(call))
             if not self._is_allowed(call, features[number]):
                 return None
         statements = [Statement(number, call) for number, call in calls.items()]

@@ -85,7 +85,9 @@ class Fitting:
         if tied := [new for old, new in self._pairs if old == size]:
             return self._rng.choice(tied if size > 1 else [1, *tied])
         if size not in self._others:
-            is_changed = self._varies and chance(self._rng, WEIGHTS.nudged_argument)
+            is_changed = self._varies and chance(
+                self._rng, WEIGHTS.free_size if self._is_bold else WEIGHTS.nudged_argument
+            )
             self._others[size] = self._rng.choice([1, 2, 3]) if is_changed else size
         return self._others[size]
 
