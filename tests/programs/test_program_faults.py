@@ -10,16 +10,22 @@ import pytest
 from hypothesis import Phase, assume, given, settings
 
 from fuzzcrash.campaign.ways import Way
-from fuzzcrash.case import programs
+from fuzzcrash.case import codec, programs
 from fuzzcrash.case.config import Device, Mode
-from fuzzcrash.case.model import GRADIENT_OF, Block, Call, Local, Statement, lift, tensor
+from fuzzcrash.case.model import GRADIENT_OF, Block, Call, Case, DType, Local, Statement, lift, tensor
 from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.side import Compiler
 from fuzzcrash.compare.comparison import Agrees, Reason, Skipped
 from fuzzcrash.compare.programs import verdicts
 from fuzzcrash.compare.programs.defined import why_not
-from fuzzcrash.compare.programs.findings import telling_ops
+from fuzzcrash.compare.programs.findings import confirm_program, telling_ops
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
+from fuzzcrash.generate.programs.grow import Grown
+from fuzzcrash.generate.programs.steering import Steering
+from fuzzcrash.generate.weights import WEIGHTS
+from fuzzcrash.lanes import program_slice
+from fuzzcrash.lanes.program_faults import ProgramFaults
+from fuzzcrash.lanes.slice import SliceResult
 from fuzzcrash.minimizer.programs.finish import findings_of
 from fuzzcrash.minimizer.replay import recheck
 from fuzzcrash.minimizer.scripts.import_script import import_script
@@ -129,10 +135,11 @@ def test_an_error_of_the_converter_is_told_without_its_location():
     )
 
 
-def test_rounding_that_a_later_op_magnifies_is_no_finding(plant, examiner):
+@pytest.mark.parametrize(("first", "values"), [([], [1, 2]), (["Tanh"], [20, 0.1])], ids=["exact", "saturated"])
+def test_rounding_that_a_later_op_magnifies_is_no_finding(plant, examiner, first, values):
     plant("real(x=x) * 0.9999999")
     with contextlib.closing(ProgramRunner(examiner, "planted", Manner())) as runner:
-        case = chain("Abs", "Square", "Floor", side="planted", values=[1, 2])
+        case = chain(*first, "Abs", "Square", "Floor", side="planted", values=values)
         assert verdicts.look(case, runner).category == "wrong-values"
         assert verdicts.verdict(case, runner) == Skipped(Reason.ROUNDING)
 
@@ -210,6 +217,29 @@ def test_a_pack_blames_only_the_program_that_fails_and_only_the_feed_that_shows_
     assert reports[1].statement == 2 and reports[3].rewrites["Abs abs"] == 2
 
 
+def test_the_converters_refusal_is_laid_to_its_statement(examiner):
+    good = chain("Neg", "Abs", side="tflite")
+    with contextlib.closing(ProgramRunner(examiner, "tflite", Manner())) as runner:
+        reports = runner.check([(good, ()), (chain("Neg", "Spence", side="tflite"), ())])
+    assert [(bool(one.error), one.statement) for one in reports] == [(False, None), (True, 2)]
+
+
+def test_a_leak_of_memory_is_a_finding_that_can_be_stored_whichever_way_it_is_met(examiner):
+    leak = Call("tf.raw_ops.Empty", (("shape", lift([64])), ("dtype", DType("float32"))))
+    result = SliceResult(None)
+    ProgramFaults(Steering()).follow_up_a_leak(Case((leak,)), examiner, result, lambda _: None)
+    whole = programs.program(
+        {}, [Statement(0, leak), Statement(1, Call("tf.abs", (("", Local(0)),)))], [Local(1)], "heap"
+    )
+    with contextlib.closing(ProgramRunner(examiner, "heap", Manner())) as runner:
+        findings = [*result.found(), confirm_program(whole, runner)]
+    assert [(one.identity.category, one.case.is_program) for one in findings] == [
+        ("uninitialised", False),
+        ("uninitialised", True),
+    ]
+    assert all(codec.decode(codec.encode(one.case)).side == "heap" for one in findings)
+
+
 def test_a_speedup_that_the_compiler_does_not_know_is_left_out(examiner, monkeypatch):
     compiler = SIDES["xla"].programs._replace(quickly=("os.environ['XLA_FLAGS'] = '--xla_no_such_flag'",))
     monkeypatch.setitem(SIDES, "xla", SIDES["xla"]._replace(programs=compiler))
@@ -240,10 +270,19 @@ def test_a_run_finds_a_fault_that_takes_two_ops(plant, fuzz):
     }
 
 
+def test_a_program_that_grappler_refuses_is_also_tried_with_the_other_kernels(fuzz, examiner, catalog, monkeypatch):
+    (case,), _ = traced(Script(IMPORTS + A_BIAS), examiner, catalog)
+    monkeypatch.setattr(program_slice, "grow", lambda *_: Grown(replace(case, side="graph"), [], {}))
+    monkeypatch.setattr(WEIGHTS, "pack_without_onednn", 0)
+    campaign = run_programs(fuzz, "tf.raw_ops.MatMul", calls=1, sides=["graph"])
+    found = {(str(one.identity.category), one.case.config.onednn) for one in campaign.findings()}
+    assert found == {("internal-error", True), ("wrong-values", False)}
+
+
 def test_eager_mode_against_itself_gives_no_mismatch(fuzz):
     campaign = run_programs(fuzz, calls=200, sides=["eager"])
     assert campaign.standing.tallies["eager"].agreed > 170 and len(campaign.standing.used_in_programs) > 150
-    assert not [one for one in campaign.findings() if one.identity.kind == "mismatch"]
+    assert not [one for one in campaign.findings() if one.case.side == "eager"]
 
 
 def test_an_op_with_no_valid_call_first_learns_one_and_then_stands_in_programs(fuzz):

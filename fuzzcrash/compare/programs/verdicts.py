@@ -141,10 +141,10 @@ def verdict(case: Case, runner: ProgramRunner) -> Comparison:
         return checked
     if milder:
         return found._replace(category=milder[0], excuse=milder[1])
+    # Round numbers and saturated ones sit right on the steps of a floor or a comparison, where a drift tips them over.
+    if _drifts(case, watched, runner):
+        return Skipped(Reason.ROUNDING)
     if _is_exact(case, watched):
-        # Round numbers sit right on the steps of a floor or a comparison, where the least drift tips them over.
-        if _drifts(case, watched, runner):
-            return Skipped(Reason.ROUNDING)
         return checked if isinstance(checked, Mismatch) else found
     # The oracle nudges the floats that go in. That says nothing of those that are made from integers, or are narrower.
     is_unchecked = not any(perturb.floats(case)) or EPSILON[_coarsest(case)] > EPSILON[perturb.coarsest(case)]
