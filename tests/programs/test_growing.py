@@ -13,7 +13,7 @@ from fuzzcrash.case.config import Mode
 from fuzzcrash.case.model import Call, Case, Const, DType, Statement, lift, tensor
 from fuzzcrash.compare.mismatch import Mismatch
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
-from fuzzcrash.compare.programs.verdicts import verdict
+from fuzzcrash.compare.programs.verdicts import first_look, verdict
 from fuzzcrash.compare.programs.vocabulary import vocabulary_of
 from fuzzcrash.compare.side_runner import Died
 from fuzzcrash.generate.mutate import pool
@@ -57,7 +57,8 @@ def test_programs_are_valid_varied_and_give_the_same_answers_each_time(grown, ru
     reports = [report for one in made for report in runner.check([(one.case, one.more_inputs)])]
     assert len(made) > 280 and sum(bool(report.invalid) for report in reports) <= 3
     # A Keras layer may draw its weights anew.
-    unequal = [one.case for one, report in zip(made, reports, strict=True) if report.unequal]
+    looks = [first_look(one.case, report)[0] for one, report in zip(made, reports, strict=True)]
+    unequal = [one.case for one, look in zip(made, looks, strict=True) if isinstance(look, Mismatch)]
     assert len(unequal) <= 3 and not any(isinstance(verdict(case, runner), Mismatch) for case in unequal)
     calls = {call.api for one in made for call in one.case.every_call()}
     assert len(calls) > 200
