@@ -14,6 +14,7 @@ from fuzzcrash.case.sides.side import Included
 from fuzzcrash.catalog.load import Catalog
 from fuzzcrash.catalog.skips import skip_reason
 from fuzzcrash.catalog.targets import Target
+from fuzzcrash.compare.oracles.eager_mode import ON_A_FILLED_HEAP
 from fuzzcrash.compare.preconditions import is_comparable
 from fuzzcrash.compare.programs.vocabulary import vocabulary_of
 from fuzzcrash.compare.side_runner import check_sides
@@ -97,7 +98,8 @@ def _with_sides(plan: Plan, settings: Settings) -> Plan:
     def unasked(*included: Included) -> list[str]:
         return [name for name, side in SIDES.items() if side.included in included and side.device in plan.devices]
 
-    programs = Programs(tuple(settings.exclude), always_hold_the_target=bool(settings.patterns))
+    leaks = not settings.sides or ON_A_FILLED_HEAP in settings.sides
+    programs = Programs(tuple(settings.exclude), always_hold_the_target=bool(settings.patterns), report_leaks=leaks)
     usual = [
         side for side in _SIDES_OF_PROGRAMS if SIDES[side].device in plan.devices and SIDES[side].mode in plan.modes
     ]

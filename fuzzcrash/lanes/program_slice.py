@@ -67,7 +67,7 @@ class _Programs:
     def __init__(self, work: Slice, side: _Side, vocabulary: Vocabulary, report: ReportFindings) -> None:
         assert work.programs
         self._work, self._side, self._report, self._rng = work, side, report, Random(work.seed)
-        self._always_holds_it = work.programs.always_hold_the_target
+        self._always_holds_it, self._reports_leaks = work.programs.always_hold_the_target, work.programs.report_leaks
         self.result, self._started = SliceResult(work.known), time.monotonic()
         rng, mode = self._rng, SIDES[work.side].mode
         self._shop = Workshop(
@@ -96,7 +96,8 @@ class _Programs:
         while runner.leaking:
             case = runner.leaking.popleft()
             is_named = self._always_holds_it and case.api == self._work.target.name
-            if not case.is_program and (is_named or case.api in runner.examiner.ops):
+            is_an_op = getattr(self._shop.vocabulary.targets.get(case.api), "op", None)
+            if not case.is_program and (is_named or (is_an_op and self._reports_leaks)):
                 self._side.faults.follow_up_a_leak(case, runner.examiner, self.result, self._report)
 
     def _target(self) -> str:

@@ -81,6 +81,8 @@ class Programs(NamedTuple):
     """The patterns of the targets that none may call."""
     always_hold_the_target: bool = False
     """If not, only some programs of a slice hold its target."""
+    report_leaks: bool = True
+    """Whether to follow up any op that leaks as it is added. That is a comparison with the side `heap`."""
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,8 @@ from fuzzcrash.compare.programs.defined import why_not
 from fuzzcrash.compare.programs.findings import confirm_program, telling_ops
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.generate.programs.grow import Grown
-from fuzzcrash.generate.programs.steering import Steering
 from fuzzcrash.generate.weights import WEIGHTS
 from fuzzcrash.lanes import program_slice
-from fuzzcrash.lanes.program_faults import ProgramFaults
-from fuzzcrash.lanes.slice import SliceResult
 from fuzzcrash.minimizer.programs.finish import findings_of
 from fuzzcrash.minimizer.replay import recheck
 from fuzzcrash.minimizer.scripts.import_script import import_script
@@ -53,6 +50,7 @@ tf.function(lambda v: tf.constant([20.0]) + (tf.constant([10.0]) + dense(dense(v
 AN_ARRAY = """f = lambda v: tf.TensorArray(tf.float32, 2).unstack(tf.reduce_sum(v)).read(0)
 tf.function(f, jit_compile=True)(tf.ones([4]))
 """
+A_LEAK = Call("tf.raw_ops.Empty", (("shape", lift([64])), ("dtype", DType("float32"))))
 # A compiler with a planted fault: wherever Abs feeds Square, it does `fault` to the result.
 PLANTED = """def square(x, name=None, real=tf.raw_ops.Square):
     return {fault} if x.op.type == "Abs" and "planted" not in os.environ else real(x=x)
@@ -224,20 +222,11 @@ def test_the_converters_refusal_is_laid_to_its_statement(examiner):
     assert [(bool(one.error), one.statement) for one in reports] == [(False, None), (True, 2)]
 
 
-def test_a_leak_of_memory_is_a_finding_that_can_be_stored_whichever_way_it_is_met(examiner):
-    leak = Call("tf.raw_ops.Empty", (("shape", lift([64])), ("dtype", DType("float32"))))
-    result = SliceResult(None)
-    ProgramFaults(Steering()).follow_up_a_leak(Case((leak,)), examiner, result, lambda _: None)
-    whole = programs.program(
-        {}, [Statement(0, leak), Statement(1, Call("tf.abs", (("", Local(0)),)))], [Local(1)], "heap"
-    )
+def test_a_program_that_leaks_memory_is_a_finding_that_can_be_stored(examiner):
+    statements = [Statement(0, A_LEAK), Statement(1, Call("tf.abs", (("", Local(0)),)))]
     with contextlib.closing(ProgramRunner(examiner, "heap", Manner())) as runner:
-        findings = [*result.found(), confirm_program(whole, runner)]
-    assert [(one.identity.category, one.case.is_program) for one in findings] == [
-        ("uninitialised", False),
-        ("uninitialised", True),
-    ]
-    assert all(codec.decode(codec.encode(one.case)).side == "heap" for one in findings)
+        found = confirm_program(programs.program({}, statements, [Local(1)], "heap"), runner)
+    assert found.identity.category == "uninitialised" and codec.decode(codec.encode(found.case)).is_program
 
 
 def test_a_speedup_that_the_compiler_does_not_know_is_left_out(examiner, monkeypatch):
@@ -279,10 +268,20 @@ def test_a_program_that_grappler_refuses_is_also_tried_with_the_other_kernels(fu
     assert found == {("internal-error", True), ("wrong-values", False)}
 
 
+@pytest.mark.parametrize(("sides", "expected"), [([], ["uninitialised"]), (["graph"], [])])
+def test_a_run_reports_an_op_that_leaks_as_a_program_grows(fuzz, monkeypatch, sides, expected):
+    def grow(shop, *_):
+        shop.machine.evaluate([Statement(0, A_LEAK)], lambda: Case((A_LEAK,)))
+
+    monkeypatch.setattr(program_slice, "grow", grow)
+    campaign = run_programs(fuzz, "tf.raw_ops.Neg", calls=4, sides=sides)
+    assert [one.identity.category for one in campaign.findings()] == expected
+
+
 def test_eager_mode_against_itself_gives_no_mismatch(fuzz):
     campaign = run_programs(fuzz, calls=200, sides=["eager"])
     assert campaign.standing.tallies["eager"].agreed > 170 and len(campaign.standing.used_in_programs) > 150
-    assert not [one for one in campaign.findings() if one.case.side == "eager"]
+    assert not [one for one in campaign.findings() if one.identity.kind == "mismatch"]
 
 
 def test_an_op_with_no_valid_call_first_learns_one_and_then_stands_in_programs(fuzz):
