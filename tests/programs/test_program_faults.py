@@ -17,7 +17,7 @@ from fuzzcrash.case.sides import SIDES
 from fuzzcrash.case.sides.side import Compiler
 from fuzzcrash.compare.comparison import Agrees, Reason, Skipped
 from fuzzcrash.compare.programs import verdicts
-from fuzzcrash.compare.programs.defined import why_not
+from fuzzcrash.compare.programs.defined import excuse, why_not
 from fuzzcrash.compare.programs.findings import confirm_program, telling_ops
 from fuzzcrash.compare.programs.runner import Manner, ProgramRunner
 from fuzzcrash.generate.programs.grow import Grown
@@ -195,6 +195,28 @@ def test_a_gradient_at_a_tie_and_a_map_of_no_rows_have_no_one_answer(shape, valu
     mapped = Call("tf.map_fn", (("fn", block), ("elems", value)))
     call = Call(GRADIENT_OF, (("", block), ("", value))) if value.size else mapped
     assert (why_not(call, {}) == "") == is_defined
+
+
+def test_a_sum_that_only_shows_a_fault_is_not_in_its_signature(examiner):
+    mask = Call(programs.MASK, (("tensor", Local(0)), ("mask", tensor("bool", [2], [True]))))
+    calls = [mask, Call("tf.raw_ops.Cumsum", (("x", Local(1)), ("axis", lift(0))))]
+    calls.append(Call("tf.raw_ops.Sum", (("input", Local(2)), ("axis", lift(0)))))
+    statements = [Statement(at + 1, call) for at, call in enumerate(calls)]
+    cases = [programs.program({0: tensor("float32", [2])}, statements[:n], [Local(n)], "xla") for n in (2, 3)]
+    with contextlib.closing(ProgramRunner(examiner, "xla", Manner())) as runner:
+        assert [telling_ops(case, runner) for case in cases] == [["Cumsum", programs.MASK]] * 2
+
+
+@pytest.mark.parametrize(("number", "is_defined"), [(-2 + 0j, False), (-2 + 1j, True), (2 + 0j, True)])
+def test_an_angle_on_the_branch_cut_has_no_one_answer(number, is_defined):
+    assert (not why_not(Call("tf.raw_ops.Angle", (("input", tensor("complex64", [], [number])),)), {})) == is_defined
+
+
+@pytest.mark.parametrize(("part", "is_defined"), [(0, True), (3, False)])
+def test_a_reserved_output_has_no_one_answer(examiner, part, is_defined):
+    norm = Statement(1, Call("tf.raw_ops.FusedBatchNorm", (("x", Local(0)),)))
+    case = programs.program({0: tensor("float32", [1, 1, 1, 1])}, [norm], [Local(1, part)], "xla")
+    assert (not excuse(case, [], examiner.docs)) == is_defined
 
 
 def test_a_pack_blames_only_the_program_that_fails_and_only_the_feed_that_shows_it(examiner):

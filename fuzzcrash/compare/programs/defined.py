@@ -23,6 +23,12 @@ def _pools_a_tie(statement: Statement) -> bool:
     return bool(re.search(r"(?i)max_?pool|dilation|erosion", statement.call.api)) and not is_distinct
 
 
+def _is_on_a_branch_cut(call: Call) -> bool:
+    """Whether a call takes the angle of a number whose imaginary part is a zero, which an optimizer may negate."""
+    tensors = [value for _, value in call.args if isinstance(value, Tensor)] if "angle" in call.api.lower() else []
+    return any(isinstance(z, complex) and z.real <= 0 and not z.imag for one in tensors for z in one.values)
+
+
 def why_not(call: Call, docs: Mapping[str, str]) -> str:
     """The precondition that a call breaks, or "". Its operands must be tensors, and not names."""
     if isinstance(rows := call.get("elems"), Tensor) and not rows.size:
@@ -35,12 +41,24 @@ def why_not(call: Call, docs: Mapping[str, str]) -> str:
         return "it draws random numbers"
     if call.api.endswith("ElementShape"):
         return "a compiler may know a list's shape better than eager mode"
+    if _is_on_a_branch_cut(call):
+        return "the sign of a zero decides its angle"
     if _overflows_a_cast(call):
         return "a float does not fit the integer dtype"
     return preconditions.broken(call, 0, docs.get(call.api, ""))
 
 
+def _meaningless_output(case: Case, docs: Mapping[str, str]) -> str:
+    """Why some result that a program uses may hold anything, or ""."""
+    made = {one.number: one.call for one in programs.statements_of(case)}
+    used = [*programs.outputs_of(case), *(local for call in made.values() for local in programs.operands(call))]
+    parts = [(made[one.number], one.part) for one in used if one.number in made and isinstance(one.part, int)]
+    return next(
+        filter(None, (preconditions.means_nothing(call, part, docs.get(call.api, "")) for call, part in parts)), ""
+    )
+
+
 def excuse(case: Case, runs: list[programs.Values], docs: Mapping[str, str]) -> str:
     """The precondition that some call of a program breaks with the values of one of these runs, or ""."""
     calls = {programs.substituted(one.call, values): None for values in runs for one in programs.statements_of(case)}
-    return next(filter(None, (why_not(call, docs) for call in calls)), "")
+    return next(filter(None, (why_not(call, docs) for call in calls)), "") or _meaningless_output(case, docs)

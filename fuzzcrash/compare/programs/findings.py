@@ -29,8 +29,14 @@ _SAY_NOTHING = (
 )
 PLAINEST = {("x", "y"): "AddV2", ("x",): "Neg", ("features",): "Neg", ("input", "axis"): "Sum"}
 """For the parameters that many ops have, the one op that stands for them all in a minimized program."""
+_BROADCASTING = (("x", "y"), ("a", "x"), ("x", "q"), ("condition", "t"))
+"""The first two parameters of the ops that broadcast their operands."""
 _WRONG_ANSWER = "wrong-answer"
 """In a program's signature this stands for wrong values and for a wrong shape, since one fault gives both."""
+
+
+def _short(api: str) -> str:
+    return api.removeprefix("tf.raw_ops.")
 
 
 def ops_of(case: Case) -> list[str]:
@@ -39,7 +45,7 @@ def ops_of(case: Case) -> list[str]:
     looping = {name for one in statements if one.call.api == programs.LOOP for name in programs.names_in(one.call)}
     counting = {one.number for one in statements if one.number in looping and not any(of.shape for of in one.types)}
     apis = [one.call.api for one in statements if one.number not in counting and one.call.api not in _SAY_NOTHING]
-    return list(dict.fromkeys(api.removeprefix("tf.raw_ops.") for api in apis or [case.api]))
+    return list(dict.fromkeys(map(_short, apis or [case.api])))
 
 
 def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
@@ -53,11 +59,14 @@ def telling_ops(case: Case, runner: ProgramRunner) -> list[str]:
     if programs.outputs_of(case)[1:] and programs.MASK in ops:
         return [programs.MASK, "in several outputs"]
     ops = [op for op in ops if op != "PlaceholderWithDefault" or programs.MASK not in ops]
-    last = programs.body_of(case).statements[-1].call
-    if ops[1:] and not (ops[-1] in (*PLAINEST.values(), programs.MASK) or programs.blocks_in(last)):
+    # One of the plainest ops at the end may only show what the op before it has got wrong.
+    calls = [one.call for one in programs.body_of(case).statements if _short(one.call.api) in ops]
+    last = next((call for call in reversed(calls) if _short(call.api) not in PLAINEST.values()), None)
+    if ops[1:] and last and not (last.api == programs.MASK or programs.blocks_in(last)):
         is_sized_by_data = programs.MASK in ops or any(runner.watch(case, traced=True).open_shapes.values())
-        broadcasts = [name for name, _ in last.args[:2]] == ["x", "y"] and "MatMul" not in last.api
-        ops = [programs.MASK, PLAINEST["x", "y"] if broadcasts else ops[-1]] if is_sized_by_data else ops
+        operands = tuple(name for name, _ in last.args[:2])
+        broadcasts = operands in _BROADCASTING and "MatMul" not in last.api
+        ops = [programs.MASK, PLAINEST["x", "y"] if broadcasts else _short(last.api)] if is_sized_by_data else ops
     # The versions of an op share their kernel.
     return sorted({re.sub(r"([Vv]\d|ND)$", "", op) for op in ops})
 
