@@ -51,7 +51,8 @@ def why_not(call: Call, docs: Mapping[str, str]) -> str:
 def _meaningless_output(case: Case, docs: Mapping[str, str]) -> str:
     """Why some result that a program uses may hold anything, or ""."""
     made = {one.number: one.call for one in programs.statements_of(case)}
-    used = [*programs.outputs_of(case), *(local for call in made.values() for local in programs.operands(call))]
+    outputs = [one for one in programs.outputs_of(case) if isinstance(one, Local)]
+    used = [*outputs, *(local for call in made.values() for local in programs.operands(call))]
     parts = [(made[one.number], one.part) for one in used if one.number in made and isinstance(one.part, int)]
     return next(
         filter(None, (preconditions.means_nothing(call, part, docs.get(call.api, "")) for call, part in parts)), ""
