@@ -82,8 +82,8 @@ def test_each_program_of_a_target_holds_it(grown, target):
 
 
 def test_the_parts_of_a_tensor_are_joined_again_and_given_its_shape(grown):
-    made = [one.case.apis() for one in grown(40, "tf.unstack")]
-    assert sum(bool({"tf.concat", "tf.stack"} & set(apis)) for apis in made) >= 5
+    made = [one.case.apis() for one in grown(150, "tf.unstack")]
+    assert sum(bool({"tf.concat", "tf.stack"} & set(apis)) for apis in made) >= 15
     assert any(apis[-1] in ("tf.reshape", "tf.transpose") for apis in made)
 
 
