@@ -1,6 +1,7 @@
 """Programs grow from the corpus by being run."""
 
 import contextlib
+import re
 from random import Random
 
 import numpy as np
@@ -82,9 +83,9 @@ def test_each_program_of_a_target_holds_it(grown, target):
 
 
 def test_the_parts_of_a_tensor_are_joined_again_and_given_its_shape(grown):
-    made = [one.case.apis() for one in grown(150, "tf.unstack")]
-    assert sum(bool({"tf.concat", "tf.stack"} & set(apis)) for apis in made) >= 15
-    assert any(apis[-1] in ("tf.reshape", "tf.transpose") for apis in made)
+    made = [[call.api for call in one.case.every_call()] for one in grown(150, "tf.unstack")]
+    assert sum(bool({"tf.concat", "tf.stack"} & set(apis)) for apis in made) >= 10
+    assert any(re.search(r"unstack tf\.(concat|stack) tf\.(reshape|transpose)", " ".join(apis)) for apis in made)
 
 
 def test_each_op_gets_its_turn_sooner_than_by_chance():

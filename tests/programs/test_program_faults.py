@@ -262,10 +262,10 @@ def test_a_speedup_that_the_compiler_does_not_know_is_left_out(examiner, monkeyp
 def test_each_side_gives_every_output_of_a_pack_for_every_feed(examiner, side):
     pack = [
         (chain("Neg", api, side=side), [[tensor("float32", [2, 2], [n, -6])]])
-        for n, api in enumerate(["Abs", "Square"])
+        for n, api in enumerate(["Abs", "Square"] * 3)  # Sorted by name, output 10 would come before output 2.
     ]
     with contextlib.closing(ProgramRunner(examiner, side, Manner())) as runner:
-        assert [(one.error, one.invalid, list(one.unequal)) for one in runner.check(pack)] == [("", "", [])] * 2
+        assert [(one.error, one.invalid, list(one.unequal)) for one in runner.check(pack)] == [("", "", [])] * 6
 
 
 def run_programs(fuzz, *patterns, **more):

@@ -8,7 +8,9 @@ sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage data
 import openvino as ov"""
 
 # The inputs are copied, because a tensor's own array is read-only and OpenVINO refuses such a scalar.
-_INFER = "actual = list(model([np.array(x) for x in inputs]).to_tuple())"
+# Its outputs come in an order of its own, so they are taken by name.
+_INFER = """results = model([np.array(x) for x in inputs])
+actual = [results[output.name] for output in function.get_concrete_function().outputs]"""
 
 SIDE = Side(
     f"""{_IMPORT}
