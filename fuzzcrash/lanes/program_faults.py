@@ -154,10 +154,10 @@ class ProgramFaults:
             with result.spending(Activity.CONFIRMING):
                 try:
                     found = confirm_mismatch(replace(case, side=ON_A_FILLED_HEAP), examiner, as_it_is=False)
-                    leaks = found and found.identity.category is Category.UNINITIALISED
-                    self._known[key] = _Known([found] if found and leaks else [], [])
+                    findings = [found] if found and found.identity.category is Category.UNINITIALISED else []
                 except Died as death:
-                    self._known[key] = _Known(death.confirm(), [])
+                    findings = death.confirm()
+            self._known[key] = _Known(findings, [])
         _hand_in(self._known[key], result, report)
 
     def crashes_on_the_way(self) -> list[Died]:

@@ -157,14 +157,14 @@ class ProgramRunner:
 
     def evaluate(self, statements: Sequence[Statement], so_far: Callable[[], Case]) -> programs.Values | None:
         source, afresh, self._is_new_draft = program_source.steps_for_the_harness(statements), self._is_new_draft, False
-        notes, leaks = self._ask(f"grow({source!a}, {afresh})", _EAGER_TIMEOUT, so_far) or (
-            None,
-            False,
-        )
+        if (answer := self._ask(f"grow({source!a}, {afresh})", _EAGER_TIMEOUT, so_far)) is None:
+            return None
+        notes, leaks = answer
         if leaks:
             self.leaking.append(so_far())
-        values = {Local(number, part): _tensor(encoded) for number, part, encoded in notes or ()}
-        return None if leaks or notes is None else {local: value for local, value in values.items() if value}
+            return None
+        values = {Local(number, part): _tensor(encoded) for number, part, encoded in notes}
+        return {local: value for local, value in values.items() if value}
 
     def is_defined(self, call: Call) -> bool:
         return not defined.why_not(call, self.examiner.docs)
